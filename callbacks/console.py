@@ -1,0 +1,58 @@
+"""The tables in the terminal."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import rich.box
+import rich.table
+from rich.console import Console
+
+from lira_pl.callbacks.base import Finished, GridCallback
+from lira_pl.datamodules.episodes import EpisodeDataModule
+from lira_pl.report import tables
+from lira_pl.report.store import Record
+from lira_pl.report.study import Study
+from lira_pl.report.table import Table
+
+_SHOWN = {"accuracy": "Accuracy", "ece": "ECE", "nll": "NLL", "sel95": "Sel@95", "sel99": "Sel@99"}
+
+
+class ConsoleTable(GridCallback):
+    def __init__(self, out: Path):
+        self.out = out
+        self.records: list[Record] = []
+
+    def on_dataset_end(self, data: EpisodeDataModule, finished: Finished) -> None:
+        records = [record for _, series_records in finished for record in series_records]
+        self.records += records
+        for title, summary in Study.of(records).by_dataset():
+            rows = [
+                [row.label + " †" * row.in_calibration_pool, str(row.shots)]
+                + [tables.Estimate.of(row, m).text(2 if m == "nll" else 1) for m in _SHOWN]
+                for row in summary.itertuples()
+            ]
+            facts = f"{records[0].row['n_test']} test images, split {data.source.split_name}"
+            _show(f"{title} ({facts})", ["Method", "Shots", *_SHOWN.values()], rows)
+
+    def on_grid_end(self) -> None:
+        for table in tables.overall_tables(Study.of(self.records)):
+            show_table(table)
+        print(f"\nResults are in {self.out}: open {self.out / 'report.html'}")
+
+
+def show_table(table: Table) -> None:
+    _show(table.title, table.header, ([c.text + c.aside for c in row] for row in table.rows))
+    print(table.note)
+
+
+def _show(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    table = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for index, name in enumerate(header):
+        table.add_column(name, justify="right" if index else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*row)
+    console = Console(markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = 250  # A log file has no edge to wrap at.
+    console.print(f"\n{title}", style="bold")
+    console.print(table)

@@ -1,0 +1,115 @@
+"""Features by split and row: the one form in which episodes see any dataset."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from lira_pl.adapters import Features
+from lira_pl.datamodules.sampling import SPLIT_SEED, subset_rows, support_rows
+from lira_pl.encoders.images import Picture
+from lira_pl.encoders.views import View, augmented_views
+from lira_pl.errors import LiraError
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """An entry of configs/protocols.yaml."""
+
+    views: int
+    crop_area: float
+    centre_crop: bool
+    raw_prototypes: bool
+    underscores: bool
+
+    @property
+    def support_views(self) -> tuple[View, ...]:
+        return augmented_views(self.views, self.crop_area, self.centre_crop)
+
+
+@dataclass(frozen=True)
+class Limits:
+    per_class: int | None = None
+    val: int | None = None
+    test: int | None = None
+
+    def rows(self, split: str, labels: np.ndarray) -> np.ndarray:
+        if split != "train":
+            return subset_rows(len(labels), getattr(self, split))
+        return np.sort(support_rows(labels, self.per_class or len(labels), SPLIT_SEED))
+
+    def split_name(self, whole: str, labels: Mapping[str, np.ndarray]) -> str:
+        """The split's name, with each limit that leaves something out."""
+        limits = {"train": f"{self.per_class}-a-class", "val": self.val, "test": self.test}
+        cut = [s for s, values in labels.items() if len(self.rows(s, values)) < len(values)]
+        return whole + "".join(f"+{split}{limits[split]}" for split in cut)
+
+
+class Source(ABC):
+    name: str
+    backbone: str
+    split_name: str
+    class_names: list[str]
+    protocol: Protocol
+    has_adapted: bool
+    labels: dict[str, np.ndarray]  # By split: "train", and "val" and "test" where there are any.
+    items: dict[str, Sequence[str]]  # What to call each row.
+    unreadable: dict[tuple[str, int], str]  # The reason, by split and row, as far as is known.
+
+    @property
+    @abstractmethod
+    def text(self) -> Tensor: ...
+
+    @property
+    @abstractmethod
+    def logit_scale(self) -> float: ...
+
+    @property
+    @abstractmethod
+    def identity(self) -> dict[str, Any]:
+        """Everything about the data and the encoder that changes a result."""
+
+    @abstractmethod
+    def read(self, split: str, rows: np.ndarray) -> tuple[Features, np.ndarray]:
+        """The features of those rows that can be read, and those rows.
+
+        Training features are rows × views × D, and the others rows × D.
+        """
+
+    def read_all(self, split: str) -> tuple[Features, np.ndarray]:
+        return self.read(split, np.arange(len(self.labels[split])))
+
+    def read_support(self, shots: int, seed: int) -> tuple[Features, np.ndarray]:
+        """An unreadable image gives its place to the next one of its class."""
+        while True:
+            wanted = self.support_rows(shots, seed)
+            features, rows = self.read("train", wanted)
+            if len(rows) == len(wanted):
+                return features, rows
+
+    def support_rows(self, shots: int, seed: int) -> np.ndarray:
+        unreadable = [row for split, row in self.unreadable if split == "train"]
+        return support_rows(self.labels["train"], shots, seed, unreadable)
+
+    def encode_share(self, split: str, rows: np.ndarray, rank: int, ranks: int) -> None:  # noqa: B027
+        """Do this rank's part of the work that `read` would need, if there is any."""
+
+    def picture(self, split: str, row: int) -> Picture | None:
+        return None
+
+    @property
+    def unreadable_items(self) -> dict[str, str]:
+        return {self.items[split][row]: why for (split, row), why in sorted(self.unreadable.items())}
+
+    def require_every_class(self, rows: np.ndarray) -> None:
+        if len(self.class_names) < 2:
+            raise LiraError(f"{self.name} has only one class. Classifying takes at least two.")
+        present = set(self.labels["train"][rows].tolist())
+        if absent := [name for c, name in enumerate(self.class_names) if c not in present]:
+            raise LiraError(
+                f"{self.name} has no readable training image of: {', '.join(absent)}. "
+                "Add one, or remove the class."
+            )

@@ -1,0 +1,3 @@
+from lira_pl.cli import main
+
+raise SystemExit(main())

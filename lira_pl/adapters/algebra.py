@@ -1,0 +1,33 @@
+"""Small tensor operations that many adapters share."""
+
+import platform
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+_HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
+
+
+def unit(x: Tensor) -> Tensor:
+    return F.normalize(x, dim=-1)
+
+
+def dots(a: Tensor, b: Tensor) -> Tensor:
+    """a·bᵀ. oneDNN does a large float32 product up to twice as fast as torch's default."""
+    large = a.numel() * len(b) > 2e6
+    plain = a.is_cpu and a.dtype == torch.float32 and not (a.requires_grad or b.requires_grad)
+    if large and plain and _HAS_ONEDNN:
+        return torch.ops.mkldnn._linear_pointwise(a, b, None, "none", [], "")
+    return a @ b.T
+
+
+def class_means(rows: Tensor, labels: Tensor, classes: int) -> Tensor:
+    sums = rows.new_zeros(classes, *rows.shape[1:]).index_add_(0, labels, rows)
+    return sums / labels.bincount(minlength=classes).view(-1, *[1] * (rows.ndim - 1))
+
+
+def z_score(scores: Tensor, floor: Tensor | float) -> Tensor:
+    """Standardise each image's scores across the classes (Eq. 11)."""
+    centred = scores - scores.mean(-1, keepdim=True)
+    return centred / (centred.square().mean(-1, keepdim=True) + floor).sqrt()

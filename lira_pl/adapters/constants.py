@@ -1,0 +1,85 @@
+"""The global constants that `lira calibrate` writes, and the recipes that use them."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from lira_pl import configs
+from lira_pl.adapters.registry import Recipe, checked_settings, adapter_class, method_entry
+from lira_pl.errors import LiraError, listed
+from lira_pl.files import require_format, write_yaml
+from lira_pl.settings import Method
+
+FORMAT_VERSION = 1
+
+
+class Choice(BaseModel):
+    """Settings, with their NLL and accuracy on the pool that they were fitted on."""
+
+    settings: dict[str, Any]
+    pool_nll: float
+    pool_accuracy: float
+
+
+class Entry(Choice):
+    ablations: dict[str, dict[str, Choice]] = {}  # By group, then by label.
+
+
+class Constants(BaseModel):
+    format_version: int = FORMAT_VERSION
+    methods: dict[str, Entry]
+    calibration: dict[str, Any]  # How the pool's tasks were drawn.
+    pool: dict[str, list[str]]  # Each dataset's classes.
+
+    def save(self, path: Path) -> None:
+        write_yaml(path, self.model_dump())
+
+    @classmethod
+    def load(cls, path: Path) -> "Constants":
+        content = configs.read_yaml(path)
+        require_format(content.get("format_version", FORMAT_VERSION), FORMAT_VERSION, path)
+        try:
+            return cls.model_validate(content)
+        except ValidationError as error:
+            raise LiraError(f"{path} is not a constants file from `lira calibrate`.") from error
+
+
+def recipes(methods: Iterable[Method], files: Sequence[Path] | None = None) -> list[Recipe]:
+    """One recipe for each method and each point of its sweep. Given files beat the shipped ones."""
+    paths = [*(files or ()), *sorted((configs.FOLDER / "constants").glob("*.yaml"))]
+    known = [Constants.load(path) for path in paths]
+    return [recipe for method in methods for recipe in _recipes(method, known)]
+
+
+def _recipes(method: Method, known: Sequence[Constants]) -> Iterator[Recipe]:
+    entry = method_entry(method.name)
+    starts: dict[str, Mapping[str, Any]] = {"": {}}
+    pool, ablations = None, {}
+    if "constants" in entry:
+        constants = next(c for c in known if entry["constants"] in c.methods)
+        fitted, pool = constants.methods[entry["constants"]], constants.pool
+        starts, ablations = {"": fitted.settings}, fitted.ablations
+    if method.ablation:
+        if method.ablation not in ablations:
+            raise LiraError(
+                f"The constants of {method.name} have no ablation {method.ablation!r}. "
+                f"They have: {listed(ablations) or 'none'}."
+            )
+        starts = {label: choice.settings for label, choice in ablations[method.ablation].items()}
+    points = method.sweep
+    if isinstance(points, dict):
+        points = [dict(zip(points, values, strict=True)) for values in product(*points.values())]
+    for (label, start), point in product(starts.items(), points):
+        changes = method.settings | point
+        settings = checked_settings(method.name, {**start, **entry.get("settings", {}), **changes})
+        named = describe(changes) if method.variant is None else method.variant
+        swept = "" if method.variant is None else describe(point)
+        variant = ",".join(filter(None, [label, named, swept]))
+        yield Recipe(method.name, adapter_class(method.name), settings, variant, pool)
+
+
+def describe(changes: Mapping[str, Any]) -> str:
+    return ",".join(f"{key}={value}".replace(" ", "") for key, value in changes.items())

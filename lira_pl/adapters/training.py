@@ -1,0 +1,52 @@
+"""The one training loop of the trained adapters."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+
+import torch
+from torch import Tensor
+
+Batches = Callable[[], Iterable[Tensor]]  # The rows of each step of one epoch.
+Gradients = Callable[[Tensor, int], Sequence[Tensor]]  # Of a step's rows and the epoch.
+Schedule = Callable[[int, int], float]  # The rate, from the epoch and the step within it.
+
+
+def train(
+    optimizer: torch.optim.Optimizer,
+    gradients: Gradients,
+    batches: Batches,
+    epochs: int,
+    schedule: Schedule,
+    after_epoch: Callable[[int], None] = lambda epoch: None,
+) -> None:
+    """Adapters give their gradients in closed form, which is much faster than autograd."""
+    (group,) = optimizer.param_groups
+    for epoch in range(epochs):
+        for step, rows in enumerate(batches()):
+            group["lr"] = schedule(epoch, step)
+            for parameter, gradient in zip(group["params"], gradients(rows, epoch), strict=True):
+                parameter.grad = gradient
+            optimizer.step()
+        after_epoch(epoch)
+    optimizer.zero_grad()
+
+
+def sgd(parameters: Iterable[Tensor], momentum: float = 0.9, rate: float = 0.0) -> torch.optim.SGD:
+    return torch.optim.SGD(parameters, rate, momentum, fused=True)
+
+
+def cosine(progress: float) -> float:
+    return (1 + math.cos(math.pi * progress)) / 2
+
+
+def warm_cosine(rate: float, epochs: int) -> Schedule:
+    """CLAP's schedule: one epoch at 1e-5, then a cosine that is constant within an epoch."""
+    return lambda epoch, step: rate * cosine((epoch - 1) / epochs) if epoch else 1e-5
+
+
+def logit_gradient(logits: Tensor, labels: Tensor) -> Tensor:
+    """The gradient of the mean cross-entropy with respect to rows × C logits."""
+    gradient = logits.softmax(1)
+    gradient.scatter_add_(1, labels[:, None], gradient.new_full((len(labels), 1), -1))
+    # Denormal numbers would make the next product many times slower.
+    return torch.nn.functional.hardshrink(gradient, 1e-20).div_(len(labels))

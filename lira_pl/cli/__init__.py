@@ -1,0 +1,29 @@
+"""The `lira` command. Each command's file is imported only once its settings are known to be good."""
+
+import importlib
+import logging
+import sys
+from collections.abc import Sequence
+
+from lira_pl.cli.arguments import parse
+from lira_pl.errors import LiraError
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status."""
+    log = logging.getLogger("lira_pl")
+    log.handlers, log.propagate = [logging.StreamHandler()], False
+    log.setLevel(logging.INFO)
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):  # Not every console has ± and ✗.
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        command, settings = parse(sys.argv[1:] if arguments is None else arguments)
+        module = importlib.import_module(f"lira_pl.cli.{command.replace('-', '_')}")
+        return module.run(settings) or 0
+    except (LiraError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("Interrupted. What was finished is kept.", file=sys.stderr)
+        return 130

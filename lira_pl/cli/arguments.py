@@ -1,0 +1,110 @@
+"""From the command line and a config file to one command's settings."""
+
+import argparse
+import difflib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, Literal, NoReturn, get_args, get_origin
+
+from pydantic import ValidationError
+from pydantic.fields import FieldInfo
+
+from lira_pl import __version__, configs, settings
+from lira_pl.errors import LiraError
+from lira_pl.settings import Settings
+
+COMMANDS: dict[str, tuple[type[Settings], str]] = {
+    "eval": (settings.Evaluation, "Compare few-shot methods on accuracy and calibration."),
+    "train": (settings.Training, "Train LiRA-CLIP-F, and compare it with LiRA-CLIP."),
+    "embed": (settings.Embedding, "Encode a dataset into a feature bank."),
+    "calibrate": (settings.Calibration, "Fit a method's global constants on a pool of tasks."),
+    "report": (settings.Reporting, "Merge runs into tables, paired tests and figures."),
+    "adapt": (settings.Adaptation, "Make a classifier from a few labelled images."),
+    "predict": (settings.Prediction, "Label images, and set the doubtful ones aside."),
+    "overlap": (settings.Overlap, "Measure how well image similarities part the classes."),
+    "train-encoder": (settings.EncoderTraining, "Train an adapter inside the image encoder."),
+}
+_POSITIONAL = ("model", "inputs", "runs")
+_METAVARS = {Path: "PATH", int: "N", float: "X"}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"error: {message}. See `{self.prog} --help`.\n")
+
+
+def parse(arguments: Sequence[str]) -> tuple[str, Settings]:
+    """A flag beats the config, wherever it stands."""
+    given = vars(_parser().parse_args(arguments))
+    command, file = given.pop("command"), given.pop("config", None)
+    stored = configs.read_yaml(_find_config(file)) if file else {}
+    stored.pop("record", None)  # What run.yaml says about the run that wrote it.
+    values = {str(key).replace("-", "_"): value for key, value in stored.items()}
+    values |= {key: value for key, value in given.items() if value not in (None, [])}
+    model = COMMANDS[command][0]
+    try:
+        return command, model.model_validate(values)
+    except ValidationError as error:
+        raise LiraError(f"{_explain(error, model, file)} See `lira {command} --help`.") from error
+
+
+def _parser() -> argparse.ArgumentParser:
+    about = "Few-shot CLIP classification with probabilities that you can trust."
+    parser = _Parser(prog="lira", description=about)
+    parser.add_argument("--version", action="version", version=f"lira-pl {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, (model, summary) in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        command.add_argument("--config", metavar="YAML", help="Any of these settings, by name.")
+        # A command's own settings matter most, so they come before those that it inherits.
+        names = [name for kind in model.__mro__ for name in vars(kind).get("__annotations__", {})]
+        for field in dict.fromkeys(["data", *names]):
+            if field in model.model_fields:
+                _add(command, field, model.model_fields[field])
+    return parser
+
+
+def _add(parser: argparse.ArgumentParser, name: str, field: FieldInfo) -> None:
+    """Values stay text here. The settings convert and check them, as they do a config's."""
+    parts = list(_unfold(field.annotation))
+    several = any(get_origin(part) is list for part in parts)
+    default = None if field.is_required() else field.default
+    shown = " ".join(map(str, default)) if isinstance(default, list) else default
+    about = f"{field.description} Default: {shown}" if shown else field.description
+    if name in _POSITIONAL:
+        parser.add_argument(name, nargs="*" if several else "?", help=about)
+    elif bool in parts:
+        parser.add_argument(_flag(name), action=argparse.BooleanOptionalAction, help=about)
+    else:
+        choices = [value for part in parts if get_origin(part) is Literal for value in get_args(part)]
+        metavar = next((text for kind, text in _METAVARS.items() if kind in parts), None)
+        count: dict[str, Any] = {"nargs": "+", "action": "extend"} if several else {}
+        parser.add_argument(_flag(name), choices=choices or None, metavar=metavar, help=about, **count)
+
+
+def _unfold(annotation: Any) -> Iterator[Any]:
+    yield annotation
+    for argument in get_args(annotation):
+        yield from _unfold(argument)
+
+
+def _flag(name: str) -> str:
+    return name.upper() if name in _POSITIONAL else "--" + name.replace("_", "-")
+
+
+def _find_config(name: str) -> Path:
+    """A path, or one of the configs that ship with the package, such as experiments/paper.yaml."""
+    shipped = configs.FOLDER / name.removeprefix("configs/")
+    return shipped if shipped.is_file() and not Path(name).exists() else Path(name)
+
+
+def _explain(error: ValidationError, model: type[Settings], file: str | None) -> str:
+    first = error.errors()[0]
+    name, *inner = map(str, first["loc"])
+    if first["type"] == "extra_forbidden":
+        key = [name, *inner][-1]
+        close = [] if inner else difflib.get_close_matches(key, model.model_fields, 1)
+        return f"{file} has an unknown key {key!r}." + "".join(f" Did you mean {c!r}?" for c in close)
+    if first["type"] == "missing":
+        return f"{_flag(name)} is required." if not inner else f"{_flag(name)} needs a {inner[-1]}."
+    return f"{_flag(name)} is {first['input']!r}. {first['msg']}."

@@ -1,0 +1,8 @@
+"""`lira embed`."""
+
+from lira_pl.experiments.embedding import embed
+from lira_pl.settings import Embedding
+
+
+def run(settings: Embedding) -> None:
+    embed(settings)

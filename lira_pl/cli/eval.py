@@ -1,0 +1,8 @@
+"""`lira eval`."""
+
+from lira_pl.experiments.grid import EpisodeGrid
+from lira_pl.settings import Evaluation
+
+
+def run(settings: Evaluation) -> None:
+    EpisodeGrid(settings).run()

@@ -1,0 +1,10 @@
+"""`lira train`: the same grid as `lira eval`, with LiRA-CLIP-F under `Trainer.fit`."""
+
+from lira_pl.experiments.grid import EpisodeGrid
+from lira_pl.settings import Method, Training
+
+
+def run(settings: Training) -> None:
+    if all(method.name != "lira-f" for method in settings.methods):
+        settings.methods.append(Method(name="lira-f"))
+    EpisodeGrid(settings).run()

@@ -1,0 +1,1 @@
+"""Frozen CLIP: reading images, prompts, the tuned paths and the feature cache."""

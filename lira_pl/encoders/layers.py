@@ -1,0 +1,61 @@
+"""Frozen layers that do their activation and their residual sum in one oneDNN call.
+
+On other devices, and below float32, they are the ordinary torch operations.
+"""
+
+import platform
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.nn.utils import fuse_conv_bn_eval
+
+
+def can_fuse(device: torch.device, precision: str) -> bool:
+    on_x86 = platform.machine().lower() in ("x86_64", "amd64")
+    exact_cpu = device.type == "cpu" and precision == "float32"
+    return exact_cpu and on_x86 and torch.backends.mkldnn.is_available()
+
+
+class Dense:
+    """activation(x·Wᵀ + b), or x·Wᵀ + b + residual."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None, fused: bool, activation: str = "none"):
+        self.weight = torch.ops.mkldnn._reorder_linear_weight(weight, 1024) if fused else weight
+        self.bias, self.fused, self.activation = bias, fused, activation
+
+    def __call__(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
+        if not self.fused:
+            y = F.linear(x, self.weight, self.bias)
+            y = {"none": nn.Identity(), "swish": F.silu, "gelu": F.gelu}[self.activation](y)
+            return y if residual is None else y + residual
+        linear = torch.ops.mkldnn._linear_pointwise
+        if residual is None:
+            return linear(x, self.weight, self.bias, self.activation, [], "none")
+        return linear.binary(x, residual, self.weight, self.bias, "add")
+
+
+class Convolution:
+    """A convolution with its batch norm folded in, then the residual sum, then ReLU."""
+
+    def __init__(self, conv: nn.Conv2d, norm: nn.BatchNorm2d, fused: bool, relu: bool = True):
+        folded = fuse_conv_bn_eval(conv, norm)
+        self.weight = folded.weight.contiguous(memory_format=torch.channels_last)
+        self.bias, self.fused, self.relu = folded.bias, fused, relu
+        self.padding, self.stride = conv.padding, conv.stride
+        self.packed: Tensor | None = None
+
+    def __call__(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
+        """The residual is overwritten."""
+        if not self.fused:
+            y = F.conv2d(x, self.weight, self.bias, self.stride, self.padding)
+            y = y if residual is None else y.add_(residual)
+            return y.relu_() if self.relu else y
+        onednn, shape = torch.ops.mkldnn, (self.padding, self.stride, (1, 1), 1)
+        if self.packed is None:  # The best layout depends on the size of the input.
+            self.packed = onednn._reorder_convolution_weight(self.weight, *shape, x.shape)
+        layer, activation = (self.packed, self.bias, *shape), "relu" if self.relu else "none"
+        if residual is None:
+            return onednn._convolution_pointwise(x, *layer, activation, [], "")
+        add = onednn._convolution_pointwise_.binary
+        return add(residual, x, *layer, "add", None, activation, [], "")

@@ -1,0 +1,80 @@
+"""Choosing a method's global constants on a pool of tasks (Eqs. 18 and 19)."""
+
+import logging
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from lira_pl.adapters.constants import Choice, Constants, Entry, describe
+from lira_pl.adapters.mixture import Grid, Mixture, grid_point
+from lira_pl.adapters.registry import Recipe, adapter_class, checked_settings, method_entry
+from lira_pl.errors import LiraError
+from lira_pl.experiments.pool import PoolTask, draw_pool
+from lira_pl.files import plain, require_writable
+from lira_pl.settings import Calibration
+
+log = logging.getLogger(__name__)
+
+
+def calibrate(settings: Calibration) -> Constants:
+    recipes = [_uncalibrated(name) for name in settings.methods]
+    require_writable(settings.out)
+    pool, classes = draw_pool(settings)
+    methods = {recipe.name: _search(recipe, pool, settings.accuracy_guard) for recipe in recipes}
+    drawn = settings.model_dump(include={"shots", "episodes", "queries", "class_share", "accuracy_guard"})
+    sizes = {"tasks": len(pool), "all_queries": sum(len(one.labels) for one in pool)}
+    constants = Constants(methods=methods, calibration=drawn | sizes, pool=classes)
+    constants.save(settings.out)
+    return constants
+
+
+def best_under_guard(nll: Tensor, accuracy: Tensor, guard: float) -> int:
+    """Eq. 19: the least NLL among the points within `guard` of the best accuracy."""
+    return int(nll.where(accuracy >= accuracy.max() - guard, torch.inf).argmin())
+
+
+def _uncalibrated(name: str) -> Recipe:
+    entry = method_entry(name)
+    if entry.get("constants") != name:
+        raise LiraError(
+            f"{name} has no constants of its own. Calibrate lira, lira-literal, lira-plus, tip-x, "
+            "ape or gda."
+        )
+    return Recipe(name, adapter_class(name), checked_settings(name, entry.get("settings", {})))
+
+
+def _search(recipe: Recipe, pool: Sequence[PoolTask], guards: Sequence[float]) -> Entry:
+    assert issubclass(recipe.kind, Mixture)
+    grid = {name: v for name, v in recipe.kind.pool_grid.items() if name not in recipe.settings}
+    totals = torch.zeros((), dtype=torch.float64)
+    for one in tqdm(pool, f"Calibrating {recipe.name}", unit=" tasks", delay=1, mininterval=1):
+        adapter = recipe.kind(**recipe.settings)
+        adapter.fit(one.task)
+        totals = totals + torch.stack(adapter.search(grid, one.queries, one.labels))
+    accuracy, nll = totals / sum(len(one.labels) for one in pool)  # Eq. 18
+
+    def choose(guard: float, among: Tensor | None = None) -> Choice:
+        allowed = accuracy if among is None else accuracy.where(among, -torch.inf)
+        best = best_under_guard(nll, allowed, guard)
+        point = {k: round(v, 4) if isinstance(v, float) else v for k, v in grid_point(grid, best).items()}
+        scores = {"pool_nll": round(float(nll[best]), 4), "pool_accuracy": round(100 * float(accuracy[best]), 2)}
+        return Choice(settings=plain(point), **scores)
+
+    ablations = {}
+    if len(guards) > 1:
+        ablations["guard"] = {describe({"guard": guard}): choose(guard) for guard in sorted(guards)}
+    if "gate" in grid:
+        ablations["gate"] = {
+            describe({"gate": list(gate)}): choose(guards[0], _with_value(grid, "gate", index))
+            for index, gate in enumerate(grid["gate"])
+        }
+    return Entry(**dict(choose(guards[0])), ablations=ablations)
+
+
+def _with_value(grid: Grid, name: str, index: int) -> Tensor:
+    """Which points of the flattened grid have this value of a setting."""
+    mask = torch.zeros([len(values) for values in grid.values()], dtype=torch.bool)
+    mask.select(list(grid).index(name), index).fill_(True)
+    return mask.flatten()

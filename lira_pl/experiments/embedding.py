@@ -1,0 +1,37 @@
+"""Images to a feature bank."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from lira_pl.datamodules.bank import write_bank
+from lira_pl.datamodules.encoded_images import EncodedImages
+from lira_pl.datamodules.opening import Opener
+from lira_pl.encoders.images import report_unreadable
+from lira_pl.errors import LiraError
+from lira_pl.files import require_writable
+from lira_pl.modules.processes import launch
+from lira_pl.settings import Embedding
+
+
+def embed(settings: Embedding) -> None:
+    require_writable(settings.out, ".npz")
+    fabric = launch(settings.accelerator, settings.devices)
+    opener = Opener(settings, fabric.device)
+    opener.protocol = replace(opener.protocol, centre_crop=True)  # It is a bank's view 0.
+    source = opener.open(settings.data)
+    if not isinstance(source, EncodedImages):
+        raise LiraError(f"{settings.data} is a bank already. Give --data a set of images.")
+    source.text  # noqa: B018 - A bad prompt shows now, and not after hours of encoding.
+    if fabric.world_size > 1:
+        for split, labels in source.labels.items():
+            source.encode_share(split, np.arange(len(labels)), fabric.global_rank, fabric.world_size)
+        fabric.barrier()
+    if fabric.is_global_zero:
+        splits = {split: source.read_all(split) for split in source.labels}
+        report_unreadable(source.unreadable_items, settings.skip_unreadable)
+        source.require_every_class(splits["train"][1])
+        write_bank(settings.out, source, {s: read for s, read in splits.items() if len(read[1])})
+        sizes = ", ".join(f"{len(rows)} {split}" for split, (_, rows) in splits.items())
+        print(f"Wrote {settings.out}: {len(source.class_names)} classes; {sizes} images.")
+    fabric.barrier()

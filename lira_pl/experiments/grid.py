@@ -1,0 +1,168 @@
+"""Every method on every episode of every dataset."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch.callbacks import ModelCheckpoint
+from tqdm import tqdm
+
+from lira_pl import __version__
+from lira_pl.adapters import Task
+from lira_pl.adapters.constants import recipes
+from lira_pl.adapters.lira_f import LiraF
+from lira_pl.adapters.registry import Recipe
+from lira_pl.callbacks.base import Episode, GridCallback, Series
+from lira_pl.callbacks.console import ConsoleTable
+from lira_pl.callbacks.result_files import ResultFiles
+from lira_pl.datamodules.episodes import EpisodeDataModule
+from lira_pl.datamodules.opening import Opener, locate
+from lira_pl.datamodules.source import Source
+from lira_pl.encoders.backbone import canonical_name
+from lira_pl.encoders.encoder import adapter_device
+from lira_pl.files import fingerprint, plain, require_writable
+from lira_pl.modules.evaluation import AdapterModule, clock
+from lira_pl.modules.fine_tuning import FusionModule
+from lira_pl.modules.processes import episode_trainer, launch
+from lira_pl.report.store import ResultStore
+from lira_pl.settings import Evaluation, Training
+
+_EPOCHS_PER_CHECKPOINT = 50
+
+
+class EpisodeGrid:
+    """Ranks share out the encoding, then the episodes. Rank 0 merges and logs."""
+
+    def __init__(self, settings: Evaluation):
+        self.settings = settings
+        self.recipes = recipes(settings.methods, settings.constants)
+        self.fabric = launch(settings.accelerator, settings.devices)
+        self.device = adapter_device(self.fabric.device)
+        require_writable(settings.out / "results.csv")
+        self.store = ResultStore(settings.out)
+        self.files = ResultFiles(self.store, self._config(), settings.save_predictions)
+        self.callbacks: list[GridCallback] = [self.files, ConsoleTable(settings.out)]
+        if settings.wandb != "disabled" and self.fabric.is_global_zero:
+            from lira_pl.callbacks.dashboard import Dashboard  # Importing wandb takes a second.
+            from lira_pl.callbacks.tracking import Tracker
+
+            tracker = Tracker(settings, settings.out)
+            self.callbacks.append(Dashboard(tracker, self.store, settings.wandb_mistakes))
+
+    def run(self) -> None:
+        for source in Opener(self.settings, self.fabric.device).open_all(self.settings.data):
+            self._run_dataset(source)
+        if self.fabric.is_global_zero:
+            for callback in self.callbacks:
+                callback.on_grid_end()
+        self.fabric.barrier()
+
+    def _run_dataset(self, source: Source) -> None:
+        settings, fabric = self.settings, self.fabric
+        for recipe in self.recipes:
+            recipe.require_features(source.has_adapted)
+        tuned = any(self._is_tuned(recipe) for recipe in self.recipes)
+        data = EpisodeDataModule(source, settings.shots, settings.seeds, tuned, settings.skip_unreadable)
+        every_series = {(s := self._series(source, r)).config_hash: (s, r) for r in self.recipes}
+        jobs = [
+            (Episode(series, shots, seed), recipe)
+            for seed in data.seeds  # Outermost, since a seed's support features are read once.
+            for series, recipe in every_series.values()
+            for shots in data.shots
+        ]
+        rank, ranks = fabric.global_rank, fabric.world_size
+        if ranks > 1:
+            unfinished = fabric.broadcast(self._unfinished(jobs))
+            if unfinished:
+                data.encode_share(rank, ranks)
+            fabric.barrier()
+            self._run_episodes(data, [jobs[index] for index in unfinished[rank::ranks]])
+            fabric.barrier()
+        if rank == 0:
+            # With several ranks, this is only what did not reach this machine's disk.
+            self._run_episodes(data, [jobs[index] for index in self._unfinished(jobs)])
+            finished = [(s, list(self._records(s, data))) for s, _ in every_series.values()]
+            for callback in self.callbacks:
+                callback.on_dataset_end(data, finished)
+
+    def _unfinished(self, jobs: Sequence[tuple[Episode, Recipe]]) -> list[int]:
+        return [index for index, job in enumerate(jobs) if not self.files.is_finished(job[0])]
+
+    def _records(self, series: Series, data: EpisodeDataModule) -> Iterator[Any]:
+        for shots in data.shots:
+            yield from (self.files.record(Episode(series, shots, seed)) for seed in data.seeds)
+
+    def _run_episodes(self, data: EpisodeDataModule, jobs: Sequence[tuple[Episode, Recipe]]) -> None:
+        if jobs:
+            data.setup()
+        quiet = not self.fabric.is_global_zero
+        for episode, recipe in tqdm(jobs, "Episodes", delay=2, mininterval=1, disable=quiet):
+            task = data.task(episode.shots, episode.seed, self.device)
+            checkpoints = self.store.path(*episode.key, "-checkpoints")
+            start = clock()
+            module = self._fit(recipe, task, checkpoints)
+            seconds = clock() - start
+            for callback in self.callbacks:
+                callback.on_episode_fitted(episode, len(task.labels), seconds)
+            trainer = episode_trainer(self.device, callbacks=list(self.callbacks))
+            trainer.test(module, datamodule=data, verbose=False)
+
+    def _fit(self, recipe: Recipe, task: Task, checkpoints: Path) -> AdapterModule:
+        adapter = recipe.build()
+        if not (isinstance(adapter, LiraF) and isinstance(self.settings, Training)):
+            adapter.fit(task if self._is_tuned(recipe) else replace(task, validation=None))
+            return AdapterModule(adapter)
+        module = FusionModule(adapter, task)
+        every = min(_EPOCHS_PER_CHECKPOINT, adapter.epochs)
+        saver = ModelCheckpoint(checkpoints, "last", every_n_epochs=every, enable_version_counter=False)
+        trainer = episode_trainer(
+            self.device, max_epochs=adapter.epochs, callbacks=[saver], enable_checkpointing=True
+        )
+        last = checkpoints / "last.ckpt"
+        trainer.fit(module, ckpt_path=last if last.exists() else None, weights_only=True)
+        return module
+
+    def _is_tuned(self, recipe: Recipe) -> bool:
+        return self.settings.tuning == "validation" and recipe.kind.tunable
+
+    def _series(self, source: Source, recipe: Recipe) -> Series:
+        naming = {
+            "dataset": source.name,
+            "backbone": source.backbone,
+            "split": source.split_name,
+        }
+        tuning = "validation" if self._is_tuned(recipe) else "none"
+        identity = dict(source.identity)
+        if "encoders" in identity and not recipe.build().needs_adapted:
+            identity["encoders"] = {"original": identity["encoders"]["original"]}
+        setup = {
+            **naming,
+            **identity,
+            "protocol": asdict(source.protocol),
+            "adapter": recipe.identity | {"tuning": tuning, "version": __version__},
+        }
+        columns = {
+            **naming,
+            "method": recipe.name,
+            "variant": recipe.variant,
+            "tuning": tuning,
+            "config_hash": fingerprint(plain(setup)),
+            "in_calibration_pool": recipe.was_fitted_on(source.name, source.class_names),
+        }
+        return Series(columns, plain(setup))
+
+    def _config(self) -> dict[str, Any]:
+        """The settings with nothing left to a default, a constants file or the working directory."""
+        settings = self.settings
+        config = {k: str(v.resolve()) if isinstance(v, Path) else v for k, v in settings}
+        paths = {data: locate(data, settings.root) for data in settings.data}
+        config["data"] = [str(path.absolute()) if path else data for data, path in paths.items()]
+        config["backbone"] = settings.backbone and canonical_name(settings.backbone)
+        config["constants"] = settings.constants and [path.resolve() for path in settings.constants]
+        config["devices"] = None  # The launch changes no result, and another machine may differ.
+        config["methods"] = [
+            {"name": recipe.name, "variant": recipe.variant, "settings": recipe.build().settings}
+            for recipe in self.recipes
+        ]
+        return plain(config)

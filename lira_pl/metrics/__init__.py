@@ -1,0 +1,25 @@
+"""torchmetrics classes over the pure functions of `lira_pl.metrics.functional`."""
+
+from lira_pl.metrics.classification import (
+    AECE,
+    AURC,
+    ECE,
+    NLL,
+    Accuracy,
+    Brier,
+    ReliableCoverage,
+    SelectedAccuracy,
+    standard_metrics,
+)
+
+__all__ = [
+    "AECE",
+    "AURC",
+    "ECE",
+    "NLL",
+    "Accuracy",
+    "Brier",
+    "ReliableCoverage",
+    "SelectedAccuracy",
+    "standard_metrics",
+]

@@ -1,0 +1,1 @@
+"""The LightningModules, and the Trainers and processes that run them."""

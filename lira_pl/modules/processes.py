@@ -1,0 +1,80 @@
+"""Starting the processes of a run with Lightning, and the one-device Trainers inside each."""
+
+import logging
+import os
+import warnings
+from datetime import timedelta
+from typing import Any
+
+import torch
+from lightning.fabric import Fabric
+from lightning.fabric.plugins.environments import (
+    ClusterEnvironment,
+    LightningEnvironment,
+    SLURMEnvironment,
+    TorchElasticEnvironment,
+)
+from lightning.fabric.strategies import DDPStrategy
+from lightning.fabric.utilities.warnings import PossibleUserWarning
+from lightning.pytorch import Trainer
+
+from lira_pl.encoders.encoder import choose_device
+from lira_pl.errors import LiraError
+
+
+def cluster_layout(accelerator: str, devices: int | None) -> dict[str, Any]:
+    """Lightning's `accelerator`, `devices`, `num_nodes` and `plugins` for this launch."""
+    environment: ClusterEnvironment = LightningEnvironment()
+    nodes = 1
+    if TorchElasticEnvironment.detect():
+        environment, devices = TorchElasticEnvironment(), int(os.environ["LOCAL_WORLD_SIZE"])
+        nodes = environment.world_size() // devices
+    elif SLURMEnvironment.detect() and int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
+        # Only under srun: a batch script that starts one process must not wait for others.
+        environment, nodes = SLURMEnvironment(auto_requeue=False), int(os.environ["SLURM_NNODES"])
+        devices = environment.world_size() // nodes
+    kind = choose_device(accelerator).type
+    present = {"cuda": torch.cuda.device_count(), "mps": 1}.get(kind)
+    if present and (devices or 1) > present:
+        raise LiraError(
+            f"{devices} processes need as many {kind} devices, and this machine has {present}. "
+            "Use fewer --devices, or --accelerator cpu."
+        )
+    return {"accelerator": kind, "devices": devices or 1, "num_nodes": nodes, "plugins": [environment]}
+
+
+def launch(accelerator: str, devices: int | None) -> Fabric:
+    quiet_lightning()
+    layout = cluster_layout(accelerator, devices)
+    if layout["devices"] * layout["num_nodes"] == 1:
+        return Fabric(**layout)
+    # Ranks only ever wait for each other, perhaps through hours of encoding.
+    strategy = DDPStrategy(process_group_backend="gloo", timeout=timedelta(days=7))
+    fabric = Fabric(strategy=strategy, **layout)
+    fabric.launch()
+    if not fabric.is_global_zero:
+        logging.getLogger("lira_pl").setLevel(logging.ERROR)  # Rank 0 says the same things.
+    return fabric
+
+
+def episode_trainer(device: torch.device, **options: Any) -> Trainer:
+    """A silent Trainer on one device, which joins no cluster that it may be running in."""
+    quiet_lightning()
+    defaults = {
+        "accelerator": device.type,
+        "devices": [device.index or 0] if device.type == "cuda" else 1,
+        "plugins": [LightningEnvironment()],
+        "logger": False,
+        "enable_checkpointing": False,
+        "enable_progress_bar": False,
+        "enable_model_summary": False,
+    }
+    return Trainer(**defaults | options)
+
+
+def quiet_lightning() -> None:
+    """Its advice on workers, devices and folders would be repeated for every episode."""
+    for name in ("lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+    warnings.filterwarnings("ignore", category=PossibleUserWarning)
+    warnings.filterwarnings("ignore", "Checkpoint directory .* exists|.PU available but not used")

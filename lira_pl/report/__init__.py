@@ -1,0 +1,1 @@
+"""Stored results, and the tables, tests and figures that are made from them."""

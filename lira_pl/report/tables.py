@@ -1,0 +1,160 @@
+"""The papers' tables, from our results."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import pandas as pd
+
+from lira_pl.report.significance import FAMILY, compare, holm
+from lira_pl.report.study import FEW_SHOTS, HIGHER_IS_BETTER, TITLES, Study, published
+from lira_pl.report.table import Cell, Table
+
+FAILED_NOTE = "✗: the selected images were less accurate than promised, which counts as 0."
+POOL_NOTE = "†: the method's constants were fitted on some of these classes."
+
+
+class Estimate(NamedTuple):
+    mean: float
+    error: float
+    published: float | None = None
+    failed: int = 0  # Seeds whose selection broke its promise, out of `seeds`.
+    seeds: int = 1
+
+    @classmethod
+    def of(cls, row: NamedTuple, metric: str) -> "Estimate":
+        """From a row of the summary."""
+        values = row._asdict()
+        error, failed = values[f"{metric}_se"], values.get(f"{metric}_failed", 0)
+        return cls(values[metric], error, published(row, metric), failed, values["seeds"])
+
+    def text(self, digits: int = 2) -> str:
+        if self.failed == self.seeds:
+            return "✗"
+        error = "" if math.isnan(self.error) else f" ± {self.error:.{digits}f}"
+        return f"{self.mean:.{digits}f}{error}" + (f" ({self.failed}✗)" if self.failed else "")
+
+
+def overall_tables(study: Study) -> Iterator[Table]:
+    """Tables 1 to 3: means over the datasets and shots that every method ran."""
+    for backbone, summary in study.summary.groupby("backbone", sort=False):
+        methods = summary["label"].nunique()
+        shared = summary[summary.groupby(["dataset", "shots"])["label"].transform("size") == methods]
+        if shared.empty:
+            continue
+        groups = dict(iter(shared.groupby("label", sort=False)))
+        columns = []
+        for metric in TITLES:
+            most = FEW_SHOTS if metric.startswith("sel") else math.inf
+            cells = (rows[rows["shots"] <= most] for rows in groups.values())
+            columns.append(_column([_mean(study, rows, metric) for rows in cells], metric))
+        header = [f"{t}, K ≤ {FEW_SHOTS}" if m.startswith("sel") else t for m, t in TITLES.items()]
+        shots = ", ".join(map(str, sorted(set(shared["shots"]))))
+        note = f"Mean ± standard error over {', '.join(shared['dataset'].unique())} at {shots} shots."
+        yield _table(f"Overall, {backbone}", f"{note} {FAILED_NOTE}", header, groups, columns)
+
+
+def metric_table(study: Study, title: str, summary: pd.DataFrame, metric: str) -> Table:
+    """Tables A1 to A4: one dataset and metric, by shots."""
+    groups = dict(iter(summary.groupby("label", sort=False)))
+    shots = sorted(set(summary["shots"]))
+    found = {(r.label, r.shots): Estimate.of(r, metric) for r in summary.itertuples()}
+    columns = [_column([found.get((label, k)) for label in groups], metric) for k in shots]
+    means = [_mean(study, r, metric) if len(r) == len(shots) else None for r in groups.values()]
+    note = f"Mean ± standard error over seeds. Split: {', '.join(summary['split'].unique())}."
+    if metric.startswith("sel"):
+        note += f" {FAILED_NOTE} (2✗) says that two seeds failed."
+    header = [*(f"K = {k}" for k in shots), "Mean"]
+    return _table(f"{title}: {TITLES[metric]}", note, header, groups, [*columns, _column(means, metric)])
+
+
+def cost_table(study: Study, title: str, summary: pd.DataFrame) -> Table:
+    """Table 5."""
+    groups = dict(iter(summary.groupby("label", sort=False)))
+    shots = sorted(set(summary["shots"]))
+    images = study.results.groupby("config_hash")["n_test"].first()
+    found = {
+        (r.label, r.shots): f"{r.fit_seconds:.3f} / {1e3 * r.predict_seconds / images[r.config_hash]:.4f}"
+        for r in summary.itertuples()
+    }
+    columns = [[Cell(found.get((label, k), "")) for label in groups] for k in shots]
+    note = "Seconds to fit / milliseconds to score one image, without the encoder."
+    return _table(f"{title}: Cost", note, [f"K = {k}" for k in shots], groups, columns)
+
+
+def significance_tables(study: Study, reference: str) -> Iterator[Table]:
+    """Table A6, against every other method."""
+    header = ["Against", "Metric", "Alternative", "Wins/losses/ties", "Mean gain (95% interval)"]
+    header += ["Median", "p Wilcoxon", "p sign", "p permutation", "p Holm"]
+    note = (
+        f"A pair is one dataset and number of shots (for Sel, K ≤ {FEW_SHOTS}), and a positive gain "
+        f"favours {reference}. Holm adjusts the sign-flip permutation test over a method's metrics."
+    )
+    for backbone, results in study.results.groupby("backbone", sort=False):
+        others = dict(iter(results.groupby("label", sort=False)))
+        if (ours := others.pop(reference, None)) is None:
+            continue
+        rows = []
+        for label, theirs in others.items():
+            tests = compare(ours, theirs)
+            adjusted = holm([test.p_permutation for test in tests.values()])
+            for (metric, test), p_holm in zip(tests.items(), adjusted, strict=True):
+                texts = [label, TITLES[metric], FAMILY[metric], f"{test.wins}/{test.losses}/{test.ties}"]
+                texts += ["{:.4f} ({:.2f} to {:.2f})".format(test.mean, *test.interval)]
+                texts += [f"{test.median:.4f}"]
+                texts += [f"{p:.2g}" for p in (test.p_wilcoxon, test.p_sign, test.p_permutation, p_holm)]
+                rows.append([Cell(text) for text in texts])
+        if rows:
+            yield Table(f"Paired tests of {reference}, {backbone}", note, header, rows)
+
+
+def overlap_table(study: Study) -> Table:
+    header = ["Dataset", "Backbone", "Features", "Encoder adapter", "Images", "Overlap"]
+    rows = [
+        [
+            *map(Cell, [row.dataset, row.backbone, row.features, row.encoder_adapter, str(row.images)]),
+            Cell(f"{float(row.overlap):.3f}", published=str(row.published or "")),
+        ]
+        for row in study.overlaps.itertuples()
+    ]
+    note = "The area shared by the cosines of same-class and different-class pairs. Lower is better."
+    return Table("Intra-modal overlap", note, header, rows)
+
+
+def _mean(study: Study, cells: pd.DataFrame, metric: str) -> Estimate | None:
+    """A seed's support sets are nested, so its shots are averaged before the error is taken."""
+    if cells.empty:
+        return None
+    episodes = study.results.merge(cells[["config_hash", "shots"]])
+    errors = episodes.groupby(["dataset", "seed"])[metric].mean().groupby("dataset").sem()
+    error = math.hypot(*(errors * cells.groupby("dataset").size() / len(cells)))
+    paper = [published(row, metric) for row in cells.itertuples()]
+    mean_paper = None if None in paper else float(pd.Series(paper).fillna(0).mean())
+    return Estimate(cells[metric].mean(), error, mean_paper)
+
+
+def _column(estimates: Sequence[Estimate | None], metric: str) -> list[Cell]:
+    digits = 3 if metric == "nll" else 2
+    means = {round(e.mean, digits) for e in estimates if e and e.failed < e.seeds}
+    podium = sorted(means, reverse=metric in HIGHER_IS_BETTER)[:2] if len(estimates) > 1 else []
+
+    def cell(estimate: Estimate) -> Cell:
+        mean, paper = round(estimate.mean, digits), estimate.published
+        rank = podium.index(mean) + 1 if mean in podium and estimate.failed < estimate.seeds else 0
+        aside = "" if paper is None else "✗" if math.isnan(paper) else f"{paper:.2f}"
+        return Cell(estimate.text(digits), rank, aside)
+
+    return [cell(estimate) if estimate else Cell("") for estimate in estimates]
+
+
+def _table(
+    title: str,
+    note: str,
+    header: list[str],
+    groups: dict[str, pd.DataFrame],
+    columns: list[list[Cell]],
+) -> Table:
+    pooled = [bool(rows["in_calibration_pool"].any()) for rows in groups.values()]
+    names = [Cell(label + " †" * marked) for label, marked in zip(groups, pooled, strict=True)]
+    rows = [list(row) for row in zip(names, *columns, strict=True)]
+    return Table(title, note + f" {POOL_NOTE}" * any(pooled), ["Method", *header], rows)
