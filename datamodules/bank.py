@@ -52,11 +52,11 @@ class Bank(Source):
             raise ValueError(f"logit_scale is {self._logit_scale}, and must be positive.")
         self.backbone_name: str | None = _scalar(arrays, "backbone", None)
         self.weights: str | None = _scalar(arrays, "weights", None)
-        self.precision: str = _scalar(arrays, "precision", "float32")
-        self.encoder_adapter: str | None = _scalar(arrays, "encoder_adapter", None)
+        self.precision: Any = _scalar(arrays, "precision", "float32")
         self.backbone = display_name(self.backbone_name or "unknown")
         self.name = self.path.stem.removesuffix(f"-{self.backbone}")
-        self.has_adapted = "train_adapted" in arrays
+        adapted = "train_adapted" in arrays
+        self.encoder_adapter = _scalar(arrays, "encoder_adapter", "unknown") if adapted else None
 
     def _read_splits(self, arrays: dict[str, np.ndarray], limits: Limits) -> None:
         self.labels, self.items = {}, {}
@@ -66,7 +66,7 @@ class Bank(Source):
             raise ValueError("train_features is empty.")
         self.split_name = limits.split_name(_scalar(arrays, "split", "bank"), whole)
         for split, labels in whole.items():
-            sets = ["original", "adapted"] if self.has_adapted else ["original"]
+            sets = ["original", "adapted"] if self.encoder_adapter else ["original"]
             features = {name: self._set(arrays, split, name, len(labels)) for name in sets}
             items = _strings(arrays.get(f"{split}_paths", np.arange(len(labels))))
             if len(items) != len(labels):
@@ -141,8 +141,8 @@ def write_bank(path: Path, source: EncodedImages, splits: Mapping[str, tuple[Fea
         "crop_area": source.protocol.crop_area,
         "split": source.split_name,
     }
-    if source.has_adapted:
-        arrays["encoder_adapter"] = source.encoders["adapted"].identity["adapter"]
+    if source.encoder_adapter:
+        arrays["encoder_adapter"] = source.encoder_adapter
     for split, (features, rows) in splits.items():
         arrays[f"{split}_labels"] = source.labels[split][rows]
         arrays[f"{split}_paths"] = [source.items[split][row] for row in rows]

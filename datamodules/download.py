@@ -9,7 +9,7 @@ from filelock import FileLock
 
 from lira_pl.datamodules.description import Description, RemoteFile, TorchvisionSource
 from lira_pl.errors import LiraError
-from lira_pl.files import replacing
+from lira_pl.files import write_bytes
 
 
 def download(dataset: Description, folder: Path) -> None:
@@ -38,8 +38,7 @@ def _get_file(remote: RemoteFile, path: Path) -> None:
             f"{remote.url} does not have the checksum {remote.checksum}, so it was not saved. "
             f"Try again, or put a trusted copy at {path}."
         )
-    with replacing(path) as draft:
-        draft.write_bytes(content)
+    write_bytes(path, content)
 
 
 def _get_images(source: TorchvisionSource, folder: Path, images: str) -> None:

@@ -40,7 +40,8 @@ class EncodedImages(Source):
         self.backbone = display_name(self.encoder.backbone.name)
         self.templates, self.protocol = list(templates), protocol
         self.prompts = class_prompts(self.class_names, templates, protocol.underscores)
-        self.has_adapted = "adapted" in encoders
+        adapter = encoders["adapted"].adapter if "adapted" in encoders else None
+        self.encoder_adapter = adapter.fingerprint if adapter else None
         self.labels = {name: split.labels for name, split in self.splits.items()}
         self.items = {name: [p.name for p in split.pictures] for name, split in self.splits.items()}
         self.unreadable = {}
@@ -62,7 +63,7 @@ class EncodedImages(Source):
         return {
             "content": fingerprint([self.class_names, content]),
             "templates": self.templates,
-            "encoders": {name: encoder.identity for name, encoder in self.encoders.items()},
+            **self.encoder.identity,
         }
 
     def read(self, split: str, rows: np.ndarray) -> tuple[Features, np.ndarray]:

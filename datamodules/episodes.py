@@ -1,6 +1,5 @@
 """Few-shot episodes of one source, as a LightningDataModule."""
 
-import logging
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,10 +12,9 @@ from lira_pl.adapters import Features, Task
 from lira_pl.adapters.task import QUERIES_PER_BATCH, in_batches, take
 from lira_pl.datamodules.source import Source
 from lira_pl.encoders.images import report_unreadable
-from lira_pl.errors import LiraError, listed
+from lira_pl.errors import LiraError
 from lira_pl.settings import DEFAULT_SHOTS
 
-log = logging.getLogger(__name__)
 
 
 class EpisodeDataModule(LightningDataModule):
@@ -32,7 +30,7 @@ class EpisodeDataModule(LightningDataModule):
     ):
         super().__init__()
         self.source, self.seeds, self.skip_unreadable = source, seeds, skip_unreadable
-        source.require_every_class(np.arange(len(source.labels["train"])))
+        source.require_every_class()
         self.shots = _feasible(source, shots)
         self.query_splits = ["test", "val"] if with_validation else ["test"]
         if "test" not in source.labels:
@@ -57,10 +55,12 @@ class EpisodeDataModule(LightningDataModule):
         if self.queries:
             return
         self.text = self.source.text
-        support = [self.source.read_support(max(self.shots), seed)[1] for seed in self.seeds]
+        for seed in reversed(self.seeds):
+            self._largest = {seed: self.source.read_support(max(self.shots), seed)}
         queries = {split: self.source.read_all(split) for split in self.query_splits}
         report_unreadable(self.source.unreadable_items, self.skip_unreadable)
-        self.source.require_every_class(support[0])
+        self.source.require_every_class()
+        self.source.report_short_classes(max(self.shots))
         for split, (_, rows) in queries.items():
             if not len(rows):
                 raise LiraError(f"{self.source.name} has no readable {split} image.")
@@ -73,7 +73,7 @@ class EpisodeDataModule(LightningDataModule):
             self._largest = {seed: self.source.read_support(max(self.shots), seed)}
         features, rows = self._largest[seed]
         chosen = np.isin(rows, self.source.support_rows(shots, seed))
-        validation = self._labelled("val") if "val" in self.queries else None
+        validation = self.labelled("val") if "val" in self.queries else None
         return Task(
             take(features, torch.from_numpy(chosen)),
             torch.from_numpy(self.source.labels["train"][rows[chosen]]),
@@ -85,7 +85,7 @@ class EpisodeDataModule(LightningDataModule):
         ).to(device)
 
     def test_dataloader(self) -> DataLoader:
-        features, labels = self._labelled("test")
+        features, labels = self.labelled("test")
         batches = list(zip(in_batches(features), labels.split(QUERIES_PER_BATCH), strict=True))
         return DataLoader(batches, batch_size=None)  # type: ignore[arg-type]
 
@@ -93,7 +93,7 @@ class EpisodeDataModule(LightningDataModule):
     def test_rows(self) -> np.ndarray:
         return self.queries["test"][1]
 
-    def _labelled(self, split: str) -> tuple[Features, Tensor]:
+    def labelled(self, split: str) -> tuple[Features, Tensor]:
         features, rows = self.queries[split]
         return features, torch.from_numpy(self.source.labels[split][rows])
 
@@ -105,11 +105,4 @@ def _feasible(source: Source, asked: Sequence[int] | None) -> list[int]:
             f"No class of {source.name} has {max(asked)} training images: the largest has "
             f"{counts.max()}. Ask for fewer --shots."
         )
-    shots = sorted(asked or (k for k in DEFAULT_SHOTS if k <= counts.max()))
-    short = [f"{n} ({k})" for n, k in zip(source.class_names, counts, strict=True) if k < shots[-1]]
-    if short:
-        log.warning(
-            "%s: %d classes have fewer than %d training images, and give all they have: %s",
-            *(source.name, len(short), shots[-1], listed(short)),
-        )
-    return shots
+    return sorted(asked or (k for k in DEFAULT_SHOTS if k <= counts.max()))

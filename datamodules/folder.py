@@ -53,6 +53,16 @@ class Walker:
             log.warning("Ignored %d (%s): %s", len(self.ignored), what, listed(self.ignored, 5))
 
 
+def walk_inputs(path: Path) -> Iterator[Path]:
+    """Every image under a folder. A file that is named outright counts, whatever its name."""
+    if not path.is_dir():
+        yield path
+        return
+    walker = Walker()
+    yield from walker.images(path)
+    walker.report()
+
+
 def read_folder(root: Path) -> ImageSet:
     """Read train/<class>/ with optional val/ and test/, or <class>/ alone."""
     walker = Walker()

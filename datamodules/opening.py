@@ -93,7 +93,7 @@ class Opener:
 
     def _as_source(self, found: Path | ImageSet, with_test: bool) -> Source:
         if isinstance(found, Path):
-            return self._bank(found)
+            return self.open_bank(found)
         cache = (self.settings.cache or default_cache()).resolve()
         if found.folder and cache.is_relative_to(found.folder.resolve()):
             raise LiraError(f"The cache {cache} is inside the dataset. Give --cache another folder.")
@@ -102,7 +102,7 @@ class Opener:
         templates = self.settings.template or [*images.templates, *extra]
         return EncodedImages(images, self.encoders, templates, self.protocol, self.limits)
 
-    def _bank(self, path: Path) -> Bank:
+    def open_bank(self, path: Path) -> Bank:
         settings = self.settings
         if settings.template:
             raise LiraError(f"--template cannot change the prompts stored in {path}. Leave it out.")

@@ -7,21 +7,23 @@ import numpy as np
 SPLIT_SEED = 0
 
 
-def shuffled_classes(labels: np.ndarray, seed: int) -> list[np.ndarray]:
+def shuffled_classes(labels: np.ndarray, seed: int, without: Collection[int] = ()) -> list[np.ndarray]:
     """The rows of each label from 0 up, in an order that depends on no other class."""
     order = np.argsort(labels, kind="stable")
     classes = np.split(order, np.bincount(labels).cumsum()[:-1])
-    return [np.random.RandomState([seed, c]).permutation(rows) for c, rows in enumerate(classes)]
+    generator, shuffled = np.random.RandomState(), []
+    for label, rows in enumerate(classes):
+        generator.seed([seed, label])
+        rows = generator.permutation(rows)
+        shuffled.append(rows[~np.isin(rows, list(without))] if without else rows)
+    return shuffled
 
 
 def support_rows(
     labels: np.ndarray, shots: int, seed: int, without: Collection[int] = ()
 ) -> np.ndarray:
     """Up to `shots` rows of each class. A seed's larger sets contain its smaller ones."""
-    classes = shuffled_classes(labels, seed)
-    if without:
-        classes = [rows[~np.isin(rows, list(without))] for rows in classes]
-    return np.concatenate([rows[:shots] for rows in classes])
+    return np.concatenate([rows[:shots] for rows in shuffled_classes(labels, seed, without)])
 
 
 def subset_rows(count: int, limit: int | None) -> np.ndarray:

@@ -1,7 +1,8 @@
 """Features by split and row: the one form in which episodes see any dataset."""
 
+import logging
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +13,9 @@ from lira_pl.adapters import Features
 from lira_pl.datamodules.sampling import SPLIT_SEED, subset_rows, support_rows
 from lira_pl.encoders.images import Picture
 from lira_pl.encoders.views import View, augmented_views
-from lira_pl.errors import LiraError
+from lira_pl.errors import LiraError, listed
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,7 @@ class Source(ABC):
     split_name: str
     class_names: list[str]
     protocol: Protocol
-    has_adapted: bool
+    encoder_adapter: str | None  # The fingerprint of what made the adapted features, if any.
     labels: dict[str, np.ndarray]  # By split: "train", and "val" and "test" where there are any.
     items: dict[str, Sequence[str]]  # What to call each row.
     unreadable: dict[tuple[str, int], str]  # The reason, by split and row, as far as is known.
@@ -70,7 +73,10 @@ class Source(ABC):
     @property
     @abstractmethod
     def identity(self) -> dict[str, Any]:
-        """Everything about the data and the encoder that changes a result."""
+        """Everything about the data and the encoder that changes the original features."""
+
+    def identity_for(self, adapted: bool) -> dict[str, Any]:
+        return self.identity | ({"encoder_adapter": self.encoder_adapter} if adapted else {})
 
     @abstractmethod
     def read(self, split: str, rows: np.ndarray) -> tuple[Features, np.ndarray]:
@@ -91,8 +97,10 @@ class Source(ABC):
                 return features, rows
 
     def support_rows(self, shots: int, seed: int) -> np.ndarray:
-        unreadable = [row for split, row in self.unreadable if split == "train"]
-        return support_rows(self.labels["train"], shots, seed, unreadable)
+        return support_rows(self.labels["train"], shots, seed, self.unreadable_rows("train"))
+
+    def unreadable_rows(self, split: str) -> list[int]:
+        return [row for its_split, row in self.unreadable if its_split == split]
 
     def encode_share(self, split: str, rows: np.ndarray, rank: int, ranks: int) -> None:  # noqa: B027
         """Do this rank's part of the work that `read` would need, if there is any."""
@@ -104,12 +112,23 @@ class Source(ABC):
     def unreadable_items(self) -> dict[str, str]:
         return {self.items[split][row]: why for (split, row), why in sorted(self.unreadable.items())}
 
-    def require_every_class(self, rows: np.ndarray) -> None:
+    def require_every_class(self) -> None:
         if len(self.class_names) < 2:
             raise LiraError(f"{self.name} has only one class. Classifying takes at least two.")
-        present = set(self.labels["train"][rows].tolist())
-        if absent := [name for c, name in enumerate(self.class_names) if c not in present]:
+        if absent := [name for name, count in self._class_sizes() if not count]:
             raise LiraError(
-                f"{self.name} has no readable training image of: {', '.join(absent)}. "
+                f"{self.name} has no readable training image of: {listed(absent)}. "
                 "Add one, or remove the class."
             )
+
+    def report_short_classes(self, shots: int) -> None:
+        if short := [f"{name} ({count})" for name, count in self._class_sizes() if count < shots]:
+            log.warning(
+                "%s: %d classes have fewer than %d training images, and give all they have: %s",
+                *(self.name, len(short), shots, listed(short, 100)),
+            )
+
+    def _class_sizes(self) -> Iterator[tuple[str, int]]:
+        labels = np.delete(self.labels["train"], self.unreadable_rows("train"))
+        counts = np.bincount(labels, minlength=len(self.class_names))
+        return zip(self.class_names, counts.tolist(), strict=True)

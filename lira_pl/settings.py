@@ -27,6 +27,7 @@ Several = Annotated[
 ]
 Location = Annotated[Path, AfterValidator(Path.expanduser)]
 Fraction = Annotated[float, Field(gt=0, lt=1)]
+Share = Annotated[float, Field(ge=0, le=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Precision = Literal["float32", "bfloat16", "float16"]
 
@@ -171,6 +172,14 @@ class Calibration(Datasets):
     """Queries a class, from the training images outside the support set."""
     class_share: Annotated[float, Field(gt=0, le=1)] = 1.0
     """The share of each dataset's classes in the pool. The others stay unseen."""
+    average: Literal["tasks", "queries"] = "tasks"
+    """What counts alike in the pool's NLL and accuracy. The paper's Eq. 18 has queries."""
+    ways: Several[Annotated[int, Field(ge=2)]] | None = None
+    """Draw tasks of each of these numbers of classes. By default a task has them all."""
+    misnamed: Share = 0.0
+    """The share of tasks whose class names are made meaningless."""
+    unbalanced: Share = 0.0
+    """The share of tasks whose classes have from 1 to K images."""
     accuracy_guard: Several[NonNegativeFloat] = [0.01]
     """The accuracy that may be given up for NLL. Further values are stored as an ablation."""
     out: Location = Path("fusion.yaml")
@@ -209,7 +218,7 @@ class Adaptation(Encoding):
     """The classifier file to write."""
 
 
-class Prediction(Settings):
+class Predicting(Settings):
     model: Location
     """A file from `lira adapt`."""
     inputs: Several[Location]
@@ -258,6 +267,8 @@ class EncoderTraining(Tracking, Distributed, Images):
     """Images in memory at once on each device. Gradients are summed up to --batch-size."""
     learning_rate: PositiveFloat | None = None
     """By default 5e-3, or 5e-5 for dino."""
+    checkpoint_steps: PositiveInt = 10
+    """Steps between checkpoints. The same command resumes from the last one."""
     teacher_momentum: Fraction = 0.9998
     """For dino."""
     local_crops: NonNegativeInt = 8

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from lira_pl.errors import LiraError
-from lira_pl.files import replacing, require_format
+from lira_pl.files import require_format, write_bytes
 
 
 def save_tensors(
@@ -26,8 +26,7 @@ def save_tensors(
         "header": text,
         "checksum": checksum(text, stored),
     }
-    with replacing(path) as draft:
-        draft.write_bytes(safetensors.torch.save(stored, metadata))
+    write_bytes(path, safetensors.torch.save(stored, metadata))
 
 
 def load_tensors(path: Path, kind: str, newest: int) -> tuple[dict[str, Any], dict[str, Tensor]]:

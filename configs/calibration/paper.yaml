@@ -6,6 +6,7 @@ methods: [lira, lira-literal]
 shots: [1, 2, 4, 8, 16, 32]
 episodes: 4
 queries: 16
+average: queries
 class_share: 0.8
 accuracy_guard: [0.01, 0.005, 0.02]
 out: fusion.yaml

@@ -6,5 +6,6 @@ methods: [lira, lira-literal, tip-x, ape, gda]
 shots: [1, 2, 4, 8, 16, 32]
 episodes: 4
 queries: 16
+average: tasks
 accuracy_guard: [0.01, 0.005, 0.02]
 out: configs/constants/lira.yaml

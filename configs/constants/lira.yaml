@@ -3,183 +3,186 @@ methods:
   lira:
     settings:
       gate: [0.0, 1.0, 1.0]
-      gamma_clip: 0.8052
-      gamma_llr: 1.5422
+      gamma_clip: 0.8409
+      gamma_llr: 1.4142
       clip_exponent: -0.125
-      llr_exponent: 0.4375
-    pool_nll: 0.661
-    pool_accuracy: 79.79
+      llr_exponent: 0.375
+    pool_nll: 0.5461
+    pool_accuracy: 82.7796
     ablations:
       guard:
         guard=0.005:
           settings:
             gate: [0.0, 1.0, 1.0]
-            gamma_clip: 0.8052
-            gamma_llr: 1.5422
+            gamma_clip: 0.8409
+            gamma_llr: 1.4142
             clip_exponent: -0.125
-            llr_exponent: 0.4375
-          pool_nll: 0.661
-          pool_accuracy: 79.79
+            llr_exponent: 0.375
+          pool_nll: 0.5461
+          pool_accuracy: 82.7796
         guard=0.01:
           settings:
             gate: [0.0, 1.0, 1.0]
-            gamma_clip: 0.8052
-            gamma_llr: 1.5422
+            gamma_clip: 0.8409
+            gamma_llr: 1.4142
             clip_exponent: -0.125
-            llr_exponent: 0.4375
-          pool_nll: 0.661
-          pool_accuracy: 79.79
+            llr_exponent: 0.375
+          pool_nll: 0.5461
+          pool_accuracy: 82.7796
         guard=0.02:
           settings:
             gate: [0.0, 1.0, 1.0]
-            gamma_clip: 0.8052
-            gamma_llr: 1.5422
+            gamma_clip: 0.8409
+            gamma_llr: 1.4142
             clip_exponent: -0.125
-            llr_exponent: 0.4375
-          pool_nll: 0.661
-          pool_accuracy: 79.79
+            llr_exponent: 0.375
+          pool_nll: 0.5461
+          pool_accuracy: 82.7796
       gate:
         gate=[0.0,1.0,1.0]:
           settings:
             gate: [0.0, 1.0, 1.0]
-            gamma_clip: 0.8052
-            gamma_llr: 1.5422
+            gamma_clip: 0.8409
+            gamma_llr: 1.4142
             clip_exponent: -0.125
-            llr_exponent: 0.4375
-          pool_nll: 0.661
-          pool_accuracy: 79.79
+            llr_exponent: 0.375
+          pool_nll: 0.5461
+          pool_accuracy: 82.7796
         gate=[0.25,0.8,1.2]:
           settings:
             gate: [0.25, 0.8, 1.2]
-            gamma_clip: 0.8052
-            gamma_llr: 1.5422
+            gamma_clip: 0.8781
+            gamma_llr: 1.4142
             clip_exponent: -0.125
-            llr_exponent: 0.4375
-          pool_nll: 0.6665
-          pool_accuracy: 80.02
+            llr_exponent: 0.375
+          pool_nll: 0.5522
+          pool_accuracy: 82.8355
         gate=[1.0,0.5,1.5]:
           settings:
             gate: [1.0, 0.5, 1.5]
-            gamma_clip: 0.8052
-            gamma_llr: 1.4142
+            gamma_clip: 0.8781
+            gamma_llr: 1.2968
             clip_exponent: -0.0625
-            llr_exponent: 0.4375
-          pool_nll: 0.7067
-          pool_accuracy: 79.57
+            llr_exponent: 0.375
+          pool_nll: 0.5842
+          pool_accuracy: 82.4253
   lira-literal:
     settings:
       gate: [0.0, 1.0, 1.0]
-      gamma_clip: 0.7384
-      gamma_llr: 2.0885
-    pool_nll: 0.7026
-    pool_accuracy: 78.73
+      gamma_clip: 0.7711
+      gamma_llr: 1.834
+    pool_nll: 0.5975
+    pool_accuracy: 81.3707
     ablations:
       guard:
         guard=0.005:
           settings:
             gate: [0.0, 1.0, 1.0]
-            gamma_clip: 0.7384
-            gamma_llr: 2.0885
-          pool_nll: 0.7026
-          pool_accuracy: 78.73
+            gamma_clip: 0.7711
+            gamma_llr: 1.834
+          pool_nll: 0.5975
+          pool_accuracy: 81.3707
         guard=0.01:
           settings:
             gate: [0.0, 1.0, 1.0]
-            gamma_clip: 0.7384
-            gamma_llr: 2.0885
-          pool_nll: 0.7026
-          pool_accuracy: 78.73
+            gamma_clip: 0.7711
+            gamma_llr: 1.834
+          pool_nll: 0.5975
+          pool_accuracy: 81.3707
         guard=0.02:
           settings:
             gate: [0.0, 1.0, 1.0]
-            gamma_clip: 0.7384
-            gamma_llr: 2.0885
-          pool_nll: 0.7026
-          pool_accuracy: 78.73
+            gamma_clip: 0.7711
+            gamma_llr: 1.834
+          pool_nll: 0.5975
+          pool_accuracy: 81.3707
       gate:
         gate=[0.0,1.0,1.0]:
           settings:
             gate: [0.0, 1.0, 1.0]
-            gamma_clip: 0.7384
-            gamma_llr: 2.0885
-          pool_nll: 0.7026
-          pool_accuracy: 78.73
+            gamma_clip: 0.7711
+            gamma_llr: 1.834
+          pool_nll: 0.5975
+          pool_accuracy: 81.3707
         gate=[0.25,0.8,1.2]:
           settings:
             gate: [0.25, 0.8, 1.2]
-            gamma_clip: 0.7384
-            gamma_llr: 2.0885
-          pool_nll: 0.7062
-          pool_accuracy: 78.97
+            gamma_clip: 0.8052
+            gamma_llr: 1.834
+          pool_nll: 0.6015
+          pool_accuracy: 81.5825
         gate=[1.0,0.5,1.5]:
           settings:
             gate: [1.0, 0.5, 1.5]
-            gamma_clip: 0.8052
-            gamma_llr: 2.0
-          pool_nll: 0.7432
-          pool_accuracy: 78.85
+            gamma_clip: 0.8409
+            gamma_llr: 1.6818
+          pool_nll: 0.6305
+          pool_accuracy: 81.4649
   tip-x:
-    settings: {alpha: 11.3137, beta: 12.0, gamma: 16.0, exponent: -0.5}
-    pool_nll: 0.7686
-    pool_accuracy: 77.4
+    settings: {alpha: 16.0, beta: 12.0, gamma: 22.6274, exponent: -0.75}
+    pool_nll: 0.648
+    pool_accuracy: 80.0476
     ablations:
       guard:
         guard=0.005:
-          settings: {alpha: 11.3137, beta: 12.0, gamma: 16.0, exponent: -0.5}
-          pool_nll: 0.7686
-          pool_accuracy: 77.4
+          settings: {alpha: 16.0, beta: 18.0, gamma: 22.6274, exponent: -0.5}
+          pool_nll: 0.6755
+          pool_accuracy: 80.3732
         guard=0.01:
-          settings: {alpha: 11.3137, beta: 12.0, gamma: 16.0, exponent: -0.5}
-          pool_nll: 0.7686
-          pool_accuracy: 77.4
+          settings: {alpha: 16.0, beta: 12.0, gamma: 22.6274, exponent: -0.75}
+          pool_nll: 0.648
+          pool_accuracy: 80.0476
         guard=0.02:
-          settings: {alpha: 11.3137, beta: 12.0, gamma: 16.0, exponent: -0.5}
-          pool_nll: 0.7686
-          pool_accuracy: 77.4
+          settings: {alpha: 16.0, beta: 12.0, gamma: 16.0, exponent: -0.75}
+          pool_nll: 0.6458
+          pool_accuracy: 79.7937
   ape:
-    settings: {alpha: 11.3137, beta: 0.5, gamma: 0.2, exponent: -0.75}
-    pool_nll: 0.6571
-    pool_accuracy: 79.61
+    settings: {alpha: 6.7272, beta: 0.5, gamma: 0.3, exponent: -0.75}
+    pool_nll: 0.5636
+    pool_accuracy: 81.5214
     ablations:
       guard:
         guard=0.005:
           settings: {alpha: 11.3137, beta: 0.5, gamma: 0.2, exponent: -0.75}
-          pool_nll: 0.6571
-          pool_accuracy: 79.61
+          pool_nll: 0.5638
+          pool_accuracy: 81.6807
         guard=0.01:
-          settings: {alpha: 11.3137, beta: 0.5, gamma: 0.2, exponent: -0.75}
-          pool_nll: 0.6571
-          pool_accuracy: 79.61
+          settings: {alpha: 6.7272, beta: 0.5, gamma: 0.3, exponent: -0.75}
+          pool_nll: 0.5636
+          pool_accuracy: 81.5214
         guard=0.02:
-          settings: {alpha: 11.3137, beta: 0.5, gamma: 0.2, exponent: -0.75}
-          pool_nll: 0.6571
-          pool_accuracy: 79.61
+          settings: {alpha: 6.7272, beta: 0.5, gamma: 0.3, exponent: -0.75}
+          pool_nll: 0.5636
+          pool_accuracy: 81.5214
   gda:
-    settings: {alpha: 0.0055, exponent: 1.0}
-    pool_nll: 0.7532
-    pool_accuracy: 78.53
+    settings: {alpha: 0.0039, exponent: 1.0}
+    pool_nll: 0.6177
+    pool_accuracy: 81.8625
     ablations:
       guard:
         guard=0.005:
-          settings: {alpha: 0.0046, exponent: 1.25}
-          pool_nll: 0.7548
-          pool_accuracy: 79.02
+          settings: {alpha: 0.0033, exponent: 1.25}
+          pool_nll: 0.6324
+          pool_accuracy: 82.3082
         guard=0.01:
-          settings: {alpha: 0.0055, exponent: 1.0}
-          pool_nll: 0.7532
-          pool_accuracy: 78.53
+          settings: {alpha: 0.0039, exponent: 1.0}
+          pool_nll: 0.6177
+          pool_accuracy: 81.8625
         guard=0.02:
-          settings: {alpha: 0.0055, exponent: 1.0}
-          pool_nll: 0.7532
-          pool_accuracy: 78.53
+          settings: {alpha: 0.0033, exponent: 1.0}
+          pool_nll: 0.6168
+          pool_accuracy: 81.6546
 calibration:
   shots: [1, 2, 4, 8, 16, 32]
   episodes: 4
   queries: 16
   class_share: 1.0
+  average: tasks
+  ways: null
+  misnamed: 0.0
+  unbalanced: 0.0
   accuracy_guard: [0.01, 0.005, 0.02]
   tasks: 104
-  all_queries: 61736
 pool:
   oxford_pets: [abyssinian, american bulldog, american pit bull terrier, basset hound, beagle, bengal,
     birman, bombay, boxer, british shorthair, chihuahua, egyptian mau, english cocker spaniel, english

@@ -27,7 +27,23 @@ def class_means(rows: Tensor, labels: Tensor, classes: int) -> Tensor:
     return sums / labels.bincount(minlength=classes).view(-1, *[1] * (rows.ndim - 1))
 
 
+def ridge_solve(rows: Tensor, targets: Tensor, ridge: float) -> Tensor:
+    """targets·(rowsᵀ·rows + ridge·I)⁻¹, through whichever Gram matrix is the smaller."""
+    few_rows = len(rows) < rows.shape[1]
+    gram = dots(rows, rows) if few_rows else dots(rows.T, rows.T)
+    ridge = max(ridge, 1e-6 * float(gram.trace()))  # float32 resolves no less than that.
+    gram.diagonal().add_(ridge)
+    factor = torch.linalg.cholesky(gram)
+    if not few_rows:
+        return torch.cholesky_solve(targets.T, factor).T.contiguous()
+    return (targets - torch.cholesky_solve(dots(rows, targets), factor).T @ rows) / ridge
+
+
+def centred(scores: Tensor) -> Tensor:
+    return scores - scores.mean(-1, keepdim=True)
+
+
 def z_score(scores: Tensor, floor: Tensor | float) -> Tensor:
     """Standardise each image's scores across the classes (Eq. 11)."""
-    centred = scores - scores.mean(-1, keepdim=True)
-    return centred / (centred.square().mean(-1, keepdim=True) + floor).sqrt()
+    deviations = centred(scores)
+    return deviations / (deviations.square().mean(-1, keepdim=True) + floor).sqrt()

@@ -21,10 +21,10 @@ class Ape(Tip):
 
     validation_grid: ClassVar[Grid] = {**Tip.validation_grid, "gamma": steps(0, 1.425, 20)}
     pool_grid: ClassVar[Grid] = {
-        "alpha": octaves(-2, 5, 4),
-        "beta": [0.5, 1.0, 2.0, 3.5, 5.5, 8.0],
-        "gamma": [0.0, 0.05, 0.1, 0.2],
-        "exponent": steps(-1, 0, 5),
+        "alpha": octaves(-1, 6, 4),
+        "beta": [0.25, 0.5, 1.0, 2.0, 3.5, 5.5],
+        "gamma": [0.0, 0.1, 0.2, 0.3, 0.45],
+        "exponent": steps(-1, -0.25, 4),
     }
 
     def prepare(self, task: Task) -> None:

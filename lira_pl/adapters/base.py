@@ -1,6 +1,7 @@
 """The adapter contract."""
 
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, TypeVar
@@ -32,12 +33,15 @@ class Fitted:
         return state
 
     def load_state(self, state: Mapping[str, Any]) -> None:
+        parts: dict[str, dict[str, Any]] = defaultdict(dict)
         for path, value in state.items():
             name, _, inner = path.partition(".")
             if inner:
-                vars(self)[name].load_state({inner: value})
+                parts[name][inner] = value
             else:
                 vars(self)[name] = value
+        for name, inner_state in parts.items():
+            vars(self)[name].load_state(inner_state)
 
 
 Part = TypeVar("Part", bound=Fitted)

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import AfterValidator, BaseModel, ValidationError
 
 from lira_pl import configs
 from lira_pl.adapters.registry import Recipe, checked_settings, adapter_class, method_entry
@@ -15,13 +15,15 @@ from lira_pl.settings import Method
 
 FORMAT_VERSION = 1
 
+Rounded = Annotated[float, AfterValidator(lambda value: round(value, 4))]
+
 
 class Choice(BaseModel):
     """Settings, with their NLL and accuracy on the pool that they were fitted on."""
 
     settings: dict[str, Any]
-    pool_nll: float
-    pool_accuracy: float
+    pool_nll: Rounded
+    pool_accuracy: Rounded
 
 
 class Entry(Choice):

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from lira_pl.adapters.algebra import class_means, dots, unit
+from lira_pl.adapters.algebra import centred, class_means, dots, unit
 from lira_pl.adapters.base import part
 from lira_pl.adapters.mixture import Grid, Mixture, Settings, octaves, steps
 from lira_pl.adapters.task import Features, Task
@@ -31,8 +31,8 @@ class Gda(Mixture):
         self.clip.fit(task)
         rows, labels = task.rows()
         means = class_means(rows, labels, task.classes)
-        centred = rows - means[labels]
-        scatter = dots(centred.T, centred.T).double()
+        residuals = rows - means[labels]
+        scatter = dots(residuals.T, residuals.T).double()
         trace = float(scatter.trace()) / (len(rows) - 1)
         if trace < 1e-10:  # One view of one image a class: the reference's precision would be 0.
             trace = float(rows.var(0).sum()) + 1e-10
@@ -42,8 +42,7 @@ class Gda(Mixture):
 
     def streams(self, queries: Features, shapes: Sequence[Settings]) -> Iterator[Tensor]:
         gaussian = dots(unit(queries["original"]).double(), self.w) + self.b
-        centred = (gaussian - gaussian.mean(1, keepdim=True)).float()
-        yield from [torch.stack([self.clip.logits(queries), centred])] * len(shapes)
+        yield from [torch.stack([self.clip.logits(queries), centred(gaussian).float()])] * len(shapes)
 
     def weights(self, settings: Settings) -> Sequence[Any]:
         return 1.0, settings["alpha"] * self.shots ** settings["exponent"]

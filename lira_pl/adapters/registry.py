@@ -5,7 +5,7 @@ import inspect
 import re
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, get_type_hints
 
@@ -48,6 +48,13 @@ class Recipe:
             if (shared and pooled == dataset) or 2 * len(words) > min(len(ours), len(classes)):
                 return True
         return False
+
+    def on_adapted_features(self) -> "Recipe | None":
+        """The same method with its image streams on the adapted features, if it can do that."""
+        if "features" not in self.build().settings:
+            return None
+        variant = ",".join(filter(None, [self.variant, "features=adapted"]))
+        return replace(self, settings=self.settings | {"features": "adapted"}, variant=variant)
 
     def require_features(self, has_adapted: bool) -> None:
         if self.build().needs_adapted and not has_adapted:

@@ -25,9 +25,9 @@ class TipX(Tip):
     linear = ("alpha", "gamma", "exponent")
     validation_grid: ClassVar[Grid] = {**Tip.validation_grid, "gamma": steps(0, 30, 50)}
     pool_grid: ClassVar[Grid] = {
-        "alpha": octaves(-1, 4.5, 2),
-        "beta": [1.0, 2.0, 3.5, 5.5, 8.0, 12.0],
-        "gamma": [0.0, *octaves(-2, 4, 1)],
+        "alpha": octaves(0, 6, 2),
+        "beta": [3.5, 5.5, 8.0, 12.0, 18.0],
+        "gamma": [0.0, *octaves(1, 6, 2)],
         "exponent": steps(-1, 0, 5),
     }
 

@@ -20,7 +20,7 @@ COMMANDS: dict[str, tuple[type[Settings], str]] = {
     "calibrate": (settings.Calibration, "Fit a method's global constants on a pool of tasks."),
     "report": (settings.Reporting, "Merge runs into tables, paired tests and figures."),
     "adapt": (settings.Adaptation, "Make a classifier from a few labelled images."),
-    "predict": (settings.Prediction, "Label images, and set the doubtful ones aside."),
+    "predict": (settings.Predicting, "Label images, and set the doubtful ones aside."),
     "overlap": (settings.Overlap, "Measure how well image similarities part the classes."),
     "train-encoder": (settings.EncoderTraining, "Train an adapter inside the image encoder."),
 }

@@ -82,15 +82,14 @@ def looks_like_image(path: Path) -> bool:
         return isinstance(error, Image.DecompressionBombError)
 
 
-def report_unreadable(reasons: Mapping[str, str], skip: bool) -> None:
+def report_unreadable(reasons: Mapping[str, str], skip: bool, remedy: str = "add --skip-unreadable") -> None:
     """Name every unreadable image, and stop unless they are to be skipped."""
     if not reasons:
         return
     lines = "".join(f"\n  {name}: {reason}" for name, reason in reasons.items())
     if not skip:
         raise LiraError(
-            f"Could not read {len(reasons)} of the images:{lines}\nMend or remove them, or add "
-            "--skip-unreadable. What has been encoded is kept."
+            f"Could not read {len(reasons)} of the images:{lines}\nMend or remove them, or {remedy}."
         )
     log.warning("Skipped %d unreadable images:%s", len(reasons), lines)
 

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain, islice
 from typing import Any
 
@@ -61,7 +61,7 @@ def tuned_image_tower(
 
         return TunedResNet(model.visual, fused)
     if is_plain_vit(model.visual):
-        return TunedVisionTransformer(model.visual, fused, branches)
+        return partial(TunedVisionTransformer(model.visual, fused), branches=branches)
     return model.encode_image
 
 

@@ -1,6 +1,7 @@
 """CLIP's image and text transformers, rearranged for speed. The features are open_clip's."""
 
 from collections.abc import Sequence
+from itertools import zip_longest
 
 import torch
 import torch.nn.functional as F
@@ -24,20 +25,28 @@ def is_plain(transformer: nn.Module) -> bool:
 
 
 class TunedVisionTransformer:
-    def __init__(self, net: VisionTransformer, fused: bool, branches: Sequence[nn.Module] = ()):
-        """`branches` holds one module a block, or none: each runs beside its block's MLP."""
+    def __init__(self, net: VisionTransformer, fused: bool):
         self.net = net
-        self.blocks = [
-            _Block(block, fused, branches[depth] if branches else None)
-            for depth, block in enumerate(net.transformer.resblocks)
-        ]
+        self.blocks = [_Block(block, fused) for block in net.transformer.resblocks]
 
-    def __call__(self, images: Tensor) -> Tensor:
+    def __call__(self, images: Tensor, branches: Sequence[nn.Module] = ()) -> Tensor:
+        """`branches` holds one module a block, or none: each runs beside its block's MLP."""
         x = self._embed(images)
-        for block in self.blocks[:-1]:
-            x = block(x)
-        class_token = self.blocks[-1](x, outputs=slice(0, 1))[:, 0]
-        return self.net.ln_post(class_token) @ self.net.proj
+        for block, branch in zip_longest(self.blocks, branches):
+            # Of the last block, only the class token is used.
+            x = block(x, branch, outputs=slice(1 if block is self.blocks[-1] else None))
+        return self.net.ln_post(x[:, 0]) @ self.net.proj
+
+    def store_as(self, dtype: torch.dtype) -> None:
+        """Round the weights once, where autocast would do it for every batch."""
+        for block in self.blocks:
+            for dense in (block.qkv, block.out, block.up, block.down):
+                dense.weight = dense.weight.to(dtype)
+
+    def reread_attention(self) -> None:
+        """While LoRA trains, these weights are different at every step."""
+        for block, source in zip(self.blocks, self.net.transformer.resblocks, strict=True):
+            block.qkv.weight = source.attn.in_proj_weight
 
     def _embed(self, images: Tensor) -> Tensor:
         net = self.net
@@ -67,7 +76,7 @@ class TunedTextTransformer:
 
 
 class _Block:
-    def __init__(self, block: ResidualAttentionBlock, fused: bool, branch: nn.Module | None = None):
+    def __init__(self, block: ResidualAttentionBlock, fused: bool):
         attention, up, down = block.attn, block.mlp.c_fc, block.mlp.c_proj
         self.ln_1, self.ln_2, self.heads = block.ln_1, block.ln_2, attention.num_heads
         self.qkv = Dense(attention.in_proj_weight, attention.in_proj_bias, fused)
@@ -77,12 +86,11 @@ class _Block:
         gain, activation = (_QUICK_GELU, "swish") if quick else (1.0, "gelu")
         self.up = Dense(up.weight * gain, up.bias * gain, fused, activation)
         self.down = Dense(down.weight / gain, down.bias, fused)
-        self.branch = branch
 
-    def __call__(self, x: Tensor, causal: bool = False, outputs: slice = slice(None)) -> Tensor:
+    def __call__(self, x: Tensor, branch: nn.Module | None = None, causal: bool = False, outputs: slice = slice(None)) -> Tensor:
         """`outputs` names the tokens whose result is needed."""
         q, k, v = self.qkv(self.ln_1(x)).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
         mixed = F.scaled_dot_product_attention(q[:, :, outputs], k, v, is_causal=causal)
         h = self.out(mixed.transpose(1, 2).flatten(2), residual=x[:, outputs].contiguous())
         y = self.down(self.up(self.ln_2(h)), residual=h)
-        return y if self.branch is None else y + self.branch(h)
+        return y if branch is None else y + branch(h)

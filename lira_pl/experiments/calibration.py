@@ -1,7 +1,6 @@
 """Choosing a method's global constants on a pool of tasks (Eqs. 18 and 19)."""
 
-import logging
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor
@@ -11,21 +10,25 @@ from lira_pl.adapters.constants import Choice, Constants, Entry, describe
 from lira_pl.adapters.mixture import Grid, Mixture, grid_point
 from lira_pl.adapters.registry import Recipe, adapter_class, checked_settings, method_entry
 from lira_pl.errors import LiraError
-from lira_pl.experiments.pool import PoolTask, draw_pool
+from lira_pl.experiments.coefficients import fit_coefficients, score
+from lira_pl.experiments.pool import Pool, PoolTask
 from lira_pl.files import plain, require_writable
 from lira_pl.settings import Calibration
 
-log = logging.getLogger(__name__)
 
 
 def calibrate(settings: Calibration) -> Constants:
     recipes = [_uncalibrated(name) for name in settings.methods]
     require_writable(settings.out)
-    pool, classes = draw_pool(settings)
-    methods = {recipe.name: _search(recipe, pool, settings.accuracy_guard) for recipe in recipes}
-    drawn = settings.model_dump(include={"shots", "episodes", "queries", "class_share", "accuracy_guard"})
-    sizes = {"tasks": len(pool), "all_queries": sum(len(one.labels) for one in pool)}
-    constants = Constants(methods=methods, calibration=drawn | sizes, pool=classes)
+    pool, methods = Pool(settings), {}
+    for recipe in recipes:
+        tasks = tqdm(pool, f"Calibrating {recipe.name}", unit=" tasks", delay=1, mininterval=1)
+        if issubclass(recipe.kind, Mixture):
+            methods[recipe.name] = _search(recipe, tasks, settings)
+        else:
+            methods[recipe.name] = fit_coefficients([score(task) for task in tasks])
+    drawn = settings.model_dump(include=set(Calibration.__annotations__) - {"methods", "out"})
+    constants = Constants(methods=methods, calibration=drawn | {"tasks": len(pool)}, pool=pool.classes)
     constants.save(settings.out)
     return constants
 
@@ -45,22 +48,23 @@ def _uncalibrated(name: str) -> Recipe:
     return Recipe(name, adapter_class(name), checked_settings(name, entry.get("settings", {})))
 
 
-def _search(recipe: Recipe, pool: Sequence[PoolTask], guards: Sequence[float]) -> Entry:
+def _search(recipe: Recipe, pool: Iterable[PoolTask], settings: Calibration) -> Entry:
     assert issubclass(recipe.kind, Mixture)
     grid = {name: v for name, v in recipe.kind.pool_grid.items() if name not in recipe.settings}
-    totals = torch.zeros((), dtype=torch.float64)
-    for one in tqdm(pool, f"Calibrating {recipe.name}", unit=" tasks", delay=1, mininterval=1):
+    totals, count, guards = torch.zeros((), dtype=torch.float64), 0.0, settings.accuracy_guard
+    for one in pool:
         adapter = recipe.kind(**recipe.settings)
         adapter.fit(one.task)
-        totals = totals + torch.stack(adapter.search(grid, one.queries, one.labels))
-    accuracy, nll = totals / sum(len(one.labels) for one in pool)  # Eq. 18
+        weight = 1 / len(one.labels) if settings.average == "tasks" else 1
+        totals = totals + weight * torch.stack(adapter.search(grid, one.queries, one.labels))
+        count += weight * len(one.labels)
+    accuracy, nll = totals / count  # Eq. 18
 
     def choose(guard: float, among: Tensor | None = None) -> Choice:
         allowed = accuracy if among is None else accuracy.where(among, -torch.inf)
         best = best_under_guard(nll, allowed, guard)
         point = {k: round(v, 4) if isinstance(v, float) else v for k, v in grid_point(grid, best).items()}
-        scores = {"pool_nll": round(float(nll[best]), 4), "pool_accuracy": round(100 * float(accuracy[best]), 2)}
-        return Choice(settings=plain(point), **scores)
+        return Choice(settings=plain(point), pool_nll=nll[best].item(), pool_accuracy=100 * accuracy[best].item())
 
     ablations = {}
     if len(guards) > 1:

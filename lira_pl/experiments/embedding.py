@@ -30,7 +30,7 @@ def embed(settings: Embedding) -> None:
     if fabric.is_global_zero:
         splits = {split: source.read_all(split) for split in source.labels}
         report_unreadable(source.unreadable_items, settings.skip_unreadable)
-        source.require_every_class(splits["train"][1])
+        source.require_every_class()
         write_bank(settings.out, source, {s: read for s, read in splits.items() if len(read[1])})
         sizes = ", ".join(f"{len(rows)} {split}" for split, (_, rows) in splits.items())
         print(f"Wrote {settings.out}: {len(source.class_names)} classes; {sizes} images.")

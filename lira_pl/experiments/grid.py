@@ -21,6 +21,7 @@ from lira_pl.datamodules.opening import Opener, locate
 from lira_pl.datamodules.source import Source
 from lira_pl.encoders.backbone import canonical_name
 from lira_pl.encoders.encoder import adapter_device
+from lira_pl.errors import LiraError
 from lira_pl.files import fingerprint, plain, require_writable
 from lira_pl.modules.evaluation import AdapterModule, clock
 from lira_pl.modules.fine_tuning import FusionModule
@@ -37,6 +38,12 @@ class EpisodeGrid:
     def __init__(self, settings: Evaluation):
         self.settings = settings
         self.recipes = recipes(settings.methods, settings.constants)
+        if settings.encoder_adapter and not any(r.build().needs_adapted for r in self.recipes):
+            # It was given to be used, so each method that can use it runs both ways.
+            adapted = [one for recipe in self.recipes if (one := recipe.on_adapted_features())]
+            if not adapted:
+                raise LiraError("None of these methods can use --encoder-adapter. Add tip++ or lira.")
+            self.recipes += adapted
         self.fabric = launch(settings.accelerator, settings.devices)
         self.device = adapter_device(self.fabric.device)
         require_writable(settings.out / "results.csv")
@@ -61,7 +68,7 @@ class EpisodeGrid:
     def _run_dataset(self, source: Source) -> None:
         settings, fabric = self.settings, self.fabric
         for recipe in self.recipes:
-            recipe.require_features(source.has_adapted)
+            recipe.require_features(bool(source.encoder_adapter))
         tuned = any(self._is_tuned(recipe) for recipe in self.recipes)
         data = EpisodeDataModule(source, settings.shots, settings.seeds, tuned, settings.skip_unreadable)
         every_series = {(s := self._series(source, r)).config_hash: (s, r) for r in self.recipes}
@@ -133,12 +140,9 @@ class EpisodeGrid:
             "split": source.split_name,
         }
         tuning = "validation" if self._is_tuned(recipe) else "none"
-        identity = dict(source.identity)
-        if "encoders" in identity and not recipe.build().needs_adapted:
-            identity["encoders"] = {"original": identity["encoders"]["original"]}
         setup = {
             **naming,
-            **identity,
+            **source.identity_for(recipe.build().needs_adapted),
             "protocol": asdict(source.protocol),
             "adapter": recipe.identity | {"tuning": tuning, "version": __version__},
         }

@@ -1,8 +1,8 @@
 """The auxiliary tasks that the global constants are fitted on (Section 3.9)."""
 
-import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 import torch
@@ -11,14 +11,12 @@ from torch import Tensor
 from lira_pl.adapters import Features, Task
 from lira_pl.adapters.task import moved, take
 from lira_pl.datamodules.opening import Opener
-from lira_pl.datamodules.sampling import subset_rows, support_rows
+from lira_pl.datamodules.sampling import shuffled_classes, subset_rows
 from lira_pl.datamodules.source import Source
 from lira_pl.encoders.encoder import adapter_device
 from lira_pl.encoders.images import report_unreadable
 from lira_pl.errors import LiraError
 from lira_pl.settings import Calibration
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -29,46 +27,82 @@ class PoolTask:
     labels: Tensor
 
 
-def draw_pool(settings: Calibration) -> tuple[list[PoolTask], dict[str, list[str]]]:
-    """The tasks, and each dataset's classes. Only training images are used, for the queries too."""
-    opener = Opener(settings)
-    opener.protocol = replace(opener.protocol, centre_crop=True)  # A query is a centre crop.
-    tasks, classes = [], {}
-    for source in opener.open_all(settings.data):
-        count = len(source.class_names)
-        kept = subset_rows(count, max(2, round(settings.class_share * count)))
-        classes[source.name] = [source.class_names[label] for label in kept]
-        tasks += _tasks(source, kept, settings, adapter_device(opener.device))
-        report_unreadable(source.unreadable_items, settings.skip_unreadable)
-    if not tasks:
-        raise LiraError("No dataset has training images left over for queries. Use fewer --shots.")
-    return tasks, classes
+@dataclass(frozen=True)
+class _Draw:
+    source: Source
+    classes: np.ndarray
+    support: np.ndarray
+    queries: np.ndarray
+    text_mixture: np.ndarray | None  # For a task whose class names are made meaningless.
 
 
-def _tasks(
-    source: Source, kept: np.ndarray, settings: Calibration, device: torch.device
-) -> Iterator[PoolTask]:
-    labels = source.labels["train"]
-    source.require_every_class(np.arange(len(labels)))
-    for shots in settings.shots:
-        for episode in range(settings.episodes):
+class Pool:
+    """Only training images are used, for the queries too."""
+
+    def __init__(self, settings: Calibration):
+        self.settings, opener = settings, Opener(settings)
+        opener.protocol = replace(opener.protocol, centre_crop=True)  # A query is a centre crop.
+        self.device = adapter_device(opener.device)
+        self.classes: dict[str, list[str]] = {}
+        self.draws: list[_Draw] = []
+        for source in opener.open_all(settings.data):
+            count = len(source.class_names)
+            kept = subset_rows(count, max(2, round(settings.class_share * count)))
+            self.classes[source.name] = [source.class_names[label] for label in kept]
+            self.draws += self._readable_draws(source, kept)
+        if not self.draws:
+            raise LiraError("No dataset has training images left for queries. Use fewer --shots.")
+
+    def __len__(self) -> int:
+        return len(self.draws)
+
+    def __iter__(self) -> Iterator[PoolTask]:
+        return map(self._task, self.draws)
+
+    def _readable_draws(self, source: Source, kept: np.ndarray) -> list[_Draw]:
+        """Encode all that the tasks need at once, drawing again if some of it is unreadable."""
+        while True:
+            source.require_every_class()
+            draws = list(self._draws(source, kept))
+            wanted = np.unique([row for d in draws for row in (*d.support, *d.queries)]).astype(int)
+            if len(source.read("train", wanted)[1]) == len(wanted):
+                report_unreadable(source.unreadable_items, self.settings.skip_unreadable)
+                return draws
+
+    def _draws(self, source: Source, kept: np.ndarray) -> Iterator[_Draw]:
+        settings = self.settings
+        sizes = sorted({min(ways, len(kept)) for ways in settings.ways or [len(kept)]})
+        for ways, shots, episode in product(sizes, settings.shots, range(settings.episodes)):
             seed = 1000 * shots + episode
-            drawn = support_rows(labels, shots + settings.queries, seed)
-            features, rows = source.read("train", drawn[np.isin(labels[drawn], kept)])
-            in_support = torch.from_numpy(np.isin(rows, source.support_rows(shots, seed)))
-            if in_support.all():
-                log.info("%s has no queries left at %d shots.", source.name, shots)
-                break
-            relabelled = torch.from_numpy(np.searchsorted(kept, labels[rows]))
-            task = Task(
-                take(features, in_support),
-                relabelled[in_support],
-                source.text[kept],
-                source.logit_scale,
-                torch.Generator().manual_seed(seed),
-                raw_prototypes=source.protocol.raw_prototypes,
-            )
-            queries = {name: views[~in_support, 0] for name, views in features.items()}
-            yield PoolTask(
-                source.name, task.to(device), moved(queries, device), relabelled[~in_support].to(device)
-            )
+            generator = np.random.RandomState([seed, ways, len(source.labels["train"])])
+            classes = np.sort(generator.permutation(kept)[:ways])
+            counts = np.full(ways, shots)
+            if generator.rand() < settings.unbalanced:
+                counts = (shots ** generator.rand(ways)).round().astype(int)
+            rows = shuffled_classes(source.labels["train"], seed, source.unreadable_rows("train"))
+            support = np.concatenate([rows[c][:n] for c, n in zip(classes, counts, strict=True)])
+            queries = np.concatenate([rows[c][shots : shots + settings.queries] for c in classes])
+            misnamed = generator.rand() < settings.misnamed
+            mixture = generator.randn(ways, len(source.class_names)) if misnamed else None
+            if len(queries):
+                yield _Draw(source, classes, support, queries, mixture)
+
+    def _task(self, draw: _Draw) -> PoolTask:
+        source, text = draw.source, draw.source.text[draw.classes]
+        if draw.text_mixture is not None:
+            mean, mixture = source.text.mean(0), torch.from_numpy(draw.text_mixture).float()
+            text = mean + torch.tensordot(mixture, source.text - mean, 1) / len(source.text) ** 0.5
+        rows = np.concatenate([draw.support, draw.queries])
+        features, _ = source.read("train", rows)
+        labels = torch.from_numpy(np.searchsorted(draw.classes, source.labels["train"][rows]))
+        n = len(draw.support)
+        task = Task(
+            take(features, slice(n)),
+            labels[:n],
+            text,
+            source.logit_scale,
+            torch.Generator().manual_seed(0),
+            raw_prototypes=source.protocol.raw_prototypes,
+        )
+        queries = moved({name: views[n:, 0] for name, views in features.items()}, self.device)
+        return PoolTask(source.name, task.to(self.device), queries, labels[n:].to(self.device))

@@ -11,6 +11,7 @@ from lira_pl.metrics.classification import (
     SelectedAccuracy,
     standard_metrics,
 )
+from lira_pl.metrics.overlap import IntraModalOverlap
 
 __all__ = [
     "AECE",
@@ -19,6 +20,7 @@ __all__ = [
     "NLL",
     "Accuracy",
     "Brier",
+    "IntraModalOverlap",
     "ReliableCoverage",
     "SelectedAccuracy",
     "standard_metrics",

@@ -77,4 +77,5 @@ def quiet_lightning() -> None:
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.ERROR)
     warnings.filterwarnings("ignore", category=PossibleUserWarning)
+    warnings.filterwarnings("ignore", ".*LeafSpec")  # Lightning's own use of torch.
     warnings.filterwarnings("ignore", "Checkpoint directory .* exists|.PU available but not used")

@@ -1,0 +1,67 @@
+"""Each step's loss, in a CSV file and in W&B."""
+
+import logging
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch import Callback, LightningModule, Trainer
+
+from lira_pl.callbacks.tracking import Tracker
+from lira_pl.errors import LiraError
+from lira_pl.files import write_text
+from lira_pl.spreadsheets import csv_text
+
+log = logging.getLogger(__name__)
+
+
+class LossCurve(Callback):
+    def __init__(self, file: Path, tracker: Tracker, name: str, config: dict[str, Any]):
+        self.file, self.tracker, self.name, self.config = file, tracker, name, config
+        self.steps: list[dict[str, float]] = []
+        self._sums: dict[str, Any] = {}
+        self._run: Any = None
+
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        if trainer.is_global_zero and self.tracker.mode != "disabled":
+            self._mirror(self._start)
+
+    def on_train_batch_end(self, trainer: Trainer, module: LightningModule, outputs: Any, *_: Any) -> None:
+        for name, value in outputs.items():
+            # Lightning has already divided the loss by the number of batches in a step.
+            share = 1 if name == "loss" else trainer.accumulate_grad_batches
+            self._sums[name] = self._sums.get(name, 0) + value / share
+        if trainer.global_step == len(self.steps):
+            return
+        step = {name: float(trainer.strategy.reduce(total)) for name, total in self._sums.items()}
+        if not step["loss"] < float("inf"):
+            raise LiraError("The loss is not finite. Lower --learning-rate, or use float32.")
+        self.steps.append({"step": trainer.global_step, **step})
+        self._sums = {}
+        trainer.progress_bar_metrics.update(step)
+        if self._run:
+            self._mirror(lambda: self._run.log(step, step=trainer.global_step))
+
+    def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
+        if trainer.is_global_zero:
+            write_text(self.file, csv_text([list(self.steps[0]), *([*s.values()] for s in self.steps)]))
+        if self._run:
+            self._mirror(self._run.finish)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"steps": self.steps}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.steps = state_dict["steps"]
+
+    def _start(self) -> None:
+        self._run = self.tracker.start(self.name, "train-encoder", self.config, "train-encoder")
+        for step in self.steps:  # A resumed run shows the whole curve.
+            self._run.log({k: v for k, v in step.items() if k != "step"}, step=step["step"])
+
+    def _mirror(self, action: Callable[[], object]) -> None:
+        try:
+            action()
+        except Exception as error:  # Training goes on, whatever has gone wrong here.
+            self._run = None
+            log.warning("W&B failed, and training goes on without it. (%s)", error)

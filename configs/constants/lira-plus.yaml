@@ -1,0 +1,81 @@
+format_version: 1
+methods:
+  lira-plus:
+    settings:
+      coefficients:
+        clip: {constant: -0.918, log_shots: -0.407, log_classes: 0.137, few_classes: -0.138, few_images: -0.255,
+          zero_shot_nll: -1.501}
+        gaussian: {constant: 0.612, log_shots: 0.644, log_classes: 0.01, few_classes: -0.085, few_images: 0.764,
+          zero_shot_nll: 0.613}
+        ridge: {constant: 0.627, log_shots: -0.011, log_classes: 0.136, few_classes: 0.055, few_images: -0.567,
+          zero_shot_nll: -1.354}
+        rarity: {constant: 1.272, log_shots: 0.93, log_classes: 0.131, few_classes: 0.158, few_images: 0.456,
+          zero_shot_nll: 0.34}
+    pool_nll: 0.2652
+    pool_accuracy: 91.0439
+    ablations: {}
+calibration:
+  shots: [1, 2, 4, 8, 16, 32]
+  episodes: 6
+  queries: 64
+  class_share: 1.0
+  average: tasks
+  ways: [2, 3, 5, 10, 100]
+  misnamed: 0.15
+  unbalanced: 0.2
+  accuracy_guard: [0.01]
+  tasks: 1662
+pool:
+  caltech101: [face, leopard, motorbike, accordion, airplane, anchor, ant, barrel, bass, beaver, binocular,
+    bonsai, brain, brontosaurus, buddha, butterfly, camera, cannon, car side, ceiling fan, cellphone,
+    chair, chandelier, cougar body, cougar face, crab, crayfish, crocodile, crocodile head, cup, dalmatian,
+    dollar bill, dolphin, dragonfly, electric guitar, elephant, emu, euphonium, ewer, ferry, flamingo,
+    flamingo head, garfield, gerenuk, gramophone, grand piano, hawksbill, headphone, hedgehog, helicopter,
+    ibis, inline skate, joshua tree, kangaroo, ketch, lamp, laptop, llama, lobster, lotus, mandolin, mayfly,
+    menorah, metronome, minaret, nautilus, octopus, okapi, pagoda, panda, pigeon, pizza, platypus, pyramid,
+    revolver, rhino, rooster, saxophone, schooner, scissors, scorpion, sea horse, snoopy, soccer ball,
+    stapler, starfish, stegosaurus, stop sign, strawberry, sunflower, tick, trilobite, umbrella, watch,
+    water lilly, wheelchair, wild cat, windsor chair, wrench, yin yang]
+  cub100: [American Goldfinch, American Redstart, American Three toed Woodpecker, Anna Hummingbird, Baltimore
+      Oriole, Barn Swallow, Bay breasted Warbler, Belted Kingfisher, Black and white Warbler, Black capped
+      Vireo, Black footed Albatross, Black throated Sparrow, Blue Grosbeak, Blue Jay, Blue headed Vireo,
+    Bobolink, Bohemian Waxwing, Bronzed Cowbird, Brown Creeper, Brown Pelican, Cactus Wren, Cape Glossy
+      Starling, Cape May Warbler, Carolina Wren, Cedar Waxwing, Cerulean Warbler, Chestnut sided Warbler,
+    Chuck will Widow, Clark Nutcracker, Common Yellowthroat, Downy Woodpecker, Eared Grebe, European Goldfinch,
+    Evening Grosbeak, Fox Sparrow, Gadwall, Geococcyx, Glaucous winged Gull, Golden winged Warbler, Gray
+      Catbird, Gray crowned Rosy Finch, Green Jay, Green Kingfisher, Green Violetear, Groove billed Ani,
+    Heermann Gull, Henslow Sparrow, Hooded Merganser, Hooded Oriole, Horned Grebe, Horned Lark, Horned
+      Puffin, Indigo Bunting, Ivory Gull, Lazuli Bunting, Le Conte Sparrow, Louisiana Waterthrush, Magnolia
+      Warbler, Mallard, Mourning Warbler, Nashville Warbler, Orchard Oriole, Pacific Loon, Painted Bunting,
+    Parakeet Auklet, Pied Kingfisher, Pied billed Grebe, Pigeon Guillemot, Pileated Woodpecker, Pine Grosbeak,
+    Prairie Warbler, Purple Finch, Red bellied Woodpecker, Red breasted Merganser, Red cockaded Woodpecker,
+    Red faced Cormorant, Red headed Woodpecker, Red winged Blackbird, Rock Wren, Rose breasted Grosbeak,
+    Ruby throated Hummingbird, Rufous Hummingbird, Scarlet Tanager, Scissor tailed Flycatcher, Scott Oriole,
+    Spotted Catbird, Summer Tanager, Tree Swallow, Tropical Kingbird, Vermilion Flycatcher, Western Grebe,
+    Western Meadowlark, Whip poor Will, White Pelican, White breasted Kingfisher, White breasted Nuthatch,
+    White crowned Sparrow, Wilson Warbler, Worm eating Warbler, Yellow headed Blackbird]
+  digits: ['0', '1', '2', '3', '4', '5', '6', '7', '8', '9']
+  dtd10: [banded, blotchy, braided, bubbly, bumpy, chequered, cobwebbed, cracked, crosshatched, crystalline]
+  fashion_mnist: [T-shirt, ankle_boot, bag, coat, dress, pullover, sandal, shirt, sneaker, trouser]
+  flowers102: [pink primrose, hard-leaved pocket orchid, canterbury bells, sweet pea, english marigold,
+    tiger lily, moon orchid, bird of paradise, monkshood, globe thistle, snapdragon, colt's foot, king
+      protea, spear thistle, yellow iris, globe-flower, purple coneflower, peruvian lily, balloon flower,
+    giant white arum lily, fire lily, pincushion flower, fritillary, red ginger, grape hyacinth, corn
+      poppy, prince of wales feathers, stemless gentian, artichoke, sweet william, carnation, garden phlox,
+    love in the mist, mexican aster, alpine sea holly, ruby-lipped cattleya, cape flower, great masterwort,
+    siam tulip, lenten rose, barbeton daisy, daffodil, sword lily, poinsettia, bolero deep blue, wallflower,
+    marigold, buttercup, oxeye daisy, common dandelion, petunia, wild pansy, primula, sunflower, pelargonium,
+    bishop of llandaff, gaura, geranium, orange dahlia, pink-yellow dahlia, cautleya spicata, japanese
+      anemone, black-eyed susan, silverbush, californian poppy, osteospermum, spring crocus, bearded iris,
+    windflower, tree poppy, gazania, azalea, water lily, rose, thorn apple, morning glory, passion flower,
+    lotus, toad lily, anthurium, frangipani, clematis, hibiscus, columbine, desert-rose, tree mallow,
+    magnolia, cyclamen, watercress, canna lily, hippeastrum, bee balm, ball moss, foxglove, bougainvillea,
+    camellia, mallow, mexican petunia, bromelia, blanket flower, trumpet creeper, blackberry lily]
+  oxford_pets: [abyssinian, american bulldog, american pit bull terrier, basset hound, beagle, bengal,
+    birman, bombay, boxer, british shorthair, chihuahua, egyptian mau, english cocker spaniel, english
+      setter, german shorthaired, great pyrenees, havanese, japanese chin, keeshond, leonberger, maine
+      coon, miniature pinscher, newfoundland, persian, pomeranian, pug, ragdoll, russian blue, saint bernard,
+    samoyed, scottish terrier, shiba inu, siamese, sphynx, staffordshire bull terrier, wheaten terrier,
+    yorkshire terrier]
+  scene15: [bedroom, coast, forest, highway, industrial, inside city, kitchen, living room, mountain,
+    office, open country, store, street, suburb, tall building]

@@ -1,0 +1,110 @@
+"""Labelled images for training an encoder adapter, in an order that a resumed run can rejoin."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from lightning.pytorch import LightningDataModule
+from PIL import Image
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset, Sampler
+from tqdm import tqdm
+
+from lira_pl.datamodules.image_set import ImageSet, Split
+from lira_pl.datamodules.sampling import subset_rows
+from lira_pl.encoders.images import Picture, UnreadableImageError, report_unreadable
+
+Crops = Callable[[Image.Image], Sequence[Image.Image]]
+
+
+def merge_training_images(sets: Sequence[ImageSet], limit: int | None, skip_unreadable: bool) -> Split:
+    """The training splits as one. Classes of the same name are one class."""
+    pictures = [picture for images in sets for picture in images.splits["train"].pictures]
+    names = [
+        images.class_names[label].casefold().replace("_", " ")
+        for images in sets
+        for label in images.splits["train"].labels
+    ]
+    merged = Split(pictures, np.unique(names, return_inverse=True)[1])
+    merged = merged.take(subset_rows(len(pictures), limit))
+    with ThreadPoolExecutor(os.cpu_count()) as pool:  # Better now than hours into the training.
+        checked = pool.map(_fault, merged.pictures)
+        faults = list(tqdm(checked, "Checking images", len(merged.pictures), delay=1, mininterval=1))
+    named = zip(merged.pictures, faults, strict=True)
+    report_unreadable({picture.name: fault for picture, fault in named if fault}, skip_unreadable)
+    return merged.take(np.flatnonzero([not fault for fault in faults]))
+
+
+def _fault(picture: Picture) -> str | None:
+    try:
+        picture.open()
+    except UnreadableImageError as error:
+        return str(error)
+    return None
+
+
+@dataclass
+class _Stream(Dataset):
+    """All the epochs, end to end. An item depends on nothing but its position."""
+
+    images: Split
+    order: np.ndarray
+    crops: Crops
+    seed: int
+
+    def __getitem__(self, position: int) -> tuple[list[Tensor], int]:
+        row = self.order[position]
+        with torch.random.fork_rng([]):  # torchvision's transforms draw from the global generator.
+            torch.default_generator.manual_seed(self.seed * 1_000_003 + position)
+            crops = self.crops(self.images.pictures[row].open())
+        return [torch.from_numpy(np.array(crop)) for crop in crops], self.images.labels[row]
+
+
+@dataclass
+class _Remaining(Sampler):
+    """Lightning restores its count of batches, so the length stays that of the whole run."""
+
+    positions: range
+    start: int
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def __iter__(self) -> Iterator[int]:
+        return (position for position in self.positions if position >= self.start)
+
+
+class EncoderTrainingData(LightningDataModule):
+    def __init__(
+        self, images: Split, crops: Crops, epochs: int, batch_size: int, micro_batch: int, seed: int
+    ):
+        super().__init__()
+        count, generator = len(images.pictures), np.random.RandomState(seed)
+        whole_batches = count - count % batch_size
+        order = np.concatenate([generator.permutation(count)[:whole_batches] for _ in range(epochs)])
+        self.stream = _Stream(images, order, crops, seed)
+        self.batch_size, self.micro_batch = batch_size, micro_batch
+        self.steps, self.steps_done = len(order) // batch_size, 0
+
+    def train_dataloader(self) -> DataLoader:
+        assert self.trainer is not None
+        positions = range(self.trainer.global_rank, len(self.stream.order), self.trainer.world_size)
+        device = self.trainer.strategy.root_device.type
+        spare_cores = (os.cpu_count() or 1) // self.trainer.num_devices - 1
+        return DataLoader(
+            self.stream,
+            self.micro_batch,
+            sampler=_Remaining(positions, self.steps_done * self.batch_size),
+            num_workers=0 if device == "cpu" else max(0, min(8, spare_cores)),
+            pin_memory=device == "cuda",
+        )
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"steps_done": self.trainer.global_step if self.trainer else 0}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.steps_done = state_dict["steps_done"]

@@ -1,0 +1,80 @@
+"""lira-plus, this project's own training-free adapter. docs/lira-plus.md describes it."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from pydantic import NonNegativeFloat, PositiveInt
+from torch import Tensor
+
+from lira_pl.adapters.base import Adapter, part
+from lira_pl.adapters.evidence import Evidence
+from lira_pl.adapters.task import Features, FeatureSet, Task, take
+
+_MOST_HELD_OUT_SCORES = 2_000_000  # Far more than a few weights need.
+
+
+@dataclass(eq=False)
+class LiraPlus(Adapter):
+    """A sum of streams. The task's description predicts their weights, and its images correct them."""
+
+    # By stream, then by descriptor: log weight = Σ coefficient × descriptor.
+    coefficients: dict[str, dict[str, float]] = field(default_factory=dict)
+    weight_deviation: NonNegativeFloat = 0.25  # Of the prior on each log weight's correction,
+    scale_deviation: NonNegativeFloat = 0.08  # and on a correction that they share.
+    folds: PositiveInt = 4
+    features: FeatureSet = "original"
+
+    evidence: Evidence = part(Evidence)
+
+    def fit(self, task: Task) -> None:
+        self.evidence.fit(task, self.features)
+        self.correction = task.text.new_ones(len(self.coefficients))
+        stride = -(-len(task.labels) * task.classes // _MOST_HELD_OUT_SCORES)
+        streams, labels = [], []
+        for smaller, held_out in task.folds(self.folds):
+            evidence = type(self.evidence)()
+            evidence.fit(smaller, self.features)
+            streams.append(self._weighted(evidence, take(task.as_queries, held_out[::stride])))
+            labels.append(task.labels[held_out[::stride]])
+        if streams:
+            self.correction = self._most_probable(torch.cat(streams, 1), torch.cat(labels))
+
+    def logits(self, queries: Features) -> Tensor:
+        return torch.einsum("s,sqc->qc", self.correction, self._weighted(self.evidence, queries))
+
+    def _weighted(self, evidence: Evidence, queries: Features) -> Tensor:
+        """streams × Q × C, each times its predicted weight."""
+        streams, descriptors = evidence.streams(queries), evidence.descriptors
+        return torch.stack(
+            [
+                streams[name] * np.exp(sum(value * descriptors[d] for d, value in row.items()))
+                for name, row in self.coefficients.items()
+            ]
+        )
+
+    def _most_probable(self, streams: Tensor, labels: Tensor) -> Tensor:
+        """The factors that minimise the held-out NLL, under a Gaussian prior on their logarithms."""
+        from scipy.optimize import minimize  # Predicting does not need it.
+
+        streams = streams.double()
+        true = streams[:, torch.arange(len(labels)), labels]
+        counts = labels.bincount().double()
+        share = counts[counts > 0].mean() / counts[labels]  # Every class counts alike.
+        # The only image of a class is never held out, so the folds cannot judge rarity's weight.
+        own = [self.weight_deviation * (name != "rarity") for name in self.coefficients]
+        common = streams.new_full((len(own), 1), self.scale_deviation)
+        prior_factor = torch.cat([streams.new_tensor(own).diag(), common], 1)
+
+        def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
+            standard = streams.new_tensor(point)
+            factors = (prior_factor @ standard).exp()
+            logits = torch.einsum("s,sqc->qc", factors, streams)
+            nll = share @ (logits.logsumexp(1) - factors @ true)
+            expected = streams.flatten(1) @ (share[:, None] * logits.softmax(1)).flatten()
+            gradient = prior_factor.T @ (factors * (expected - true @ share)) + standard
+            return float(nll + standard @ standard / 2), gradient.cpu().numpy()
+
+        start = np.zeros(prior_factor.shape[1])
+        best = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=[(-12, 12)] * len(start))
+        return (prior_factor @ streams.new_tensor(best.x)).exp().float()

@@ -1,0 +1,93 @@
+"""The confidence at which a prediction is accepted, and what can be promised of it."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+_STEPS = 20  # The thresholds that are tried accept 100%, 95%, ... 5% of the validation images.
+
+
+@dataclass(frozen=True)
+class Acceptance:
+    target: float  # The accuracy wanted of the accepted images.
+    threshold: float  # A known image is accepted at this confidence or more.
+    certainty: float | None = None  # The probability that the target is met, if it is certified.
+    remark: str = ""
+
+    @classmethod
+    def estimate(cls, target: float) -> "Acceptance":
+        return cls(target, target)
+
+    def __str__(self) -> str:
+        rule = f"`accept` means confidence ≥ {self.threshold:.4g} and not unknown."
+        target = f"at least {100 * self.target:g}% of the accepted images are right"
+        if self.certainty:
+            return (
+                f"{rule} Certified: with probability {100 * self.certainty:g}%, {target}, for "
+                "images drawn like the validation images."
+            )
+        return f"{rule} That {target} is an estimate, not certified. {self.remark}".strip()
+
+
+def fewest_images(target: float, risk: float) -> int:
+    """The shortest run of right answers that a classifier at the target has under `risk` of."""
+    return math.ceil(math.log(risk) / math.log(target))
+
+
+def certify(confidence: np.ndarray, correct: np.ndarray, target: float, certainty: float) -> Acceptance:
+    """The lowest threshold that an exact binomial test certifies on these validation images.
+
+    The candidates are ranks, fixed by the number of images alone. Given the confidence at a rank,
+    the images above it are independent draws from all the images above it, so their errors are
+    binomial. The risk is shared equally among the candidates (Bonferroni).
+    """
+    order = np.argsort(-confidence, kind="stable")
+    confidence, errors = confidence[order], np.append(0, np.cumsum(~correct[order]))
+    if (threshold := _lowest_certified(confidence, errors, target, 1 - certainty)) is not None:
+        return Acceptance(target, threshold, certainty)
+
+    # Uncertified, the estimate stands, but is raised until these images do not contradict it.
+    def above(level: float) -> int:
+        return int(np.searchsorted(-confidence, -level, "right"))
+
+    levels = [target, *np.nextafter(confidence[confidence >= target][::-1], 2)]
+    level = next(at for at in levels if errors[above(at)] <= (1 - target + 1e-12) * above(at))
+    return Acceptance(target, float(level), remark=_shortfall(confidence, errors, target, certainty))
+
+
+def _lowest_certified(
+    confidence: np.ndarray, errors: np.ndarray, target: float, risk: float
+) -> float | None:
+    """`confidence` is descending, and `errors[k]` counts the errors among its first k."""
+    from scipy.special import bdtr  # Predicting does not need it.
+
+    ranks = [round(len(confidence) * (1 - step / _STEPS)) for step in range(_STEPS)]
+    # A rank too small to pass even without an error would only use up risk.
+    ranks = [k for tried, k in enumerate(ranks, 1) if k >= fewest_images(target, risk / tried)]
+    for rank in ranks:
+        threshold = float(np.nextafter(confidence[rank], 2)) if rank < len(confidence) else 0.0
+        selected = int((confidence >= threshold).sum())
+        if selected and bdtr(int(errors[selected]), selected, 1 - target) <= risk / len(ranks):
+            return threshold
+    return None
+
+
+def _shortfall(confidence: np.ndarray, errors: np.ndarray, target: float, certainty: float) -> str:
+    count, risk = len(confidence), 1 - certainty
+    if count < (fewest := fewest_images(target, risk)):
+        return (
+            f"Certifying takes at least {fewest} validation images that are not unknown, even if "
+            f"all are right, and there are {count}."
+        )
+    for times in (2, 3, 5, 10, 20, 50):
+        more_errors = np.append(0, np.cumsum(np.diff(errors).repeat(times)))
+        if _lowest_certified(confidence.repeat(times), more_errors, target, risk) is not None:
+            return (
+                f"The {count} validation images are too few to certify it: if more went the same "
+                f"way, it would take about {count * times}."
+            )
+    return (
+        f"The {count} validation images show too many confident errors to certify it. Add support "
+        "images, or lower the target."
+    )

@@ -1,0 +1,67 @@
+"""Looking over a support set: its copies, what to expect of it, and labels that look wrong."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from lira_pl.adapters import Task
+from lira_pl.adapters.registry import Recipe
+from lira_pl.adapters.task import in_batches, take
+from lira_pl.classifier.model import Model
+
+_FOLDS = 5
+_UNLIKELY, _LIKELY = 0.1, 0.6  # A suspect's own label, and the class that it looks like.
+
+
+class Suspect(NamedTuple):
+    item: str
+    label: Any
+    looks_like: Any
+    confidence: float
+
+
+@dataclass(frozen=True)
+class Expectation:
+    """From support images that were each scored by a classifier fitted without them."""
+
+    images: int
+    accuracy: float
+    accepted: float  # The share of the images.
+    accepted_accuracy: float  # NaN if none is accepted.
+    suspects: list[Suspect]
+
+
+def distinct_rows(task: Task) -> torch.Tensor:
+    """One row of each image in each class. A held-out image must not leave its twin behind."""
+    first: dict[tuple[int, bytes], int] = {}
+    rows = zip(task.labels.tolist(), task.as_queries["original"].cpu().numpy(), strict=True)
+    for row, (label, feature) in enumerate(rows):
+        first.setdefault((label, feature.tobytes()), row)
+    return torch.tensor(list(first.values()), dtype=torch.long)
+
+
+def cross_validate(recipe: Recipe, task: Task, model: Model, items: Sequence[str]) -> Expectation | None:
+    """None if no class has a second image to hold out."""
+    right, sure, suspects = [], [], []
+    for smaller, held_out in task.folds(_FOLDS):
+        adapter = recipe.build()
+        adapter.fit(smaller)
+        batches = in_batches(take(task.as_queries, held_out))
+        chances = torch.cat([adapter.logits(batch).double().softmax(1) for batch in batches])
+        confidence, predicted = chances.max(1)
+        labels = task.labels[held_out]
+        right += (predicted == labels).tolist()
+        sure += (confidence >= model.acceptance.threshold).tolist()
+        own = chances.gather(1, labels[:, None])[:, 0]
+        for at in ((own < _UNLIKELY) & (confidence > _LIKELY)).nonzero()[:, 0].tolist():
+            names = model.classes[labels[at]], model.classes[predicted[at]]
+            suspects.append(Suspect(items[held_out[at]], *names, float(confidence[at])))
+    if not right:
+        return None
+    of_accepted = float(np.mean(right, where=sure)) if any(sure) else math.nan
+    suspects.sort(key=lambda suspect: -suspect.confidence)
+    return Expectation(len(right), float(np.mean(right)), float(np.mean(sure)), of_accepted, suspects)

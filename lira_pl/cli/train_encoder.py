@@ -1,0 +1,8 @@
+"""`lira train-encoder`."""
+
+from lira_pl.experiments.encoder_training import train_encoder
+from lira_pl.settings import EncoderTraining
+
+
+def run(settings: EncoderTraining) -> None:
+    train_encoder(settings)
