@@ -30,7 +30,7 @@ CALIBRATION = shipped("calibration/lira-plus")
 BANKS = [*CALIBRATION["data"], "eurosat-RN50.npz", "eurosat-ViT-B-16.npz"]
 HARD = ["eurosat-RN50.npz", "digits-RN50.npz", "fashion_mnist-RN50.npz"]
 BASELINES = ["zero-shot", "lira-literal", "lp", "zs-lp", "clap", "taskres", "crossmodal", "lp++"]
-BASELINES += ["bayes-adapter", "tip", "tip-f", "tip-x", "ape", "gda", "proker"]
+BASELINES += ["bayes-adapter", "tip", "tip-f", "tip-x", "ape", "ape-unpruned", "gda", "proker"]
 SEEDS = range(1, 11)
 
 

@@ -44,7 +44,7 @@ class Tracker:
         run = wandb.init(
             project=self.settings.wandb_project,
             entity=self.settings.wandb_entity,
-            dir=self.folder,
+            dir=self.folder.absolute(),  # The W&B service may have another working directory.
             name=name,
             group=group,
             job_type=job_type,

@@ -22,9 +22,14 @@ tip: {class: lira_pl.adapters.tip.Tip}
 tip-f: {class: lira_pl.adapters.tip_f.TipF}
 tip-x: {class: lira_pl.adapters.tip_x.TipX, constants: tip-x}
 ape: {class: lira_pl.adapters.ape.Ape, constants: ape}
+ape-unpruned: {class: lira_pl.adapters.ape.Ape, settings: {keep: 1}, constants: ape-unpruned}
 gda: {class: lira_pl.adapters.gda.Gda, constants: gda}
 proker: {class: lira_pl.adapters.proker.Proker}
 
 tip++: {class: lira_pl.adapters.tip.Tip, settings: {features: adapted}}
 tip-x++: {class: lira_pl.adapters.tip_x.TipX, settings: {features: adapted}, constants: tip-x}
 ape++: {class: lira_pl.adapters.ape.Ape, settings: {features: adapted}, constants: ape}
+ape-unpruned++:
+  class: lira_pl.adapters.ape.Ape
+  settings: {keep: 1, features: adapted}
+  constants: ape-unpruned

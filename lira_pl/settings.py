@@ -130,7 +130,7 @@ class Datasets(Subsets):
 
 class Evaluation(Tracking, Distributed, Datasets):
     methods: Several[Method] = Field(["zero-shot", "lira", "lira-plus"])  # type: ignore[list-item]
-    """Names or class paths, each with optional settings, as in ape:keep=1."""
+    """Names or class paths, each with optional settings, as in lira:kappa0=0.1."""
     shots: Several[PositiveInt] | None = None
     """Support images a class. By default those of 1 2 4 8 16 32 that the data allows."""
     seeds: Several[Seed] = [1, 2, 3]
@@ -163,7 +163,7 @@ class Embedding(Distributed, Subsets):
 
 class Calibration(Datasets):
     methods: Several[str] = ["lira", "lira-literal"]
-    """Any of lira, lira-literal, lira-plus, tip-x, ape and gda."""
+    """Any of lira, lira-literal, lira-plus, tip-x, ape, ape-unpruned and gda."""
     shots: Several[PositiveInt] = list(DEFAULT_SHOTS)
     """The shots of the pool's tasks. Those that leave a dataset no queries are skipped."""
     episodes: PositiveInt = 4
@@ -176,6 +176,8 @@ class Calibration(Datasets):
     """What counts alike in the pool's NLL and accuracy. The paper's Eq. 18 has queries."""
     ways: Several[Annotated[int, Field(ge=2)]] | None = None
     """Draw tasks of each of these numbers of classes. By default a task has them all."""
+    confusable: Share = 0.0
+    """The share of tasks that are made of one class and those whose prompts are most like its."""
     misnamed: Share = 0.0
     """The share of tasks whose class names are made meaningless."""
     unbalanced: Share = 0.0

@@ -19,6 +19,7 @@ shots: [1, 2, 4, 8, 16, 32]
 ways: [2, 3, 5, 10, 100]
 episodes: 6
 queries: 64
+confusable: 0.5
 misnamed: 0.15
 unbalanced: 0.2
 out: configs/constants/lira-plus.yaml

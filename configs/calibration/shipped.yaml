@@ -2,7 +2,7 @@
 # docs/calibration.md says what is in each bank.
 #   lira calibrate --config configs/calibration/shipped.yaml --root BANKS
 data: [oxford_pets-RN50.npz, flowers102-RN50.npz, dtd10-RN50.npz, scene15-RN50.npz, cub100-RN50.npz]
-methods: [lira, lira-literal, tip-x, ape, gda]
+methods: [lira, lira-literal, tip-x, ape, ape-unpruned, gda]
 shots: [1, 2, 4, 8, 16, 32]
 episodes: 4
 queries: 16

@@ -3,16 +3,16 @@ methods:
   lira-plus:
     settings:
       coefficients:
-        clip: {constant: -0.918, log_shots: -0.407, log_classes: 0.137, few_classes: -0.138, few_images: -0.255,
-          zero_shot_nll: -1.501}
-        gaussian: {constant: 0.612, log_shots: 0.644, log_classes: 0.01, few_classes: -0.085, few_images: 0.764,
-          zero_shot_nll: 0.613}
-        ridge: {constant: 0.627, log_shots: -0.011, log_classes: 0.136, few_classes: 0.055, few_images: -0.567,
-          zero_shot_nll: -1.354}
-        rarity: {constant: 1.272, log_shots: 0.93, log_classes: 0.131, few_classes: 0.158, few_images: 0.456,
-          zero_shot_nll: 0.34}
-    pool_nll: 0.2652
-    pool_accuracy: 91.0439
+        clip: {constant: -0.822, log_shots: -0.49, log_classes: 0.084, few_classes: -0.052, few_images: -0.66,
+          zero_shot_nll: -1.644}
+        gaussian: {constant: 0.63, log_shots: 0.493, log_classes: -0.045, few_classes: -0.541, few_images: 0.056,
+          zero_shot_nll: 0.512}
+        ridge: {constant: 0.412, log_shots: 0.204, log_classes: 0.16, few_classes: -0.038, few_images: 0.833,
+          zero_shot_nll: -1.176}
+        rarity: {constant: 1.279, log_shots: 1.239, log_classes: 0.136, few_classes: 0.05, few_images: 0.207,
+          zero_shot_nll: 0.179}
+    pool_nll: 0.3195
+    pool_accuracy: 89.0437
     ablations: {}
 calibration:
   shots: [1, 2, 4, 8, 16, 32]
@@ -21,6 +21,7 @@ calibration:
   class_share: 1.0
   average: tasks
   ways: [2, 3, 5, 10, 100]
+  confusable: 0.5
   misnamed: 0.15
   unbalanced: 0.2
   accuracy_guard: [0.01]

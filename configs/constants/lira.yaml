@@ -154,6 +154,24 @@ methods:
           settings: {alpha: 6.7272, beta: 0.5, gamma: 0.3, exponent: -0.75}
           pool_nll: 0.5636
           pool_accuracy: 81.5214
+  ape-unpruned:
+    settings: {alpha: 11.3137, beta: 0.5, gamma: 0.3, exponent: -0.75}
+    pool_nll: 0.624
+    pool_accuracy: 80.0501
+    ablations:
+      guard:
+        guard=0.005:
+          settings: {alpha: 11.3137, beta: 0.5, gamma: 0.3, exponent: -0.75}
+          pool_nll: 0.624
+          pool_accuracy: 80.0501
+        guard=0.01:
+          settings: {alpha: 11.3137, beta: 0.5, gamma: 0.3, exponent: -0.75}
+          pool_nll: 0.624
+          pool_accuracy: 80.0501
+        guard=0.02:
+          settings: {alpha: 11.3137, beta: 0.5, gamma: 0.3, exponent: -0.75}
+          pool_nll: 0.624
+          pool_accuracy: 80.0501
   gda:
     settings: {alpha: 0.0039, exponent: 1.0}
     pool_nll: 0.6177
@@ -179,6 +197,7 @@ calibration:
   class_share: 1.0
   average: tasks
   ways: null
+  confusable: 0.0
   misnamed: 0.0
   unbalanced: 0.0
   accuracy_guard: [0.01, 0.005, 0.02]

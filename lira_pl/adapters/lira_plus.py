@@ -20,8 +20,8 @@ class LiraPlus(Adapter):
 
     # By stream, then by descriptor: log weight = Σ coefficient × descriptor.
     coefficients: dict[str, dict[str, float]] = field(default_factory=dict)
-    weight_deviation: NonNegativeFloat = 0.25  # Of the prior on each log weight's correction,
-    scale_deviation: NonNegativeFloat = 0.08  # and on a correction that they share.
+    weight_deviation: NonNegativeFloat = 0.2  # Of the prior on each log weight's correction,
+    scale_deviation: NonNegativeFloat = 0.05  # and on a correction that they share.
     folds: PositiveInt = 4
     features: FeatureSet = "original"
 

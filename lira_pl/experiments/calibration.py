@@ -43,7 +43,7 @@ def _uncalibrated(name: str) -> Recipe:
     if entry.get("constants") != name:
         raise LiraError(
             f"{name} has no constants of its own. Calibrate lira, lira-literal, lira-plus, tip-x, "
-            "ape or gda."
+            "ape, ape-unpruned or gda."
         )
     return Recipe(name, adapter_class(name), checked_settings(name, entry.get("settings", {})))
 

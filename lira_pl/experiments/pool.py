@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from lira_pl.adapters import Features, Task
+from lira_pl.adapters.algebra import unit
 from lira_pl.adapters.task import moved, take
 from lira_pl.datamodules.opening import Opener
 from lira_pl.datamodules.sampling import shuffled_classes, subset_rows
@@ -70,12 +71,15 @@ class Pool:
                 return draws
 
     def _draws(self, source: Source, kept: np.ndarray) -> Iterator[_Draw]:
-        settings = self.settings
+        settings, text = self.settings, unit(source.text.mean(1))
         sizes = sorted({min(ways, len(kept)) for ways in settings.ways or [len(kept)]})
         for ways, shots, episode in product(sizes, settings.shots, range(settings.episodes)):
             seed = 1000 * shots + episode
             generator = np.random.RandomState([seed, ways, len(source.labels["train"])])
             classes = np.sort(generator.permutation(kept)[:ways])
+            if generator.rand() < settings.confusable:
+                likeness = text[kept] @ text[generator.choice(kept)]
+                classes = np.sort(kept[likeness.argsort(descending=True, stable=True)[:ways]])
             counts = np.full(ways, shots)
             if generator.rand() < settings.unbalanced:
                 counts = (shots ** generator.rand(ways)).round().astype(int)

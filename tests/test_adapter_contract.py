@@ -1,0 +1,89 @@
+"""What holds for every method in configs/methods.yaml."""
+
+import json
+from dataclasses import replace
+
+import pytest
+import torch
+
+from lira_pl.adapters.registry import adapter_class
+from lira_pl.adapters.task import take
+from lira_pl.configs import shipped
+from tests.helpers import World, both_sets, fitted
+
+METHODS = list(shipped("methods"))
+every_method = pytest.mark.parametrize("method", METHODS)
+
+
+def quick(method):
+    return f"{method}:epochs=30" if hasattr(adapter_class(method), "epochs") else method
+
+
+@every_method
+def test_contract(method):
+    world = World(noise=0.7)
+    task, (features, labels) = world.task(8, views=2), world.draw(30)
+    before = {name: values.clone() for name, values in task.support.items()}, task.text.clone()
+    queries, global_state = both_sets(features), torch.get_rng_state()
+    adapter = fitted(quick(method), task)
+    logits = adapter.logits(queries)
+
+    assert (logits.argmax(1) == labels).float().mean() > 0.6
+    torch.testing.assert_close((task.support, task.text), before, rtol=0, atol=0)
+    assert torch.equal(torch.get_rng_state(), global_state)
+    assert torch.equal(fitted(quick(method), task).logits(queries), logits)
+    torch.testing.assert_close(adapter.logits(take(queries, slice(3, 4))), logits[3:4], atol=1e-3, rtol=1e-4)
+    torch.testing.assert_close(adapter.logits(both_sets(7 * features)), logits, atol=1e-3, rtol=1e-4)
+
+    state = adapter.state()
+    json.dumps([adapter.settings, [v for v in state.values() if not torch.is_tensor(v)]])
+    restored = type(adapter)(**adapter.settings)
+    restored.load_state(state)
+    assert torch.equal(restored.logits(queries), logits)
+
+
+@every_method
+@pytest.mark.parametrize("counts", [[1, 1], [1, 9, 2]], ids=["one-shot", "unbalanced"])
+@pytest.mark.parametrize("flaw", ["constant dimension", "identical images", "identical names"])
+def test_degenerate_tasks_give_finite_scores(method, counts, flaw):
+    world = World(len(counts))
+    task = world.task(counts)
+    for features in task.support.values():
+        if flaw == "constant dimension":
+            features[..., 0] = 0
+        elif flaw == "identical images":
+            features[:] = features[0].clone()
+    if flaw == "identical names":
+        task.text[:] = task.text[0].clone()
+    assert fitted(quick(method), task).logits(both_sets(world.draw(3)[0])).isfinite().all()
+
+
+@pytest.mark.parametrize("method", [m for m in METHODS if adapter_class(m).tunable])
+def test_tuning_does_no_harm_on_the_validation_set(method):
+    task = World(noise=2).task(4, validation=8)
+    queries, labels = task.validation
+    untuned, tuned = (fitted(method, one) for one in (replace(task, validation=None), task))
+    right = [int((adapter.logits(queries).argmax(1) == labels).sum()) for adapter in (untuned, tuned)]
+    assert right[1] >= right[0] - 1  # The default need not be a point of the grid.
+
+
+@pytest.mark.parametrize("method", ["tip", "tip-x", "ape"])
+def test_adapted_methods_use_adapted_features_for_images_only(method):
+    world = World()
+    task, (features, _) = world.task(4), world.draw(3)
+    same = replace(task, support=dict.fromkeys(task.support, task.support["original"]))
+    queries = dict.fromkeys(task.support, features)
+    plain = fitted(method, task).logits(queries)
+    assert torch.equal(fitted(f"{method}++", same).logits(queries), plain)
+    assert not torch.allclose(fitted(f"{method}++", task).logits(queries), plain)
+    text_only = fitted(f"{method}++:alpha=0" + ",gamma=0" * (method == "tip-x"), task)
+    torch.testing.assert_close(text_only.logits(both_sets(features)), fitted("zero-shot", task).logits(queries))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_folds_are_balanced_and_spare_a_lone_image(seed):
+    task = World().task([1, 4, 8, 3])
+    task = task.subset(torch.randperm(16, generator=torch.Generator().manual_seed(seed)))
+    folds = list(task.folds(4))
+    assert sorted(torch.cat([rows for _, rows in folds]).tolist()) == task.labels.nonzero()[:, 0].tolist()
+    assert [smaller.counts.tolist() for smaller, _ in folds] == [[1, 3, 6, 2]] * 3 + [[1, 3, 6, 3]]

@@ -1,0 +1,178 @@
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+from scipy import stats
+
+from lira_pl.report.store import COLUMNS
+from tests.helpers import REPOSITORY, picture, rows, run, without_times, write_bank
+
+pytestmark = pytest.mark.usefixtures("no_report")
+RESULTS = "runs/eval/results.csv"
+
+
+def test_result_files(lira, bank):
+    printed = lira("eval --methods zero-shot lira --shots 1 4 --save-predictions --data", bank)
+    results, predictions = rows(RESULTS), rows("runs/eval/predictions.csv")
+    assert list(results[0]) == COLUMNS
+    assert (len(results), len(predictions)) == (12, 1200)
+    assert list(predictions[0]) == ["dataset", "backbone", "method", "shots", "seed", "item", "label", "predicted", "confidence"]
+    last = predictions[-100:]
+    assert float(results[-1]["accuracy"]) == sum(row["label"] == row["predicted"] for row in last)
+    assert [row["item"] for row in last] == [str(row) for row in range(100)]
+    accuracies, summary = [float(row["accuracy"]) for row in results[-3:]], rows("runs/eval/summary.csv")[-1]
+    assert float(summary["accuracy"]) == pytest.approx(np.mean(accuracies))
+    assert float(summary["accuracy_se"]) == pytest.approx(stats.sem(accuracies))
+    assert f"{np.mean(accuracies):.1f} ± " in printed
+
+
+def test_a_rerun_skips_and_a_change_neither_reuses_nor_destroys(lira, bank):
+    command = "eval --shots 2 --seeds 1 --data toy.npz --methods"
+    lira(command, "lira")
+    first = rows(RESULTS)
+    lira(command, "lira")
+    assert rows(RESULTS) == first  # The times too.
+    lira(command, "lira:kappa0=1")
+    write_bank(bank, train=9)
+    shutil.rmtree("runs/eval/episodes")
+    lira(command, "lira")
+    results = rows(RESULTS)
+    assert results[:1] == first
+    assert [row["variant"] for row in results] == ["", "kappa0=1", ""]
+    assert len({row["config_hash"] for row in results}) == len(rows("runs/eval/summary.csv")) == 3
+
+
+def test_an_edited_image_is_a_new_setting(lira, shapes, vit):
+    for index in (30, 31):
+        picture("red", index).save(shapes / "train/red/red0.png")
+        lira("eval --shots 4 --seeds 1 --methods lira --data", shapes, "--backbone", vit)
+    assert len(rows(RESULTS)) == 2
+
+
+def test_run_yaml_repeats_the_run_from_anywhere(lira, shapes, vit, monkeypatch, tmp_path):
+    lira("eval --data shapes --methods lira:alpha=2 clap:epochs=3 --views 1 --backbone", vit, "--template", "a {}", "the {}")
+    recorded = yaml.safe_load(Path("runs/eval/run.yaml").read_text())["record"]
+    assert {"weights", "templates", "split", "precision"} < set(recorded["datasets"][0])
+    monkeypatch.chdir(shapes / "test")
+    lira("eval --out", tmp_path / "again", "--config", tmp_path / "runs/eval/run.yaml")
+    assert without_times(tmp_path / "again/results.csv") == without_times(tmp_path / RESULTS)
+
+
+def test_a_flag_beats_the_config_wherever_it_stands(lira, bank):
+    sweep = {"name": "lira", "sweep": {"kappa0": ["1e-2", 1], "alpha": [0, 1]}}
+    Path("c.yaml").write_text(yaml.safe_dump({"data": str(bank), "shots": 4, "seeds": 7, "methods": [sweep]}))
+    lira("eval --shots 2 --config c.yaml")
+    results = rows(RESULTS)
+    assert {(row["shots"], row["seed"]) for row in results} == {("2", "7")}
+    assert len({row["variant"] for row in results}) == 4
+
+
+def test_images_and_their_bank_give_the_same_results(lira, shapes, vit):
+    lira("embed --views 2 --out shapes.npz --data shapes --backbone", vit)
+    lira("eval --views 2 --out images --data shapes --backbone", vit)
+    lira("eval --out bank --data shapes.npz")
+    assert [row["nll"] for row in rows("bank/results.csv")] == [row["nll"] for row in rows("images/results.csv")]
+    assert "it has 2" in lira("eval --protocol clap --data shapes.npz", status=1)
+    assert "not of RN50" in lira("eval --backbone RN50 --data shapes.npz", status=1)
+
+
+def test_only_the_images_that_episodes_need_are_encoded(lira, shapes, vit):
+    lira("eval --shots 1 2 --seeds 1 --cache cache --data shapes --backbone", vit)
+    assert sum(len(np.load(shard)["keys"]) for shard in Path("cache/images").rglob("*.npz")) == 6 + 9
+
+
+def test_a_second_run_loads_no_model_and_decodes_no_image(lira, shapes, vit):
+    lira("eval --data shapes --backbone", vit)
+    script = (
+        "import sys, PIL.Image; PIL.Image.open = None; from lira_pl.cli import main; "
+        "assert main(sys.argv[1:]) == 0; assert 'open_clip' not in sys.modules"
+    )
+    run(sys.executable, "-c", script, "eval", "--data", shapes, "--backbone", vit, "--out", "again", "--wandb", "disabled")
+    assert Path("again/report.html").exists()
+
+
+def test_unreadable_images_are_all_listed_or_skipped(lira, shapes, vit):
+    for name in ("train/red/red0.png", "test/red/red4.png", "test/blue/blue4.png"):
+        (shapes / name).write_bytes(name.encode())
+    command = "eval --shots 4 --seeds 1 --methods lira --cache cache --data shapes --backbone"
+    printed = lira(command, vit, status=1)
+    assert all(name in printed for name in ("red0.png", "red4.png", "blue4.png", "--skip-unreadable"))
+    assert list(Path("cache/images").rglob("*.npz"))
+    printed = lira(command, vit, "--skip-unreadable")
+    assert "Skipped 3" in printed
+    assert "red (3)" in printed
+    assert [(row["n_support"], row["n_test"]) for row in rows(RESULTS)] == [("11", "7")]
+
+
+def test_tuning_reads_the_validation_split_and_never_a_test_label(lira, bank):
+    command = "eval --tuning validation --methods lira tip --shots 4 --seeds 1 --save-predictions --data toy.npz --out"
+    lira(command, "before")
+    assert [row["tuning"] for row in rows("before/results.csv")] == ["none", "validation"]
+    write_bank(bank, test_labels=np.zeros(100, int))
+    lira(command, "after")
+    assert [r["confidence"] for r in rows("after/predictions.csv")] == [r["confidence"] for r in rows("before/predictions.csv")]
+    write_bank(bank, val_features=None)
+    assert "has none" in lira(command, "without", status=1)
+
+
+def test_fine_tuning_under_the_trainer_equals_the_plain_fit_and_resumes(lira, bank, monkeypatch):
+    from lira_pl.modules.fine_tuning import FusionModule
+
+    common = "--methods lira lira-f:epochs=120,batch_size=10 --shots 4 --seeds 1 --data toy.npz"
+    lira(f"eval {common}")
+    epochs, original = [], FusionModule.on_train_epoch_end
+
+    def stop_once(module):
+        epochs.append(module.current_epoch)
+        if len(epochs) == 70:
+            raise OSError("stopped")
+        original(module)
+
+    monkeypatch.setattr(FusionModule, "on_train_epoch_end", stop_once)
+    lira(f"train {common}", status=1)
+    assert "Overall" in lira(f"train {common}")
+    assert epochs == [*range(70), *range(50, 120)]
+    frozen, trained = (float(row["nll"]) for row in rows("runs/train/results.csv"))
+    assert trained == pytest.approx(float(rows(RESULTS)[1]["nll"]), rel=1e-4)
+    assert trained != pytest.approx(frozen, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("eval --data nowhere", "not a file or a folder"),
+        ("eval --data eurosat", "2750/"),
+        ("eval --data toy.npz --methods lyra", "Unknown method"),
+        ("eval --data toy.npz --methods lira:kappa=1", "kappa0"),
+        ("eval --data toy.npz --methods lira:kappa0=-1", "greater than 0"),
+        ("eval --data toy.npz --methods no.Such", "Could not import"),
+        ("eval --data toy.npz --methods tip++", "--encoder-adapter"),
+        ("eval --data toy.npz --shots 0", "--shots is '0'"),
+        ("eval --data toy.npz --shots 1,2", "valid integer"),
+        ("eval --data toy.npz --out toy.npz", "Cannot write"),
+        ("eval --data toy.npz --out .", "not written by lira-pl"),
+        ("eval --data shapes --cache shapes/cache", "inside the dataset"),
+        ("eval --config typo.yaml", "Did you mean 'shots'"),
+        ("eval --config missing.yaml", "Could not read"),
+        ("embed --data shapes", "--out is required"),
+        ("report shapes", "holds no results"),
+        ("calibrate --data toy.npz --methods clap", "no constants"),
+    ],
+)
+def test_a_mistake_gets_one_message(lira, bank, shapes, command, message):
+    Path("typo.yaml").write_text("shot: 1")
+    Path("results.csv").write_text("my,own\n1,2\n")
+    printed = lira(command, status=1)
+    assert message in printed
+    assert printed.count("error:") == 1
+    assert Path("results.csv").read_text() == "my,own\n1,2\n"
+
+
+@pytest.mark.parametrize("script", ["eval.py", "train.py"])
+def test_help_does_not_import_torch(script):
+    printed = run(sys.executable, "-X", "importtime", REPOSITORY / script, "--help")
+    assert "--shots" in printed
+    assert "torch" not in printed.replace("torchrun", "")

@@ -1,0 +1,101 @@
+import math
+
+import numpy as np
+import pytest
+import sklearn.metrics
+import torch
+from scipy import stats
+from torchmetrics.functional.classification import multiclass_calibration_error
+
+from lira_pl.metrics import IntraModalOverlap, functional, standard_metrics
+
+
+def sample(seed, images=403):
+    generator = torch.Generator().manual_seed(seed)
+    logits, labels = 2 * torch.randn(images, 5, generator=generator), torch.arange(images) % 5
+    return logits + 4 * torch.eye(5)[labels], labels
+
+
+def pair(confidence, correct):
+    return torch.tensor(confidence, dtype=torch.float64), torch.tensor(correct, dtype=torch.bool)
+
+
+def measured(batches):
+    metrics = standard_metrics()
+    for batch in batches:
+        metrics.update(*batch)
+    return {name: value.item() for name, value in metrics.compute().items()}
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_agree_with_other_libraries(seed):
+    logits, labels = sample(seed)
+    p, ours = logits.double().softmax(1), measured([(logits, labels)])
+    q, right = p.amax(1).numpy(), (p.argmax(1) == labels).numpy()
+    parts = np.array_split(np.argsort(q), 10)
+    assert ours["accuracy"] == pytest.approx(sklearn.metrics.accuracy_score(labels, p.argmax(1)))
+    assert ours["nll"] == pytest.approx(sklearn.metrics.log_loss(labels, p.numpy()))
+    assert ours["brier"] == pytest.approx(sklearn.metrics.brier_score_loss(labels, p.numpy()))
+    assert ours["ece"] == pytest.approx(multiclass_calibration_error(p, labels, 5, 10).item(), abs=1e-6)
+    assert ours["aece"] == pytest.approx(sum(abs((right - q)[part].sum()) for part in parts) / len(q))
+    assert ours["aurc"] == pytest.approx(np.mean([1 - right[q >= level].mean() for level in q]))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_batching_and_order_change_no_bit_even_with_ties(seed):
+    logits, labels = sample(seed)
+    logits = (logits / 3).round() * 3
+    order = torch.randperm(len(labels), generator=torch.Generator().manual_seed(seed))
+    batches = zip(logits[order].split(7 + seed), labels[order].split(7 + seed), strict=True)
+    assert measured(batches) == measured([(logits, labels)])
+
+
+def test_bins_are_closed_on_the_right():
+    assert functional.ece(*pair([0.95, 1.0], [1, 0])) == pytest.approx(0.475)
+    assert functional.ece(*pair([0.25, 0.3], [1, 0])) == pytest.approx(0.225)
+    assert functional.ece(*pair([0.3, 0.35], [1, 0])) == pytest.approx(0.525)
+
+
+def test_tied_images_share_their_correctness():
+    tied = pair([0.5] * 4, [1, 1, 0, 0])
+    assert functional.aece(*tied, bins=2) == 0
+    assert functional.aurc(*tied) == 0.5
+
+
+def test_reliable_coverage():
+    confidence = [0.95] * 20 + [0.5] * 20
+    assert functional.reliable_coverage(*pair(confidence, [1] * 19 + [0] * 21), 0.95) == 0.5
+    assert functional.reliable_coverage(*pair(confidence, [1] * 18 + [0] * 22), 0.95) == 0
+    assert functional.reliable_coverage(*pair(confidence, [1] * 40), 0.99) == 0
+    assert math.isnan(functional.selected_accuracy(*pair(confidence, [1] * 40), 0.99))
+
+
+def test_float32_logits_do_not_saturate():
+    seen = functional.outcomes(torch.tensor([[20.0, 0], [0, 900]]), torch.tensor([0, 0]))
+    assert seen.confidence[0] < 1
+    assert seen.nll[1] == 900
+
+
+@pytest.mark.parametrize(("logit", "label"), [(math.nan, 0), (math.inf, 0), (0.0, 2), (0.0, -1)])
+def test_bad_input_is_an_error(logit, label):
+    with pytest.raises(ValueError, match=r"NaN|Labels"):
+        standard_metrics().update(torch.tensor([[logit, 0.0]]), torch.tensor([label]))
+
+
+def test_nan_confidence_is_an_error():
+    with pytest.raises(ValueError, match="NaN"):
+        functional.ece(*pair([math.nan], [1]))
+
+
+def test_overlap_of_two_normal_distributions():
+    metric, noise = IntraModalOverlap(), torch.randn(2, 400_000, generator=torch.Generator().manual_seed(0))
+    metric.update(0.5 + 0.05 * noise[0], torch.tensor(True))
+    metric.update(0.4 + 0.05 * noise[1], torch.tensor(False))
+    assert metric.compute().item() == pytest.approx(2 * stats.norm.cdf(-1), abs=0.005)
+
+
+def test_overlap_counts_each_pair_of_different_images_once():
+    metric, labels = IntraModalOverlap(), torch.arange(1100) % 2
+    metric.update_with_all_pairs(torch.eye(2)[labels] + 0.1, labels)
+    assert metric.counts.sum(1).tolist() == [550 * 549, 550 * 550]
+    assert metric.compute() == 0

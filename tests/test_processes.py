@@ -1,0 +1,87 @@
+"""Real processes: several at once, and ones that are killed."""
+
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from lira_pl.modules.processes import cluster_layout
+from tests.helpers import LIRA, rows, run, without_times, write_shapes
+
+pytestmark = pytest.mark.usefixtures("no_report")
+
+
+@pytest.fixture
+def command(vit, tmp_path):
+    write_shapes(tmp_path / "shapes", train=5, test=7)
+    return ["eval", "--data", "shapes", "--backbone", str(vit), "--wandb", "disabled", "--accelerator", "cpu"]
+
+
+def cached_keys(cache):
+    return [key for shard in Path(cache, "images").rglob("*.npz") for key in np.load(shard)["keys"]]
+
+
+def assert_same_results(folder, reference):
+    ours, expected = (without_times(f"{name}/results.csv") for name in (folder, reference))
+    for row, other in zip(ours, expected, strict=True):
+        for column, value in other.items():
+            assert row[column] == value or float(row[column]) == pytest.approx(float(value), abs=1e-3)
+
+
+@pytest.mark.parametrize("launcher", ["devices", "torchrun"])
+def test_two_processes_give_the_results_of_one(lira, command, launcher):
+    lira(*command, "--out", "one", "--cache", "cache-one")
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2", "--rdzv-backend", "c10d"]
+    torchrun += ["--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1", "-m", "lira_pl", *command]
+    launch = [*LIRA, *command, "--devices", "2"] if launcher == "devices" else torchrun
+    printed = run(*launch, "--out", "two", "--cache", "cache-two", "--save-predictions")
+    assert_same_results("two", "one")
+    assert printed.count("Results are in") == 1
+    assert sorted(cached_keys("cache-two")) == sorted(cached_keys("cache-one"))
+    assert len(rows("two/predictions.csv")) == 21 * len(rows("two/results.csv"))
+
+
+def test_slurm_is_joined_only_under_srun(monkeypatch):
+    for name, value in {"NTASKS": 4, "NNODES": 2, "NTASKS_PER_NODE": 2, "JOB_NAME": "job"}.items():
+        monkeypatch.setenv(f"SLURM_{name}", str(value))
+    assert cluster_layout("cpu", None)["devices"] == 1
+    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "4")
+    layout = cluster_layout("cpu", None)
+    assert (layout["devices"], layout["num_nodes"]) == (2, 2)
+
+
+def kill_at(command, folder, pattern):
+    process = subprocess.Popen([*LIRA, *command], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    while not any(Path(folder).glob(pattern)):
+        assert process.poll() is None
+        time.sleep(0.005)
+    process.kill()
+    process.wait()
+
+
+def test_a_killed_run_resumes_to_the_same_results(lira, command):
+    command += ["--views", "200", "--methods", "lira", "clap"]
+    lira(*command, "--out", "whole", "--cache", "cache-whole")
+    command += ["--out", "broken", "--cache", "cache"]
+    kill_at(command, "cache", "images/*/*.npz")
+    assert 0 < len(cached_keys("cache")) < len(cached_keys("cache-whole"))
+    kill_at(command, "broken", "episodes/*/*.json")
+    finished = {path: path.stat().st_mtime_ns for path in Path("broken").glob("episodes/*/*.json")}
+    assert len(finished) < 18
+    lira(*command)
+    assert finished == {path: path.stat().st_mtime_ns for path in finished}
+    assert len(cached_keys("cache")) == len(cached_keys("cache-whole"))
+    assert_same_results("broken", "whole")
+
+
+def test_two_runs_share_a_cache_and_a_folder_at_once(lira, command):
+    command += ["--views", "30"]
+    shared = ["--out", "both", "--cache", "cache", "--methods"]
+    processes = [subprocess.Popen([*LIRA, *command, *shared, method]) for method in ("lira", "tip")]
+    assert [process.wait() for process in processes] == [0, 0]
+    lira(*command, "--out", "alone", "--methods", "lira", "tip")
+    nll = [sorted(float(row["nll"]) for row in rows(f"{folder}/results.csv")) for folder in ("both", "alone")]
+    assert nll[0] == pytest.approx(nll[1], abs=1e-4)
