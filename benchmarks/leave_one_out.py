@@ -93,7 +93,10 @@ def build(name, root, held_out):
     if name not in VARIANTS:
         return published_method(name).build()
     variant = VARIANTS[name]
-    kind, promise = variant.get("kind", Evidence), (variant["promise"],) if "promise" in variant else ()
+    kind, promise = (
+        variant.get("kind", Evidence),
+        (variant["promise"],) if "promise" in variant else (),
+    )
     fitted = coefficients(root, held_out, kind, variant.get("without", ()), promise)
     adapter = LiraPlus(fitted, **variant.get("settings", {}))
     adapter.evidence = kind()
@@ -116,7 +119,9 @@ def episode(data, shots, seed, change):
     elif change != "all":
         classes = torch.randperm(task.classes, generator=generator)[: int(change[0])].sort().values
         task, tested = task.subset(torch.isin(task.labels, classes)), torch.isin(labels, classes)
-        task = replace(task, labels=torch.searchsorted(classes, task.labels), text=task.text[classes])
+        task = replace(
+            task, labels=torch.searchsorted(classes, task.labels), text=task.text[classes]
+        )
         queries, labels = queries[tested], torch.searchsorted(classes, labels[tested])
     return task, {"original": queries}, labels
 
@@ -140,7 +145,12 @@ def run(root, bank, method, change):
     source = Opener(Datasets(root=root)).open(bank)
     usual = np.median(np.bincount(source.labels["train"]))
     data = EpisodeDataModule(source, [k for k in DEFAULT_SHOTS if 2 * k <= usual], SEEDS)
-    naming = {"bank": bank.removesuffix(".npz"), "hard": bank in HARD, "method": method, "task": change}
+    naming = {
+        "bank": bank.removesuffix(".npz"),
+        "hard": bank in HARD,
+        "method": method,
+        "task": change,
+    }
     return [
         naming
         | {"shots": shots, "seed": seed}

@@ -22,7 +22,11 @@ def eager_text(model, tokenizer, prompts):
 def broadcast_student_t(z, location, scale_squared, nu):
     """In float32, 256 queries at a time."""
     spread = nu[:, None] * scale_squared
-    constant = (torch.lgamma((nu[:, None] + 1) / 2) - torch.lgamma(nu[:, None] / 2) - (math.pi * spread).log() / 2).sum(1)
+    constant = (
+        torch.lgamma((nu[:, None] + 1) / 2)
+        - torch.lgamma(nu[:, None] / 2)
+        - (math.pi * spread).log() / 2
+    ).sum(1)
     sums = [torch.log1p((part[:, None] - location) ** 2 / spread).sum(2) for part in z.split(256)]
     return constant - (nu + 1) / 2 * torch.cat(sums)
 
@@ -41,7 +45,9 @@ def plain_clap(task, epochs=300):
         order = torch.randperm(len(pool), generator=task.generator)
         for rows in order.split(256)[: max(1, len(views) // 256)]:
             logits = 100 * F.normalize(pool[rows]) @ F.normalize(w).T
-            loss = F.cross_entropy(logits, labels[rows]) + (penalty * (w - tau).square().sum(1)).mean()
+            loss = (
+                F.cross_entropy(logits, labels[rows]) + (penalty * (w - tau).square().sum(1)).mean()
+            )
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()

@@ -34,4 +34,9 @@ class SketchEvidence(Evidence):
         f = unit(queries["original"])
         clip, llr = next(self.lira.streams(queries, [self.lira.settings]))
         gaussian = z_score(dots(f, self.w) + self.b, self.floor)
-        return {"clip": clip, "llr": llr, "gaussian": gaussian, "kernel": self._kernel(f) @ self.dual}
+        return {
+            "clip": clip,
+            "llr": llr,
+            "gaussian": gaussian,
+            "kernel": self._kernel(f) @ self.dual,
+        }

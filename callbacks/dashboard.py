@@ -36,8 +36,14 @@ class Dashboard(GridCallback):
         self.tracker.print_sync_command()
 
     def _receipt(self, records: Sequence[Record]) -> str:
-        episodes = [(record.row["shots"], record.row["seed"], bool(record.history)) for record in records]
-        where = self.tracker.mode, self.tracker.settings.wandb_project, self.tracker.settings.wandb_entity
+        episodes = [
+            (record.row["shots"], record.row["seed"], bool(record.history)) for record in records
+        ]
+        where = (
+            self.tracker.mode,
+            self.tracker.settings.wandb_project,
+            self.tracker.settings.wandb_entity,
+        )
         return fingerprint([episodes, where, self.with_mistakes])
 
     def _fill(self, source: Source, records: Sequence[Record], run: wandb.Run) -> None:
@@ -48,7 +54,9 @@ class Dashboard(GridCallback):
         for name in names.values():
             run.define_metric(name, step_metric="shots")
         for row in study.summary.to_dict("records"):
-            known = {name: row[column] for column, name in names.items() if row[column] == row[column]}
+            known = {
+                name: row[column] for column, name in names.items() if row[column] == row[column]
+            }
             run.log({"shots": row["shots"], **known})
         run.summary.update({f"mean/{m}": study.summary[m].mean() for m in METRICS})
         rows = [[record.row[column] for column in COLUMNS] for record in records]

@@ -26,7 +26,9 @@ class LossCurve(Callback):
         if trainer.is_global_zero and self.tracker.mode != "disabled":
             self._mirror(self._start)
 
-    def on_train_batch_end(self, trainer: Trainer, module: LightningModule, outputs: Any, *_: Any) -> None:
+    def on_train_batch_end(
+        self, trainer: Trainer, module: LightningModule, outputs: Any, *_: Any
+    ) -> None:
         for name, value in outputs.items():
             # Lightning has already divided the loss by the number of batches in a step.
             share = 1 if name == "loss" else trainer.accumulate_grad_batches
@@ -44,7 +46,9 @@ class LossCurve(Callback):
 
     def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
         if trainer.is_global_zero:
-            write_text(self.file, csv_text([list(self.steps[0]), *([*s.values()] for s in self.steps)]))
+            write_text(
+                self.file, csv_text([list(self.steps[0]), *([*s.values()] for s in self.steps)])
+            )
         if self._run:
             self._mirror(self._run.finish)
 

@@ -3,11 +3,9 @@
 import csv
 from collections.abc import Iterator
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 import torch
-import yaml
 from filelock import FileLock
 from lightning.pytorch import Trainer
 

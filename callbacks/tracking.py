@@ -27,7 +27,11 @@ _PRIVATE: dict[str, Any] = {
     "x_disable_stats": True,
     "x_save_requirements": False,
 }
-_PATIENCE: dict[str, Any] = {"init_timeout": 30, "finish_timeout": 120, "finish_timeout_raises": True}
+_PATIENCE: dict[str, Any] = {
+    "init_timeout": 30,
+    "finish_timeout": 120,
+    "finish_timeout_raises": True,
+}
 
 
 class Tracker:

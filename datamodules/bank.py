@@ -39,7 +39,9 @@ class Bank(Source):
     def _read_description(self, arrays: dict[str, np.ndarray]) -> None:
         require_format(_scalar(arrays, "format_version", 1), FORMAT_VERSION, self.path)
         if missing := [key for key in _REQUIRED if key not in arrays]:
-            raise ValueError(f"it has no {listed(missing)}. Add them, or make it with `lira embed`.")
+            raise ValueError(
+                f"it has no {listed(missing)}. Add them, or make it with `lira embed`."
+            )
         self.class_names = _strings(arrays["class_names"])
         text = checked_features(arrays["text_features"], "text_features", (2, 3))
         self._text = text if text.ndim == 3 else text[:, None]
@@ -104,13 +106,17 @@ class Bank(Source):
         stored = min(views.shape[1] for views in self._features["train"].values()) - 1
         area = _scalar(arrays, "crop_area", protocol.crop_area)
         self.protocol = replace(protocol, views=stored, crop_area=area) if all_views else protocol
-        if self.protocol.views > stored or (self.protocol.views and self.protocol.crop_area != area):
+        if self.protocol.views > stored or (
+            self.protocol.views and self.protocol.crop_area != area
+        ):
             raise ValueError(
                 f"{protocol.views} augmented views of area {protocol.crop_area} were asked for, and "
                 f"it has {stored}{f' of area {area}' if stored else ''}. Use --views 0, or the images."
             )
         chosen = [view.index for view in self.protocol.support_views]
-        self._features["train"] = {n: views[:, chosen] for n, views in self._features["train"].items()}
+        self._features["train"] = {
+            n: views[:, chosen] for n, views in self._features["train"].items()
+        }
 
     @property
     def text(self) -> Tensor:
@@ -128,7 +134,9 @@ class Bank(Source):
         return _take(self._features[split], rows), rows
 
 
-def write_bank(path: Path, source: EncodedImages, splits: Mapping[str, tuple[Features, np.ndarray]]) -> None:
+def write_bank(
+    path: Path, source: EncodedImages, splits: Mapping[str, tuple[Features, np.ndarray]]
+) -> None:
     arrays: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
         "class_names": source.class_names,

@@ -12,7 +12,9 @@ def read_digits() -> ImageSet:
 
     digits = load_digits()
     grey = (digits.images * 255 / 16).round().astype(np.uint8)
-    pictures = [Picture(f"digits/{row}", Image.fromarray(pixels)) for row, pixels in enumerate(grey)]
+    pictures = [
+        Picture(f"digits/{row}", Image.fromarray(pixels)) for row, pixels in enumerate(grey)
+    ]
     return ImageSet(
         "digits",
         [str(digit) for digit in range(10)],

@@ -75,7 +75,9 @@ class EncodedImages(Source):
         return features, np.delete(rows, list(unreadable))
 
     def encode_share(self, split: str, rows: np.ndarray, rank: int, ranks: int) -> None:
-        encode_sets(self.encoders, self.splits[split].take(rows[rank::ranks]).pictures, self._views(split))
+        encode_sets(
+            self.encoders, self.splits[split].take(rows[rank::ranks]).pictures, self._views(split)
+        )
 
     def picture(self, split: str, row: int) -> Picture:
         return self.splits[split].pictures[row]

@@ -21,7 +21,9 @@ from lira_pl.encoders.images import Picture, UnreadableImageError, report_unread
 Crops = Callable[[Image.Image], Sequence[Image.Image]]
 
 
-def merge_training_images(sets: Sequence[ImageSet], limit: int | None, skip_unreadable: bool) -> Split:
+def merge_training_images(
+    sets: Sequence[ImageSet], limit: int | None, skip_unreadable: bool
+) -> Split:
     """The training splits as one. Classes of the same name are one class."""
     pictures = [picture for images in sets for picture in images.splits["train"].pictures]
     names = [
@@ -33,7 +35,9 @@ def merge_training_images(sets: Sequence[ImageSet], limit: int | None, skip_unre
     merged = merged.take(subset_rows(len(pictures), limit))
     with ThreadPoolExecutor(os.cpu_count()) as pool:  # Better now than hours into the training.
         checked = pool.map(_fault, merged.pictures)
-        faults = list(tqdm(checked, "Checking images", len(merged.pictures), delay=1, mininterval=1))
+        faults = list(
+            tqdm(checked, "Checking images", len(merged.pictures), delay=1, mininterval=1)
+        )
     named = zip(merged.pictures, faults, strict=True)
     report_unreadable({picture.name: fault for picture, fault in named if fault}, skip_unreadable)
     return merged.take(np.flatnonzero([not fault for fault in faults]))
@@ -85,7 +89,9 @@ class EncoderTrainingData(LightningDataModule):
         super().__init__()
         count, generator = len(images.pictures), np.random.RandomState(seed)
         whole_batches = count - count % batch_size
-        order = np.concatenate([generator.permutation(count)[:whole_batches] for _ in range(epochs)])
+        order = np.concatenate(
+            [generator.permutation(count)[:whole_batches] for _ in range(epochs)]
+        )
         self.stream = _Stream(images, order, crops, seed)
         self.batch_size, self.micro_batch = batch_size, micro_batch
         self.steps, self.steps_done = len(order) // batch_size, 0

@@ -16,7 +16,6 @@ from lira_pl.errors import LiraError
 from lira_pl.settings import DEFAULT_SHOTS
 
 
-
 class EpisodeDataModule(LightningDataModule):
     """`task(shots, seed)` is an episode's support set. All episodes share the test set."""
 

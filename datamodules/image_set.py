@@ -122,9 +122,13 @@ def from_named_rows(
     folded = [class_name.casefold() for class_name in class_names]
     if len(set(folded)) < len(folded):
         alike = [n for n in class_names if folded.count(n.casefold()) > 1]
-        log.warning("Kept as separate classes, though only letter case parts them: %s", listed(alike))
+        log.warning(
+            "Kept as separate classes, though only letter case parts them: %s", listed(alike)
+        )
     splits = {}
     for split, pairs in rows.items():
-        labels = match_classes((label for _, label in pairs), class_names, f"{name}'s {split} split")
+        labels = match_classes(
+            (label for _, label in pairs), class_names, f"{name}'s {split} split"
+        )
         splits[split] = Split.of(zip((Picture.at(path) for path, _ in pairs), labels, strict=True))
     return ImageSet(name, class_names, splits, "given", folder)

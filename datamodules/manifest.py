@@ -30,7 +30,9 @@ def read_manifest(file: Path) -> ImageSet:
     return from_named_rows(file.stem, {s: sorted(set(pairs)) for s, pairs in rows.items()}, None)
 
 
-def manifest_rows(file: Path, required: Sequence[str]) -> Iterator[tuple[int, Path, dict[str, str]]]:
+def manifest_rows(
+    file: Path, required: Sequence[str]
+) -> Iterator[tuple[int, Path, dict[str, str]]]:
     """Each row's line number, image path and cells. Every cell stays text."""
     rows, header = _below_header(file, required)
     for line, row in rows:
@@ -59,7 +61,9 @@ def _below_header(
         try:
             rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
         except csv.Error as error:
-            raise LiraError(f"{file}, line {reader.line_num}: {error}. Check its quotes.") from error
+            raise LiraError(
+                f"{file}, line {reader.line_num}: {error}. Check its quotes."
+            ) from error
         for at, (line, row) in enumerate(rows[:20]):  # A title may stand above the header.
             header = [cell.lower() for cell in row]
             if all(column in header for column in required):

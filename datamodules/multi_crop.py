@@ -20,7 +20,10 @@ class MultiCrop:
 def dino_crops(side: int, patch: int, local_crops: int) -> MultiCrop:
     """Two large crops, then the small ones, which are 96 pixels where the large are 224."""
     small = max(1, round(side * 3 / 7 / patch)) * patch
-    large = [_crop(side, (0.4, 1), blur=1, solarise=0), _crop(side, (0.4, 1), blur=0.1, solarise=0.2)]
+    large = [
+        _crop(side, (0.4, 1), blur=1, solarise=0),
+        _crop(side, (0.4, 1), blur=0.1, solarise=0.2),
+    ]
     return MultiCrop(large + [_crop(small, (0.05, 0.4), blur=0.5, solarise=0)] * local_crops)
 
 

@@ -73,7 +73,9 @@ class Opener:
     @cached_property
     def encoders(self) -> dict[str, Encoder]:
         settings = self.settings
-        adapter = EncoderAdapter.load(settings.encoder_adapter) if settings.encoder_adapter else None
+        adapter = (
+            EncoderAdapter.load(settings.encoder_adapter) if settings.encoder_adapter else None
+        )
         backbone = settings.backbone or (adapter.design.backbone if adapter else DEFAULT_BACKBONE)
         return named_encoders(backbone, settings.cache, self.device, settings.precision, adapter)
 
@@ -96,7 +98,9 @@ class Opener:
             return self.open_bank(found)
         cache = (self.settings.cache or default_cache()).resolve()
         if found.folder and cache.is_relative_to(found.folder.resolve()):
-            raise LiraError(f"The cache {cache} is inside the dataset. Give --cache another folder.")
+            raise LiraError(
+                f"The cache {cache} is inside the dataset. Give --cache another folder."
+            )
         images = (found.with_test_split() if with_test else found).without_copies()
         extra = images.clap_templates if self.settings.protocol == "clap" else ()
         templates = self.settings.template or [*images.templates, *extra]

@@ -7,7 +7,9 @@ import numpy as np
 SPLIT_SEED = 0
 
 
-def shuffled_classes(labels: np.ndarray, seed: int, without: Collection[int] = ()) -> list[np.ndarray]:
+def shuffled_classes(
+    labels: np.ndarray, seed: int, without: Collection[int] = ()
+) -> list[np.ndarray]:
     """The rows of each label from 0 up, in an order that depends on no other class."""
     order = np.argsort(labels, kind="stable")
     classes = np.split(order, np.bincount(labels).cumsum()[:-1])

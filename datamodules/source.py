@@ -110,7 +110,9 @@ class Source(ABC):
 
     @property
     def unreadable_items(self) -> dict[str, str]:
-        return {self.items[split][row]: why for (split, row), why in sorted(self.unreadable.items())}
+        return {
+            self.items[split][row]: why for (split, row), why in sorted(self.unreadable.items())
+        }
 
     def require_every_class(self) -> None:
         if len(self.class_names) < 2:

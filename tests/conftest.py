@@ -17,7 +17,13 @@ def _private_environment(tmp_path_factory):
     os.environ.setdefault("HF_HOME", os.path.expanduser("~/.cache/huggingface"))  # noqa: PTH111
     os.environ.pop("WANDB_API_KEY", None)
     os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
-    for name in ("XDG_CACHE_HOME", "WANDB_DATA_DIR", "WANDB_CACHE_DIR", "WANDB_CONFIG_DIR", "NETRC"):
+    for name in (
+        "XDG_CACHE_HOME",
+        "WANDB_DATA_DIR",
+        "WANDB_CACHE_DIR",
+        "WANDB_CONFIG_DIR",
+        "NETRC",
+    ):
         os.environ[name] = str(home / name.lower())
     if "PYTEST_XDIST_WORKER" in os.environ:
         os.environ["OMP_NUM_THREADS"] = "1"

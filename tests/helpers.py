@@ -49,7 +49,11 @@ class World:
     def draw(self, counts, views=None):
         counts = torch.as_tensor(counts).expand(len(self.centres))
         labels = torch.arange(len(counts)).repeat_interleave(counts)
-        features = self.shared + self.centres[labels] + self.noise * self._normal(len(labels), len(self.shared))
+        features = (
+            self.shared
+            + self.centres[labels]
+            + self.noise * self._normal(len(labels), len(self.shared))
+        )
         if views:
             features = features[:, None] + 0.2 * self._normal(len(labels), views, len(self.shared))
         return features, labels
@@ -60,7 +64,14 @@ class World:
         if validation:
             queries, truth = self.draw(validation)
             held_out = both_sets(queries), truth
-        return Task(both_sets(features), labels, self.text[:, None], 100.0, torch.Generator().manual_seed(1), held_out)
+        return Task(
+            both_sets(features),
+            labels,
+            self.text[:, None],
+            100.0,
+            torch.Generator().manual_seed(1),
+            held_out,
+        )
 
 
 def both_sets(features):
@@ -77,7 +88,10 @@ def fitted(method, task):
 
 def write_bank(path, classes=4, train=8, test=25, adapted=False, seed=0, **changes):
     world = World(classes, seed=seed)
-    arrays = {"text_features": world.text, "class_names": [f"kind_{seed}_{c}" for c in range(classes)]}
+    arrays = {
+        "text_features": world.text,
+        "class_names": [f"kind_{seed}_{c}" for c in range(classes)],
+    }
     for split, count in (("train", train), ("val", test), ("test", test)):
         arrays[f"{split}_features"], arrays[f"{split}_labels"] = world.draw(count)
         if adapted:
@@ -97,7 +111,9 @@ def without_times(path):
 
 
 def run(*command, **options):
-    done = subprocess.run([*map(str, command)], capture_output=True, text=True, timeout=600, check=False, **options)
+    done = subprocess.run(
+        [*map(str, command)], capture_output=True, text=True, timeout=600, check=False, **options
+    )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout + done.stderr
 
@@ -107,16 +123,31 @@ def wandb_runs(folder):
     from wandb.proto.wandb_internal_pb2 import Record
 
     for log in sorted(Path(folder).rglob("offline-run-*/*.wandb")):
-        found = {"folder": log.parent, "history": [], "config": {}, "axes": {}, "raw": log.read_bytes()}
+        found = {
+            "folder": log.parent,
+            "history": [],
+            "config": {},
+            "axes": {},
+            "raw": log.read_bytes(),
+        }
         for record in map(Record.FromString, _leveldb_records(found["raw"])):
             if record.HasField("run"):
                 found |= {"name": record.run.display_name, "group": record.run.run_group}
-                found["config"] |= {item.key: json.loads(item.value_json) for item in record.run.config.update}
+                found["config"] |= {
+                    item.key: json.loads(item.value_json) for item in record.run.config.update
+                }
             elif record.HasField("history"):
                 items = record.history.item
-                found["history"].append({item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in items})
+                found["history"].append(
+                    {
+                        item.key or ".".join(item.nested_key): json.loads(item.value_json)
+                        for item in items
+                    }
+                )
             elif record.HasField("metric"):
-                found["axes"][record.metric.name or record.metric.glob_name] = record.metric.step_metric
+                found["axes"][record.metric.name or record.metric.glob_name] = (
+                    record.metric.step_metric
+                )
         yield found
 
 
@@ -126,7 +157,10 @@ def _leveldb_records(content):
         if (left := block - position % block) < 7:
             position += left
             continue
-        size, kind = int.from_bytes(content[position + 4 : position + 6], "little"), content[position + 6]
+        size, kind = (
+            int.from_bytes(content[position + 4 : position + 6], "little"),
+            content[position + 6],
+        )
         record += content[position + 7 : position + 7 + size]
         position += 7 + size
         if kind in (1, 4):  # A whole record, or the last piece of one.

@@ -32,8 +32,12 @@ def test_contract(method):
     torch.testing.assert_close((task.support, task.text), before, rtol=0, atol=0)
     assert torch.equal(torch.get_rng_state(), global_state)
     assert torch.equal(fitted(quick(method), task).logits(queries), logits)
-    torch.testing.assert_close(adapter.logits(take(queries, slice(3, 4))), logits[3:4], atol=1e-3, rtol=1e-4)
-    torch.testing.assert_close(adapter.logits(both_sets(7 * features)), logits, atol=1e-3, rtol=1e-4)
+    torch.testing.assert_close(
+        adapter.logits(take(queries, slice(3, 4))), logits[3:4], atol=1e-3, rtol=1e-4
+    )
+    torch.testing.assert_close(
+        adapter.logits(both_sets(7 * features)), logits, atol=1e-3, rtol=1e-4
+    )
 
     state = adapter.state()
     json.dumps([adapter.settings, [v for v in state.values() if not torch.is_tensor(v)]])
@@ -63,7 +67,9 @@ def test_tuning_does_no_harm_on_the_validation_set(method):
     task = World(noise=2).task(4, validation=8)
     queries, labels = task.validation
     untuned, tuned = (fitted(method, one) for one in (replace(task, validation=None), task))
-    right = [int((adapter.logits(queries).argmax(1) == labels).sum()) for adapter in (untuned, tuned)]
+    right = [
+        int((adapter.logits(queries).argmax(1) == labels).sum()) for adapter in (untuned, tuned)
+    ]
     assert right[1] >= right[0] - 1  # The default need not be a point of the grid.
 
 
@@ -77,7 +83,9 @@ def test_adapted_methods_use_adapted_features_for_images_only(method):
     assert torch.equal(fitted(f"{method}++", same).logits(queries), plain)
     assert not torch.allclose(fitted(f"{method}++", task).logits(queries), plain)
     text_only = fitted(f"{method}++:alpha=0" + ",gamma=0" * (method == "tip-x"), task)
-    torch.testing.assert_close(text_only.logits(both_sets(features)), fitted("zero-shot", task).logits(queries))
+    torch.testing.assert_close(
+        text_only.logits(both_sets(features)), fitted("zero-shot", task).logits(queries)
+    )
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -85,5 +93,8 @@ def test_folds_are_balanced_and_spare_a_lone_image(seed):
     task = World().task([1, 4, 8, 3])
     task = task.subset(torch.randperm(16, generator=torch.Generator().manual_seed(seed)))
     folds = list(task.folds(4))
-    assert sorted(torch.cat([rows for _, rows in folds]).tolist()) == task.labels.nonzero()[:, 0].tolist()
+    assert (
+        sorted(torch.cat([rows for _, rows in folds]).tolist())
+        == task.labels.nonzero()[:, 0].tolist()
+    )
     assert [smaller.counts.tolist() for smaller, _ in folds] == [[1, 3, 6, 2]] * 3 + [[1, 3, 6, 3]]

@@ -59,7 +59,9 @@ def test_ape(case):
     task, f, t, y = case
     keys = unit(task.support["original"].mean(1))
     u = (t + y.T @ keys) / 4
-    similarity = torch.stack([u[a] * u[b] for a, b in product(range(4), repeat=2) if a != b]).mean(0)
+    similarity = torch.stack([u[a] * u[b] for a, b in product(range(4), repeat=2) if a != b]).mean(
+        0
+    )
     kept = (-0.7 * similarity + 0.3 * t.var(0)).topk(24).indices
     fp, kp, tp = (unit(x[:, kept]) for x in (f, keys, t))
     delta = torch.log2((1 + 1e-6) / (((kp @ tp.T).softmax(1) * y).sum(1) + 1e-6))
@@ -105,14 +107,24 @@ def test_taskres_gradient(case):
 def test_bayes_adapter_gradient(case):
     task, *_ = case
     adapter, (rows, labels), s = fitted("bayes-adapter:epochs=10", task), task.rows(), 0.01
-    mean, log_sigma = (task.prototypes + 0.1).requires_grad_(), torch.full((4, 1), -3.0, requires_grad=True)
+    mean, log_sigma = (
+        (task.prototypes + 0.1).requires_grad_(),
+        torch.full((4, 1), -3.0, requires_grad=True),
+    )
     noise = torch.randn(3, 4, 48, generator=torch.Generator().manual_seed(5))
-    fit = sum(F.cross_entropy(100 * rows @ unit(mean + log_sigma.exp() * e).T, labels) for e in noise) / 3
+    fit = (
+        sum(F.cross_entropy(100 * rows @ unit(mean + log_sigma.exp() * e).T, labels) for e in noise)
+        / 3
+    )
     variance = (2 * log_sigma).exp()
-    r = (48 * variance / s**2 + 48 * (s**2 / variance).log()).sum() + (mean - task.prototypes).square().sum() / s**2
+    r = (48 * variance / s**2 + 48 * (s**2 / variance).log()).sum() + (
+        mean - task.prototypes
+    ).square().sum() / s**2
     expected = torch.autograd.grad(fit + 7 / 10 * r / (1000 * 4 * 48), [mean, log_sigma])
     task.generator.manual_seed(5)
-    torch.testing.assert_close(adapter.gradients([mean.detach(), log_sigma.detach()], (rows, labels), task, 7), expected)
+    torch.testing.assert_close(
+        adapter.gradients([mean.detach(), log_sigma.detach()], (rows, labels), task, 7), expected
+    )
 
 
 def test_bayes_adapter_can_average_probabilities(case):
@@ -136,7 +148,9 @@ def test_tip_f_takes_the_steps_of_an_autograd_loop():
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 20)
     for _ in range(20):
         optimizer.zero_grad()
-        F.cross_entropy(clip + 0.39 * torch.exp(-3.57 * (1 - f @ keys.T)) @ y, task.labels).backward()
+        F.cross_entropy(
+            clip + 0.39 * torch.exp(-3.57 * (1 - f @ keys.T)) @ y, task.labels
+        ).backward()
         optimizer.step()
         schedule.step()
     torch.testing.assert_close(fitted("tip-f", task).keys, keys.detach(), atol=1e-5, rtol=0)
@@ -148,7 +162,9 @@ def test_lp_plus_plus_takes_the_steps_of_an_autograd_loop(accumulate):
     f, y = task.keys(), F.one_hot(task.labels).float()
     cosines = f @ unit(task.prototypes).T
     w = (y.T @ f).requires_grad_()
-    b = ((2 * torch.rand(4, generator=torch.Generator().manual_seed(1)) - 1) / math.sqrt(48)).requires_grad_()
+    b = (
+        (2 * torch.rand(4, generator=torch.Generator().manual_seed(1)) - 1) / math.sqrt(48)
+    ).requires_grad_()
     a = torch.full((4,), 250 * float((cosines * y).sum(1).mean()), requires_grad=True)
     optimizer = torch.optim.SGD([w, b], 4 * 12 / float(torch.linalg.matrix_norm(f, 2)) ** 2, 0.9)
     for step in range(1, 21):
@@ -159,24 +175,35 @@ def test_lp_plus_plus_takes_the_steps_of_an_autograd_loop(accumulate):
         if step % 10 == 0:
             a.data -= 12 / (4 * cosines.square().sum(0).max()) * a.grad
     ours = fitted(f"lp++:steps=20,accumulate={accumulate}", task)
-    torch.testing.assert_close([ours.w, ours.b, ours.a], [w.data, b.data, a.data], atol=1e-3, rtol=1e-3)
+    torch.testing.assert_close(
+        [ours.w, ours.b, ours.a], [w.data, b.data, a.data], atol=1e-3, rtol=1e-3
+    )
 
 
 def test_grid_search_equals_trying_every_point(case):
     task, f, *_ = case
     labels, queries = torch.arange(4).repeat_interleave(4), {"original": f}
-    grid = {"alpha": [0.0, 1.0, 9.0], "beta": [1.0, 5.0], "gamma": [0.0, 30.0], "exponent": [0.0, 1.0]}
+    grid = {
+        "alpha": [0.0, 1.0, 9.0],
+        "beta": [1.0, 5.0],
+        "gamma": [0.0, 30.0],
+        "exponent": [0.0, 1.0],
+    }
     adapter = fitted("tip-x", task)
     right, nll = adapter.search(grid, queries, labels)
     for index, point in enumerate(product(*grid.values())):
         vars(adapter).update(zip(grid, point, strict=True))
         logits = adapter.logits(queries)
         assert right[index] == (logits.argmax(1) == labels).sum()
-        assert nll[index].item() == pytest.approx(F.cross_entropy(logits, labels, reduction="sum").item(), abs=1e-3)
+        assert nll[index].item() == pytest.approx(
+            F.cross_entropy(logits, labels, reduction="sum").item(), abs=1e-3
+        )
 
 
 @pytest.mark.parametrize("count", [5, 40])
 def test_ridge_solve(count):
-    rows, targets = torch.randn(count + 3, 12, generator=torch.Generator().manual_seed(0)).split([count, 3])
+    rows, targets = torch.randn(count + 3, 12, generator=torch.Generator().manual_seed(0)).split(
+        [count, 3]
+    )
     expected = np.linalg.solve((rows.T @ rows + 0.7 * torch.eye(12)).numpy(), targets.T.numpy()).T
     np.testing.assert_allclose(ridge_solve(rows, targets, 0.7), expected, atol=1e-4)

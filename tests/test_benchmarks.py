@@ -40,50 +40,105 @@ def class_folders(parent, *classes):
 
 
 def cars(prefix):
-    return {"annotations": np.array([(c, f"{prefix}{c}{n}.jpg") for c in (1, 2) for n in TEN], [("class", "O"), ("fname", "O")])}
+    return {
+        "annotations": np.array(
+            [(c, f"{prefix}{c}{n}.jpg") for c in (1, 2) for n in TEN],
+            [("class", "O"), ("fname", "O")],
+        )
+    }
 
 
 SCENES = ["/a/abbey", "/c/church/indoor"]
 # By benchmark: its files, its class names, and its train, val and test sizes.
 MINIATURES = {
-    "caltech101": (class_folders("101_ObjectCategories", "BACKGROUND_Google", "Faces", "Faces_easy", "ant"), ["face", "ant"], [10, 4, 6]),
+    "caltech101": (
+        class_folders("101_ObjectCategories", "BACKGROUND_Google", "Faces", "Faces_easy", "ant"),
+        ["face", "ant"],
+        [10, 4, 6],
+    ),
     "dtd": (class_folders("images", "banded", "woven"), ["banded", "woven"], [10, 4, 6]),
     "eurosat": (class_folders("2750", "Forest", "SeaLake"), ["Forest", "Sea or Lake"], [10, 4, 6]),
     "food101": (class_folders("images", "apple_pie", "pho"), ["apple_pie", "pho"], [10, 4, 6]),
-    "stanford_dogs": (class_folders("Images", "n01-Chihuahua", "n02-Shih-Tzu"), ["Chihuahua", "Shih-Tzu"], [6, 6, 8]),
-    "cub": (class_folders("images", "001.Albatross", "002.Auklet"), ["001.Albatross", "002.Auklet"], [6, 6, 8]),
-    "plantdoc": (class_folders("all_images", "Apple leaf", "grape leaf"), ["Apple leaf", "grape leaf"], [4, 4, 12]),
+    "stanford_dogs": (
+        class_folders("Images", "n01-Chihuahua", "n02-Shih-Tzu"),
+        ["Chihuahua", "Shih-Tzu"],
+        [6, 6, 8],
+    ),
+    "cub": (
+        class_folders("images", "001.Albatross", "002.Auklet"),
+        ["001.Albatross", "002.Auklet"],
+        [6, 6, 8],
+    ),
+    "plantdoc": (
+        class_folders("all_images", "Apple leaf", "grape leaf"),
+        ["Apple leaf", "grape leaf"],
+        [4, 4, 12],
+    ),
     "fgvc_aircraft": (
         images("images/01.jpg", "images/02.jpg")
-        | {f"images_variant_{s}.txt": ["01 Falcon 900", "02 707-320"] for s in ("train", "val", "test")}
+        | {
+            f"images_variant_{s}.txt": ["01 Falcon 900", "02 707-320"]
+            for s in ("train", "val", "test")
+        }
         | {"variants.txt": ["707-320", "Falcon 900"]},
         ["707-320", "Falcon 900"],
         [2, 2, 2],
     ),
     "oxford_pets": (
-        images(*(f"images/{name}_{n}.jpg" for name in ("Bengal", "great_pyrenees") for n in range(11)))
-        | {"annotations/trainval.txt": [f"{name}_{n} {c} 1 1" for c, name in ((1, "Bengal"), (2, "great_pyrenees")) for n in TEN]}
+        images(
+            *(f"images/{name}_{n}.jpg" for name in ("Bengal", "great_pyrenees") for n in range(11))
+        )
+        | {
+            "annotations/trainval.txt": [
+                f"{name}_{n} {c} 1 1"
+                for c, name in ((1, "Bengal"), (2, "great_pyrenees"))
+                for n in TEN
+            ]
+        }
         | {"annotations/test.txt": ["Bengal_0 1 1 1"]},
         ["bengal", "great_pyrenees"],
         [16, 4, 1],
     ),
     "ucf101": (
-        images(*(f"UCF-101-midframes/{name}/v{n}.jpg" for name in ("Apply_Eye_Makeup", "Yo_Yo") for n in range(11)))
-        | {"ucfTrainTestlist/classInd.txt": ["1 ApplyEyeMakeup", "2 YoYo"], "ucfTrainTestlist/testlist01.txt": ["YoYo/v0.avi"]}
-        | {"ucfTrainTestlist/trainlist01.txt": [f"{name}/v{n}.avi 1" for name in ("ApplyEyeMakeup", "YoYo") for n in TEN]},
+        images(
+            *(
+                f"UCF-101-midframes/{name}/v{n}.jpg"
+                for name in ("Apply_Eye_Makeup", "Yo_Yo")
+                for n in range(11)
+            )
+        )
+        | {
+            "ucfTrainTestlist/classInd.txt": ["1 ApplyEyeMakeup", "2 YoYo"],
+            "ucfTrainTestlist/testlist01.txt": ["YoYo/v0.avi"],
+        }
+        | {
+            "ucfTrainTestlist/trainlist01.txt": [
+                f"{name}/v{n}.avi 1" for name in ("ApplyEyeMakeup", "YoYo") for n in TEN
+            ]
+        },
         ["Apply_Eye_Makeup", "Yo_Yo"],
         [16, 4, 1],
     ),
     "flowers102": (
         images(*(f"jpg/image_{n:05}.jpg" for n in range(1, 21)))
-        | {"imagelabels.mat": {"labels": np.array([[2, 1] * 10], np.uint8)}, "cat_to_name.json": ['{"2": "rose", "1": "lotus"}']},
+        | {
+            "imagelabels.mat": {"labels": np.array([[2, 1] * 10], np.uint8)},
+            "cat_to_name.json": ['{"2": "rose", "1": "lotus"}'],
+        },
         ["lotus", "rose"],
         [10, 4, 6],
     ),
     "stanford_cars": (
         images(*(f"cars_{s}/{s}{c}{n}.jpg" for s in ("train", "test") for c in (1, 2) for n in TEN))
-        | {"devkit/cars_meta.mat": {"class_names": np.array(["Audi TTS Coupe 2012", "Geo Metro 1993"], object)}}
-        | {"devkit/cars_train_annos.mat": cars("train"), "cars_test_annos_withlabels.mat": cars("test")},
+        | {
+            "devkit/cars_meta.mat": {
+                "class_names": np.array(["Audi TTS Coupe 2012", "Geo Metro 1993"], object)
+            }
+        }
+        | {
+            "devkit/cars_train_annos.mat": cars("train"),
+            "cars_test_annos_withlabels.mat": cars("test"),
+        },
         ["2012 Audi TTS Coupe", "1993 Geo Metro"],
         [16, 4, 20],
     ),
@@ -95,7 +150,8 @@ MINIATURES = {
         [8, 2, 1],
     ),
     "imagenet": (
-        class_folders("images/train", "n02", "n01") | images("images/val/n01/a.JPEG", "images/val/n02/b.JPEG")
+        class_folders("images/train", "n02", "n01")
+        | images("images/val/n01/a.JPEG", "images/val/n02/b.JPEG")
         | {"classnames.txt": ["n02 great white shark", "n01 tench"]},
         ["tench", "great white shark"],
         [20, 2],
@@ -126,12 +182,24 @@ def test_layout_without_a_split_file(name):
     put(ROOT / dataset.folder, files)
     found = read_benchmark(BENCHMARKS[name], ROOT)
     assert found.class_names == class_names
-    assert [len(found.splits[split].labels) for split in ("train", "val", "test") if split in found.splits] == sizes
-    assert all(picture.source.exists() for split in found.splits.values() for picture in split.pictures)
+    assert [
+        len(found.splits[split].labels)
+        for split in ("train", "val", "test")
+        if split in found.splits
+    ] == sizes
+    assert all(
+        picture.source.exists() for split in found.splits.values() for picture in split.pictures
+    )
     assert ("seed0" in found.split_name) == dataset.split_file_name.endswith(".json")
 
 
-SPLIT = json.dumps({"train": [["z/1.jpg", 0, "Zed"], ["a/1.jpg", 1, "Ay"]], "val": [], "test": [["a/2.jpg", 1, "Ay"]]})
+SPLIT = json.dumps(
+    {
+        "train": [["z/1.jpg", 0, "Zed"], ["a/1.jpg", 1, "Ay"]],
+        "val": [],
+        "test": [["a/2.jpg", 1, "Ay"]],
+    }
+)
 
 
 def test_the_split_file_gives_labels_and_names():
@@ -147,14 +215,22 @@ def test_the_split_file_gives_labels_and_names():
 def describe(tmp_path, monkeypatch):
     """Describe a dataset whose split file is on a local server, and whose images torchvision gets."""
     put(tmp_path / "served", {"split.json": [SPLIT]})
-    server = HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path / "served"))
+    server = HTTPServer(
+        ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path / "served")
+    )
     threading.Thread(target=server.serve_forever, daemon=True).start()
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(torchvision.datasets, "DTD", lambda root, download: put(Path(root, "dtd/dtd"), class_folders("images", "a", "z")))
+    monkeypatch.setattr(
+        torchvision.datasets,
+        "DTD",
+        lambda root, download: put(Path(root, "dtd/dtd"), class_folders("images", "a", "z")),
+    )
 
     def write(checksum, name="split.json"):
         remote = {"url": f"http://127.0.0.1:{server.server_port}/{name}", "checksum": checksum}
-        Path("mine.yaml").write_text(yaml.safe_dump(yaml.safe_load(BENCHMARKS["dtd"].read_text()) | {"split_file": remote}))
+        Path("mine.yaml").write_text(
+            yaml.safe_dump(yaml.safe_load(BENCHMARKS["dtd"].read_text()) | {"split_file": remote})
+        )
         return Path("mine.yaml")
 
     yield write
@@ -164,13 +240,18 @@ def describe(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("kind", ["sha256", "git-blob"])
 def test_download(describe, kind):
-    digests = {"sha256": hashlib.sha256(SPLIT.encode()).hexdigest(), "git-blob": run("git", "hash-object", "served/split.json").strip()}
+    digests = {
+        "sha256": hashlib.sha256(SPLIT.encode()).hexdigest(),
+        "git-blob": run("git", "hash-object", "served/split.json").strip(),
+    }
     found = read_benchmark(describe(f"{kind}:{digests[kind]}"), ROOT, get_missing=True)
     assert found.class_names == ["Zed", "Ay"]
     assert sorted(path.name for path in (ROOT / "dtd").iterdir()) == ["images", "split.json"]
 
 
-@pytest.mark.parametrize(("name", "message"), [("split.json", "does not have the checksum"), ("gone.json", "404")])
+@pytest.mark.parametrize(
+    ("name", "message"), [("split.json", "does not have the checksum"), ("gone.json", "404")]
+)
 def test_a_bad_download_is_not_kept(describe, name, message):
     with pytest.raises(LiraError, match=message):
         read_benchmark(describe("sha256:00", name), ROOT, get_missing=True)

@@ -34,7 +34,9 @@ def test_the_papers_recipe_has_120_tasks_of_calibration_classes():
 
 def test_calibrated_constants_are_used_and_their_pool_is_marked(lira, bank):
     write_bank(Path("other.npz"), seed=1)
-    lira("calibrate --data toy.npz --shots 1 4 --episodes 2 --accuracy-guard 1 --methods lira lira-plus gda")
+    lira(
+        "calibrate --data toy.npz --shots 1 4 --episodes 2 --accuracy-guard 1 --methods lira lira-plus gda"
+    )
     entry = Constants.load(Path("fusion.yaml")).methods["lira"]
 
     def pool_nll(settings):
@@ -46,16 +48,32 @@ def test_calibrated_constants_are_used_and_their_pool_is_marked(lira, bank):
 
     assert pool_nll(entry.settings) == pytest.approx(entry.pool_nll, abs=1e-3)
     assert entry.pool_nll <= pool_nll(recipes([Method(name="lira")])[0].settings) + 1e-4
-    assert recipes([Method(name="lira")], [Path("fusion.yaml")])[0].settings["gamma_llr"] == entry.settings["gamma_llr"]
-    lira("eval --constants fusion.yaml --data toy.npz other.npz --shots 1 --seeds 1 --methods lira-plus tip")
-    assert [row["in_calibration_pool"] for row in rows("runs/eval/results.csv")] == ["True", "False", "False", "False"]
+    assert (
+        recipes([Method(name="lira")], [Path("fusion.yaml")])[0].settings["gamma_llr"]
+        == entry.settings["gamma_llr"]
+    )
+    lira(
+        "eval --constants fusion.yaml --data toy.npz other.npz --shots 1 --seeds 1 --methods lira-plus tip"
+    )
+    assert [row["in_calibration_pool"] for row in rows("runs/eval/results.csv")] == [
+        "True",
+        "False",
+        "False",
+        "False",
+    ]
 
 
-@pytest.mark.parametrize(("config", "unseen"), [("shipped", {"eurosat", "caltech101"}), ("lira-plus", {"eurosat"})])
+@pytest.mark.parametrize(
+    ("config", "unseen"), [("shipped", {"eurosat", "caltech101"}), ("lira-plus", {"eurosat"})]
+)
 def test_the_shipped_constants_come_from_their_config(config, unseen):
     settings = Calibration(**shipped(f"calibration/{config}"))
     constants = Constants.load(FOLDER.parent / settings.out)
     assert list(constants.methods) == settings.methods
     assert set(constants.pool) == {bank.split("-")[0] for bank in settings.data}
     assert not unseen & set(constants.pool)
-    assert all(getattr(settings, key) == value for key, value in constants.calibration.items() if key != "tasks")
+    assert all(
+        getattr(settings, key) == value
+        for key, value in constants.calibration.items()
+        if key != "tasks"
+    )

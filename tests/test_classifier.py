@@ -30,7 +30,9 @@ def test_adapt_then_predict(lira, shapes, vit):
     assert "lira-plus, 3 classes, 12 support images" in printed
     assert "estimate, not certified" in printed
     assert "Cross-validated on 12 images: accuracy 100.0%" in printed
-    Image.fromarray(np.random.RandomState(0).randint(0, 90, (40, 40, 3), np.uint8)).save("=noise.png")
+    Image.fromarray(np.random.RandomState(0).randint(0, 90, (40, 40, 3), np.uint8)).save(
+        "=noise.png"
+    )
     lira("predict model.safetensors shapes/test =noise.png")
     *known, noise = rows("predictions.csv")
     assert list(noise) == ["path", "predicted", "confidence", "novelty", "decision"]
@@ -41,11 +43,19 @@ def test_adapt_then_predict(lira, shapes, vit):
 def test_the_api_and_the_commands_agree(lira, model, shapes, vit):
     lira("predict model.safetensors shapes/test --top-k 9 --out p.jsonl")
     lines = [json.loads(line) for line in Path("p.jsonl").read_text().splitlines()]
-    expected = [[entry["confidence"] for entry in sorted(line["top"], key=lambda e: e["class"])] for line in lines]
+    expected = [
+        [entry["confidence"] for entry in sorted(line["top"], key=lambda e: e["class"])]
+        for line in lines
+    ]
     train, test = sorted(shapes.glob("train/*/*")), sorted(shapes.glob("test/*/*"))
     fresh = FewShotClassifier(backbone=str(vit)).fit(train, [path.parent.name for path in train])
     for classifier in (fresh, FewShotClassifier.load(model), pickle.loads(pickle.dumps(fresh))):
-        for inputs in (test, [Image.open(path) for path in test], np.array(test, str), shapes / "test"):
+        for inputs in (
+            test,
+            [Image.open(path) for path in test],
+            np.array(test, str),
+            shapes / "test",
+        ):
             np.testing.assert_allclose(classifier.predict_proba(inputs), expected, atol=1e-3)
     assert fresh.predict(str(test[0])).tolist() == ["blue"]
     assert fresh.predict([]).shape == (0,)
@@ -55,7 +65,9 @@ def test_scikit_learn_tools_work_on_features():
     world = World()
     features, labels = (values.numpy() for values in world.draw(9))
     classifier = clone(FewShotClassifier("lira"))
-    scores = cross_val_score(classifier, features, 10 * labels, cv=3, params={"text_features": world.text})
+    scores = cross_val_score(
+        classifier, features, 10 * labels, cv=3, params={"text_features": world.text}
+    )
     assert scores.mean() > 0.7
 
 
@@ -65,7 +77,10 @@ def test_every_method_survives_saving(lira, method):
     lira("adapt --shots 1 --method", method, "--data", write_bank(Path("toy.npz"), adapted=True))
     lira("eval --shots 1 --seeds 1 --save-predictions --data toy.npz --methods", method)
     lira("predict model.safetensors toy.npz")
-    saved, direct = ([float(row["confidence"]) for row in rows(f)] for f in ("predictions.csv", "runs/eval/predictions.csv"))
+    saved, direct = (
+        [float(row["confidence"]) for row in rows(f)]
+        for f in ("predictions.csv", "runs/eval/predictions.csv")
+    )
     assert saved == pytest.approx(direct)
 
 
@@ -75,7 +90,9 @@ def test_zero_shot_has_no_novelty(lira, shapes, vit):
     assert {row["novelty"] for row in rows("predictions.csv")} == {""}
     assert {row["predicted"] for row in rows("predictions.csv")} <= {"001", "NA", "yes"}
     classifier = FewShotClassifier(backbone=str(vit)).fit(class_names=["001", "NA", "yes"])
-    assert classifier.predict(shapes / "test").tolist() == [row["predicted"] for row in rows("predictions.csv")]
+    assert classifier.predict(shapes / "test").tolist() == [
+        row["predicted"] for row in rows("predictions.csv")
+    ]
 
 
 def test_a_mislabelled_image_is_named(lira, tmp_path, vit):
@@ -86,7 +103,9 @@ def test_a_mislabelled_image_is_named(lira, tmp_path, vit):
 
 def test_an_unreadable_image_is_marked_and_the_rest_go_on(lira, model, shapes):
     (shapes / "test/<b>.jpg").write_bytes(b"")
-    assert "the file is empty" in lira("predict model.safetensors shapes/test --contact-sheet sheet.html", status=1)
+    assert "the file is empty" in lira(
+        "predict model.safetensors shapes/test --contact-sheet sheet.html", status=1
+    )
     decisions = [row["decision"] for row in rows("predictions.csv")]
     assert (len(decisions), decisions.count("unreadable")) == (10, 1)
     sheet = Path("sheet.html").read_text("utf-8")
@@ -110,14 +129,24 @@ def test_predicting_streams(model):
 
 
 def test_wrong_or_damaged_inputs(lira, model, bank, vit, gelu_vit):
-    assert "Wrong backbone" in lira("predict model.safetensors shapes --backbone", gelu_vit, status=1)
+    assert "Wrong backbone" in lira(
+        "predict model.safetensors shapes --backbone", gelu_vit, status=1
+    )
     assert "48 wide" in lira("predict model.safetensors toy.npz", status=1)
-    assert "Wrong backbone" in lira("predict model.safetensors", write_bank(bank, backbone="RN50"), status=1)
+    assert "Wrong backbone" in lira(
+        "predict model.safetensors", write_bank(bank, backbone="RN50"), status=1
+    )
     assert "no such file" in lira("predict model.safetensors nowhere", status=1)
-    assert "not a lira-pl classifier" in lira("predict", vit / "open_clip_model.safetensors", "shapes", status=1)
+    assert "not a lira-pl classifier" in lira(
+        "predict", vit / "open_clip_model.safetensors", "shapes", status=1
+    )
     lira("predict model.safetensors shapes --backbone", shutil.copytree(vit, "moved"))
     content = model.read_bytes()
-    for damaged in (content[:-9], content[:-1] + bytes([content[-1] ^ 1]), content.replace(b"green", b"greem")):
+    for damaged in (
+        content[:-9],
+        content[:-1] + bytes([content[-1] ^ 1]),
+        content.replace(b"green", b"greem"),
+    ):
         model.write_bytes(damaged)
         assert "damaged" in lira("predict model.safetensors shapes", status=1)
 
@@ -164,7 +193,9 @@ def test_a_certified_threshold_holds_at_its_stated_rate(power, images):
 
 def test_too_few_validation_images():
     def result(right, wrong=0):
-        return certify(np.linspace(0.999, 0.96, right + wrong), np.arange(right + wrong) < right, 0.95, 0.95)
+        return certify(
+            np.linspace(0.999, 0.96, right + wrong), np.arange(right + wrong) < right, 0.95, 0.95
+        )
 
     assert "at least 59" in str(result(58))
     assert "Certified" in str(result(59))
@@ -175,19 +206,26 @@ def test_too_few_validation_images():
 
 def test_validation_certifies_only_with_unseen_images(lira, tmp_path, vit):
     write_shapes(tmp_path / "shapes", train=30, test=0)
-    assert "a support image too" in lira("adapt --data shapes --validation shapes/train --backbone", vit, status=1)
+    assert "a support image too" in lira(
+        "adapt --data shapes --validation shapes/train --backbone", vit, status=1
+    )
     write_bank(Path("toy.npz"), train=16, test=200)
     assert "Certified" in lira("adapt --data toy.npz --target-accuracy 0.97")
     lira("predict model.safetensors toy.npz")
     accepted = [row for row in rows("predictions.csv") if row["decision"] == "accept"]
     assert len(accepted) > 100
-    assert np.mean([row["predicted"] == f"kind_0_{int(row['path']) // 200}" for row in accepted]) >= 0.97
+    assert (
+        np.mean([row["predicted"] == f"kind_0_{int(row['path']) // 200}" for row in accepted])
+        >= 0.97
+    )
 
 
 @pytest.mark.parametrize("shots", [1, 2, 4, 16, [1, 1, 1, 9], [1, 5, 5, 5]])
 def test_novelty(shots):
     world, novelty = World(), Novelty()
     novelty.fit(world.task(shots))
-    known, foreign = (novelty.score(one.draw(100)[0]) > novelty.threshold for one in (world, World(seed=1)))
+    known, foreign = (
+        novelty.score(one.draw(100)[0]) > novelty.threshold for one in (world, World(seed=1))
+    )
     assert known.float().mean() < 0.15
     assert foreign.float().mean() > 0.95

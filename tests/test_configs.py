@@ -17,7 +17,10 @@ SMALL = {
     "train-encoder": "--batch-size 6 --epochs 1 --prototypes 16",
     "calibrate": "--shots 1 2 --episodes 1",
 }
-CONFIGS = [*sorted(FOLDER.glob("experiments/**/*.yaml")), *sorted(FOLDER.glob("calibration/*.yaml"))]
+CONFIGS = [
+    *sorted(FOLDER.glob("experiments/**/*.yaml")),
+    *sorted(FOLDER.glob("calibration/*.yaml")),
+]
 
 
 @pytest.mark.usefixtures("no_report")
@@ -27,10 +30,14 @@ def test_config_runs(lira, config, vit, tmp_path):
     assert config.as_posix().endswith(name)
     settings = read_yaml(config)
     if command in ("eval", "train", "overlap"):
-        assert set([settings["data"]] if isinstance(settings["data"], str) else settings["data"]) <= set(BENCHMARKS)
+        assert set(
+            [settings["data"]] if isinstance(settings["data"], str) else settings["data"]
+        ) <= set(BENCHMARKS)
     if "encoder_adapter" in settings:
         make(vit, "bottleneck", trained=True).save(Path(settings["encoder_adapter"]))
     write_shapes(tmp_path / "shapes", val=2)
     lira(f"{command} --config {name} --data shapes {SMALL[command]} --backbone", vit)
     out = Path(settings["out"])
-    assert out.is_file() or len(rows(out / ("overlap.csv" if command == "overlap" else "results.csv"))) >= len(settings.get("methods", "1"))
+    assert out.is_file() or len(
+        rows(out / ("overlap.csv" if command == "overlap" else "results.csv"))
+    ) >= len(settings.get("methods", "1"))

@@ -51,13 +51,17 @@ def test_tuned_towers_equal_open_clip(backbone, fused, request, tmp_path, monkey
     folder, prompts = request.getfixturevalue(backbone), ["a", "a much longer prompt", "two words"]
     encoder = Encoder(str(folder), tmp_path, CPU)
     ours = encoder.images(PICTURES).features[:, 0], encoder.text([prompts])[0]
-    torch.testing.assert_close(ours, eager(f"local-dir:{folder}", None, PICTURES, prompts), atol=2e-5, rtol=1e-4)
+    torch.testing.assert_close(
+        ours, eager(f"local-dir:{folder}", None, PICTURES, prompts), atol=2e-5, rtol=1e-4
+    )
 
 
 @pytest.mark.weights
 @pytest.mark.parametrize("backbone", ["RN50", "ViT-B-16"])
 def test_real_logits_do_not_drift(backbone):
-    photographs = [Picture("photo", Image.fromarray(pixels)) for pixels in load_sample_images().images]
+    photographs = [
+        Picture("photo", Image.fromarray(pixels)) for pixels in load_sample_images().images
+    ]
     pictures = photographs + read_digits().splits["train"].pictures[:10]
     prompts = [f"a photo of a {name}." for name in ("temple", "flower", *"0123456789")]
     encoder = Encoder(backbone)
@@ -128,7 +132,11 @@ def test_random_weights_are_never_used(vit, resnet, tmp_path):
     with pytest.raises(LiraError, match="Could not load"):
         Encoder(str(folder), tmp_path).images(PICTURES)
     (folder / "open_clip_model.safetensors").unlink()
-    for name, message in ((str(folder), "must hold"), ("ViT-B-32", "pretrained tag"), ("RN5", "Unknown backbone")):
+    for name, message in (
+        (str(folder), "must hold"),
+        ("ViT-B-32", "pretrained tag"),
+        ("RN5", "Unknown backbone"),
+    ):
         with pytest.raises(LiraError, match=message):
             Encoder(name, tmp_path)
 

@@ -16,9 +16,13 @@ TRAIN = "train-encoder --accelerator cpu --data shapes --batch-size 6 --micro-ba
 
 
 def make(vit, kind, trained):
-    adapter = EncoderAdapter(Design(kind, 4, 32, 2, str(vit), Encoder(str(vit)).backbone.fingerprint)).eval()
+    adapter = EncoderAdapter(
+        Design(kind, 4, 32, 2, str(vit), Encoder(str(vit)).backbone.fingerprint)
+    ).eval()
     for parameter in adapter.parameters() if trained else ():
-        torch.nn.init.normal_(parameter, std=0.3, generator=torch.Generator().manual_seed(parameter.numel()))
+        torch.nn.init.normal_(
+            parameter, std=0.3, generator=torch.Generator().manual_seed(parameter.numel())
+        )
     return adapter.requires_grad_(False)
 
 
@@ -39,7 +43,9 @@ def test_the_tuned_path_equals_open_clip_with_the_layers_added(vit, kind):
     x = model.visual._embeds(torch.stack([transform(picture.open()) for picture in PICTURES]))
     for block, layer in zip(model.visual.transformer.resblocks, adapter.layers, strict=True):
         if kind == "lora":
-            block.attn.in_proj_weight += torch.cat([b @ a for a, b in zip(layer.a, layer.b, strict=True)])
+            block.attn.in_proj_weight += torch.cat(
+                [b @ a for a, b in zip(layer.a, layer.b, strict=True)]
+            )
             x = block(x)
         else:
             h = x + block.attention(block.ln_1(x))
@@ -50,8 +56,15 @@ def test_the_tuned_path_equals_open_clip_with_the_layers_added(vit, kind):
 
 
 def test_dino_loss():
-    student, teacher = torch.randn(6, 3, 8, generator=torch.Generator().manual_seed(0)).split([4, 2])
-    pairs = [F.cross_entropy(student[s] / 0.1, teacher[t].softmax(1)) for t in range(2) for s in range(4) if s != t]
+    student, teacher = torch.randn(6, 3, 8, generator=torch.Generator().manual_seed(0)).split(
+        [4, 2]
+    )
+    pairs = [
+        F.cross_entropy(student[s] / 0.1, teacher[t].softmax(1))
+        for t in range(2)
+        for s in range(4)
+        if s != t
+    ]
     torch.testing.assert_close(dino_loss(student, teacher.softmax(2)), torch.stack(pairs).mean())
 
 
@@ -72,16 +85,31 @@ def test_training_resumes_to_the_same_adapter(lira, shapes, vit, variant, monkey
     lira(command, "broken.safetensors")
     assert batches == [*range(10), *range(6, 20)]
     lira(command, "broken.safetensors")  # Once more, after the last checkpoint.
-    whole, broken = (EncoderAdapter.load(Path(f"{name}.safetensors")) for name in ("whole", "broken"))
+    whole, broken = (
+        EncoderAdapter.load(Path(f"{name}.safetensors")) for name in ("whole", "broken")
+    )
     torch.testing.assert_close(broken.state_dict(), whole.state_dict())
     assert not torch.equal(features(vit, whole), features(vit, None))
-    curves = [rows(next(Path(f"{name}-training").glob("*/loss.csv"))) for name in ("whole", "broken")]
+    curves = [
+        rows(next(Path(f"{name}-training").glob("*/loss.csv"))) for name in ("whole", "broken")
+    ]
     assert curves[0] == curves[1]
     assert len(curves[0]) == 10
 
 
 def test_two_devices_in_mixed_precision(shapes, vit):
-    run(*LIRA, *TRAIN.split(), "--backbone", vit, "--devices", 2, "--precision", "bfloat16", "--epochs", 20)
+    run(
+        *LIRA,
+        *TRAIN.split(),
+        "--backbone",
+        vit,
+        "--devices",
+        2,
+        "--precision",
+        "bfloat16",
+        "--epochs",
+        20,
+    )
     losses = [float(row["loss"]) for row in rows(next(Path("adapter-training").glob("*/loss.csv")))]
     assert len(losses) == 40
     assert losses[-1] < 0.7 * losses[0]
@@ -95,12 +123,20 @@ def test_every_command_takes_the_adapter(lira, shapes, vit, gelu_vit, resnet):
     lira(f"eval {given} --methods tip tip++ --shots 2 --out study")
     lira(f"embed {given} --out shapes.npz")
     lira("eval --data shapes.npz --methods tip tip++ --shots 2 --out from-bank")
-    assert [row["nll"] for row in rows("from-bank/results.csv")] == [row["nll"] for row in rows("study/results.csv")]
+    assert [row["nll"] for row in rows("from-bank/results.csv")] == [
+        row["nll"] for row in rows("study/results.csv")
+    ]
     lira(f"overlap {given} --out study --wandb offline")
-    assert [row["features"] for row in rows("study/overlap.csv")] == ["original", "pruned", "adapted"]
+    assert [row["features"] for row in rows("study/overlap.csv")] == [
+        "original",
+        "pruned",
+        "adapted",
+    ]
     assert "overlap/adapted" in next(wandb_runs("study"))["history"][0]
     lira("report study")
-    assert "Overlap reduction against accuracy gain" in Path("runs/report/report.html").read_text("utf-8")
+    assert "Overlap reduction against accuracy gain" in Path("runs/report/report.html").read_text(
+        "utf-8"
+    )
 
     lira(f"eval {given} --methods lira --shots 1 --seeds 1")
     assert [row["variant"] for row in rows("runs/eval/results.csv")] == ["", "features=adapted"]

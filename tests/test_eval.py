@@ -19,11 +19,24 @@ def test_result_files(lira, bank):
     results, predictions = rows(RESULTS), rows("runs/eval/predictions.csv")
     assert list(results[0]) == COLUMNS
     assert (len(results), len(predictions)) == (12, 1200)
-    assert list(predictions[0]) == ["dataset", "backbone", "method", "shots", "seed", "item", "label", "predicted", "confidence"]
+    assert list(predictions[0]) == [
+        "dataset",
+        "backbone",
+        "method",
+        "shots",
+        "seed",
+        "item",
+        "label",
+        "predicted",
+        "confidence",
+    ]
     last = predictions[-100:]
     assert float(results[-1]["accuracy"]) == sum(row["label"] == row["predicted"] for row in last)
     assert [row["item"] for row in last] == [str(row) for row in range(100)]
-    accuracies, summary = [float(row["accuracy"]) for row in results[-3:]], rows("runs/eval/summary.csv")[-1]
+    accuracies, summary = (
+        [float(row["accuracy"]) for row in results[-3:]],
+        rows("runs/eval/summary.csv")[-1],
+    )
     assert float(summary["accuracy"]) == pytest.approx(np.mean(accuracies))
     assert float(summary["accuracy_se"]) == pytest.approx(stats.sem(accuracies))
     assert f"{np.mean(accuracies):.1f} ± " in printed
@@ -53,7 +66,13 @@ def test_an_edited_image_is_a_new_setting(lira, shapes, vit):
 
 
 def test_run_yaml_repeats_the_run_from_anywhere(lira, shapes, vit, monkeypatch, tmp_path):
-    lira("eval --data shapes --methods lira:alpha=2 clap:epochs=3 --views 1 --backbone", vit, "--template", "a {}", "the {}")
+    lira(
+        "eval --data shapes --methods lira:alpha=2 clap:epochs=3 --views 1 --backbone",
+        vit,
+        "--template",
+        "a {}",
+        "the {}",
+    )
     recorded = yaml.safe_load(Path("runs/eval/run.yaml").read_text())["record"]
     assert {"weights", "templates", "split", "precision"} < set(recorded["datasets"][0])
     monkeypatch.chdir(shapes / "test")
@@ -63,7 +82,9 @@ def test_run_yaml_repeats_the_run_from_anywhere(lira, shapes, vit, monkeypatch, 
 
 def test_a_flag_beats_the_config_wherever_it_stands(lira, bank):
     sweep = {"name": "lira", "sweep": {"kappa0": ["1e-2", 1], "alpha": [0, 1]}}
-    Path("c.yaml").write_text(yaml.safe_dump({"data": str(bank), "shots": 4, "seeds": 7, "methods": [sweep]}))
+    Path("c.yaml").write_text(
+        yaml.safe_dump({"data": str(bank), "shots": 4, "seeds": 7, "methods": [sweep]})
+    )
     lira("eval --shots 2 --config c.yaml")
     results = rows(RESULTS)
     assert {(row["shots"], row["seed"]) for row in results} == {("2", "7")}
@@ -74,14 +95,18 @@ def test_images_and_their_bank_give_the_same_results(lira, shapes, vit):
     lira("embed --views 2 --out shapes.npz --data shapes --backbone", vit)
     lira("eval --views 2 --out images --data shapes --backbone", vit)
     lira("eval --out bank --data shapes.npz")
-    assert [row["nll"] for row in rows("bank/results.csv")] == [row["nll"] for row in rows("images/results.csv")]
+    assert [row["nll"] for row in rows("bank/results.csv")] == [
+        row["nll"] for row in rows("images/results.csv")
+    ]
     assert "it has 2" in lira("eval --protocol clap --data shapes.npz", status=1)
     assert "not of RN50" in lira("eval --backbone RN50 --data shapes.npz", status=1)
 
 
 def test_only_the_images_that_episodes_need_are_encoded(lira, shapes, vit):
     lira("eval --shots 1 2 --seeds 1 --cache cache --data shapes --backbone", vit)
-    assert sum(len(np.load(shard)["keys"]) for shard in Path("cache/images").rglob("*.npz")) == 6 + 9
+    assert (
+        sum(len(np.load(shard)["keys"]) for shard in Path("cache/images").rglob("*.npz")) == 6 + 9
+    )
 
 
 def test_a_second_run_loads_no_model_and_decodes_no_image(lira, shapes, vit):
@@ -90,7 +115,20 @@ def test_a_second_run_loads_no_model_and_decodes_no_image(lira, shapes, vit):
         "import sys, PIL.Image; PIL.Image.open = None; from lira_pl.cli import main; "
         "assert main(sys.argv[1:]) == 0; assert 'open_clip' not in sys.modules"
     )
-    run(sys.executable, "-c", script, "eval", "--data", shapes, "--backbone", vit, "--out", "again", "--wandb", "disabled")
+    run(
+        sys.executable,
+        "-c",
+        script,
+        "eval",
+        "--data",
+        shapes,
+        "--backbone",
+        vit,
+        "--out",
+        "again",
+        "--wandb",
+        "disabled",
+    )
     assert Path("again/report.html").exists()
 
 
@@ -99,7 +137,9 @@ def test_unreadable_images_are_all_listed_or_skipped(lira, shapes, vit):
         (shapes / name).write_bytes(name.encode())
     command = "eval --shots 4 --seeds 1 --methods lira --cache cache --data shapes --backbone"
     printed = lira(command, vit, status=1)
-    assert all(name in printed for name in ("red0.png", "red4.png", "blue4.png", "--skip-unreadable"))
+    assert all(
+        name in printed for name in ("red0.png", "red4.png", "blue4.png", "--skip-unreadable")
+    )
     assert list(Path("cache/images").rglob("*.npz"))
     printed = lira(command, vit, "--skip-unreadable")
     assert "Skipped 3" in printed
@@ -113,7 +153,9 @@ def test_tuning_reads_the_validation_split_and_never_a_test_label(lira, bank):
     assert [row["tuning"] for row in rows("before/results.csv")] == ["none", "validation"]
     write_bank(bank, test_labels=np.zeros(100, int))
     lira(command, "after")
-    assert [r["confidence"] for r in rows("after/predictions.csv")] == [r["confidence"] for r in rows("before/predictions.csv")]
+    assert [r["confidence"] for r in rows("after/predictions.csv")] == [
+        r["confidence"] for r in rows("before/predictions.csv")
+    ]
     write_bank(bank, val_features=None)
     assert "has none" in lira(command, "without", status=1)
 

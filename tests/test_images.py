@@ -30,7 +30,9 @@ def test_exif_orientation(suffix, degrees, orientation):
     exif = Image.Exif()
     exif[0x0112] = orientation
     options = {} if suffix == "tif" else {"quality": 98}
-    assert_looks_like(read(f"a.{suffix}", COLOUR.rotate(degrees, expand=True), exif=exif, **options), COLOUR, 3)
+    assert_looks_like(
+        read(f"a.{suffix}", COLOUR.rotate(degrees, expand=True), exif=exif, **options), COLOUR, 3
+    )
 
 
 @pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])
@@ -43,7 +45,13 @@ def test_transparency_is_laid_over_white(mode):
 
 @pytest.mark.parametrize(
     ("name", "dtype", "white"),
-    [("a.png", "<u2", 65535), ("a.tif", ">u2", 65535), ("a.tif", "i4", 65535), ("a.tif", "f4", 1), ("a.tif", "f4", 255)],
+    [
+        ("a.png", "<u2", 65535),
+        ("a.tif", ">u2", 65535),
+        ("a.tif", "i4", 65535),
+        ("a.tif", "f4", 1),
+        ("a.tif", "f4", 255),
+    ],
 )
 def test_deep_images_are_scaled(name, dtype, white):
     values = (np.asarray(GREY, float) * white / 255).astype(dtype)
@@ -56,16 +64,24 @@ def test_floats_of_unknown_range_are_refused(value):
         read("a.tif", Image.fromarray(np.full((4, 4), value, np.float32)))
 
 
-@pytest.mark.parametrize(("name", "mode"), [("a.jpg", "CMYK"), ("a.heic", "RGB"), ("a.avif", "RGB"), ("a.gif", "P")])
+@pytest.mark.parametrize(
+    ("name", "mode"), [("a.jpg", "CMYK"), ("a.heic", "RGB"), ("a.avif", "RGB"), ("a.gif", "P")]
+)
 def test_other_formats(name, mode):
-    assert_looks_like(read(name, COLOUR.convert(mode, dither=Image.Dither.NONE), quality=98), COLOUR, 3)
+    assert_looks_like(
+        read(name, COLOUR.convert(mode, dither=Image.Dither.NONE), quality=98), COLOUR, 3
+    )
 
 
 def png_header(width, height):
     def chunk(body):
         return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
 
-    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR" + struct.pack(">IIBBBBB", width, height, 8, 0, 0, 0, 0)) + chunk(b"IDAT")
+    return (
+        b"\x89PNG\r\n\x1a\n"
+        + chunk(b"IHDR" + struct.pack(">IIBBBBB", width, height, 8, 0, 0, 0, 0))
+        + chunk(b"IDAT")
+    )
 
 
 def encoded(kind):

@@ -52,7 +52,9 @@ def test_gate_and_fusion_follow_the_equations():
         return clip, special.expit(5 * (0.5 - np.tanh(margin)))
 
     clip, gate = clip_and_gate(queries)
-    gate = np.clip((gate / clip_and_gate(task.support["original"][:, 0])[1].mean()) ** 0.5, 0.6, 1.4)
+    gate = np.clip(
+        (gate / clip_and_gate(task.support["original"][:, 0])[1].mean()) ** 0.5, 0.6, 1.4
+    )
     likelihoods = scipy_log_likelihoods(task, queries)
     llr = stats.zscore(likelihoods[:, :-1] - likelihoods[:, -1:], 1)
     expected = 0.7 / 2 * clip + 1.2 * gate * 1.5 * 2 * llr
@@ -86,7 +88,9 @@ def test_fast_path_agrees_with_the_plain_formula(width, distance, tightness):
     z, location, inverse = (torch.randn(n, width, generator=generator).double() for n in (70, 5, 5))
     arguments = z * distance, location, inverse.abs() * tightness
     expected = student_t.sum_of_logs(*arguments)
-    torch.testing.assert_close(student_t_kernel.sum_of_logs(*arguments), expected, rtol=1e-10, atol=1e-10)
+    torch.testing.assert_close(
+        student_t_kernel.sum_of_logs(*arguments), expected, rtol=1e-10, atol=1e-10
+    )
 
 
 def test_a_large_batch_scores_as_its_single_rows_do():

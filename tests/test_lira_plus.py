@@ -35,12 +35,18 @@ def test_streams_match_their_textbook_forms():
 def test_correction_is_the_mode_of_its_posterior():
     adapter, generator = fitted("lira-plus", World().task(1)), torch.Generator().manual_seed(0)
     labels = torch.arange(60) % 3
-    streams = torch.randn(4, 60, 3, generator=generator) + F.one_hot(labels) * torch.arange(4.0)[:, None, None] / 3
+    streams = (
+        torch.randn(4, 60, 3, generator=generator)
+        + F.one_hot(labels) * torch.arange(4.0)[:, None, None] / 3
+    )
     covariance = np.diag([0.2**2] * 3 + [0]) + 0.05**2
 
     def loss(delta):
         logits = np.einsum("s,sqc->qc", np.exp(delta), streams.double().numpy())
-        return -special.log_softmax(logits, 1)[range(60), labels].sum() + delta @ np.linalg.solve(covariance, delta) / 2
+        return (
+            -special.log_softmax(logits, 1)[range(60), labels].sum()
+            + delta @ np.linalg.solve(covariance, delta) / 2
+        )
 
     expected = np.exp(optimize.minimize(loss, np.zeros(4)).x)
     np.testing.assert_allclose(adapter._most_probable(streams, labels), expected, rtol=2e-3)
@@ -52,7 +58,9 @@ def test_misleading_names_are_overruled(seed):
     world.text = world.text.roll(1, 0)
     task, (queries, labels) = world.task(8), world.draw(50)
     accuracy = {
-        method: (fitted(method, task).logits({"original": queries}).argmax(1) == labels).float().mean()
+        method: (fitted(method, task).logits({"original": queries}).argmax(1) == labels)
+        .float()
+        .mean()
         for method in ("zero-shot", "lira-plus")
     }
     assert accuracy["zero-shot"] < 0.25

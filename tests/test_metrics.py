@@ -36,8 +36,12 @@ def test_agree_with_other_libraries(seed):
     assert ours["accuracy"] == pytest.approx(sklearn.metrics.accuracy_score(labels, p.argmax(1)))
     assert ours["nll"] == pytest.approx(sklearn.metrics.log_loss(labels, p.numpy()))
     assert ours["brier"] == pytest.approx(sklearn.metrics.brier_score_loss(labels, p.numpy()))
-    assert ours["ece"] == pytest.approx(multiclass_calibration_error(p, labels, 5, 10).item(), abs=1e-6)
-    assert ours["aece"] == pytest.approx(sum(abs((right - q)[part].sum()) for part in parts) / len(q))
+    assert ours["ece"] == pytest.approx(
+        multiclass_calibration_error(p, labels, 5, 10).item(), abs=1e-6
+    )
+    assert ours["aece"] == pytest.approx(
+        sum(abs((right - q)[part].sum()) for part in parts) / len(q)
+    )
     assert ours["aurc"] == pytest.approx(np.mean([1 - right[q >= level].mean() for level in q]))
 
 
@@ -88,7 +92,10 @@ def test_nan_confidence_is_an_error():
 
 
 def test_overlap_of_two_normal_distributions():
-    metric, noise = IntraModalOverlap(), torch.randn(2, 400_000, generator=torch.Generator().manual_seed(0))
+    metric, noise = (
+        IntraModalOverlap(),
+        torch.randn(2, 400_000, generator=torch.Generator().manual_seed(0)),
+    )
     metric.update(0.5 + 0.05 * noise[0], torch.tensor(True))
     metric.update(0.4 + 0.05 * noise[1], torch.tensor(False))
     assert metric.compute().item() == pytest.approx(2 * stats.norm.cdf(-1), abs=0.005)

@@ -17,7 +17,17 @@ pytestmark = pytest.mark.usefixtures("no_report")
 @pytest.fixture
 def command(vit, tmp_path):
     write_shapes(tmp_path / "shapes", train=5, test=7)
-    return ["eval", "--data", "shapes", "--backbone", str(vit), "--wandb", "disabled", "--accelerator", "cpu"]
+    return [
+        "eval",
+        "--data",
+        "shapes",
+        "--backbone",
+        str(vit),
+        "--wandb",
+        "disabled",
+        "--accelerator",
+        "cpu",
+    ]
 
 
 def cached_keys(cache):
@@ -28,14 +38,32 @@ def assert_same_results(folder, reference):
     ours, expected = (without_times(f"{name}/results.csv") for name in (folder, reference))
     for row, other in zip(ours, expected, strict=True):
         for column, value in other.items():
-            assert row[column] == value or float(row[column]) == pytest.approx(float(value), abs=1e-3)
+            assert row[column] == value or float(row[column]) == pytest.approx(
+                float(value), abs=1e-3
+            )
 
 
 @pytest.mark.parametrize("launcher", ["devices", "torchrun"])
 def test_two_processes_give_the_results_of_one(lira, command, launcher):
     lira(*command, "--out", "one", "--cache", "cache-one")
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2", "--rdzv-backend", "c10d"]
-    torchrun += ["--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1", "-m", "lira_pl", *command]
+    torchrun = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node",
+        "2",
+        "--rdzv-backend",
+        "c10d",
+    ]
+    torchrun += [
+        "--rdzv-endpoint",
+        "127.0.0.1:0",
+        "--local-addr",
+        "127.0.0.1",
+        "-m",
+        "lira_pl",
+        *command,
+    ]
     launch = [*LIRA, *command, "--devices", "2"] if launcher == "devices" else torchrun
     printed = run(*launch, "--out", "two", "--cache", "cache-two", "--save-predictions")
     assert_same_results("two", "one")
@@ -54,7 +82,9 @@ def test_slurm_is_joined_only_under_srun(monkeypatch):
 
 
 def kill_at(command, folder, pattern):
-    process = subprocess.Popen([*LIRA, *command], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    process = subprocess.Popen(
+        [*LIRA, *command], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    )
     while not any(Path(folder).glob(pattern)):
         assert process.poll() is None
         time.sleep(0.005)
@@ -83,5 +113,8 @@ def test_two_runs_share_a_cache_and_a_folder_at_once(lira, command):
     processes = [subprocess.Popen([*LIRA, *command, *shared, method]) for method in ("lira", "tip")]
     assert [process.wait() for process in processes] == [0, 0]
     lira(*command, "--out", "alone", "--methods", "lira", "tip")
-    nll = [sorted(float(row["nll"]) for row in rows(f"{folder}/results.csv")) for folder in ("both", "alone")]
+    nll = [
+        sorted(float(row["nll"]) for row in rows(f"{folder}/results.csv"))
+        for folder in ("both", "alone")
+    ]
     assert nll[0] == pytest.approx(nll[1], abs=1e-4)

@@ -15,12 +15,23 @@ from tests.helpers import rows, write_bank
 
 def published_cells(method):
     cells = [
-        {"dataset": dataset, "split": "", "shots": 2**index, "seed": 0, "metric": metric, "value": value or 0}
+        {
+            "dataset": dataset,
+            "split": "",
+            "shots": 2**index,
+            "seed": 0,
+            "metric": metric,
+            "value": value or 0,
+        }
         for dataset, metrics in shipped("published")["RN50"]["none"].items()
         for metric, methods in metrics.items()
         for index, value in enumerate(methods[method])
     ]
-    return pd.DataFrame(cells).pivot(index=["dataset", "split", "shots", "seed"], columns="metric", values="value").reset_index()
+    return (
+        pd.DataFrame(cells)
+        .pivot(index=["dataset", "split", "shots", "seed"], columns="metric", values="value")
+        .reset_index()
+    )
 
 
 @pytest.mark.parametrize(
@@ -40,7 +51,9 @@ def test_the_papers_cells_give_its_table_a6(metric, record, mean, median, interv
 
 
 def test_holm_gives_the_papers_adjustment():
-    assert holm([0.1939, 0.00095, 0.000125, 0.00019]) == pytest.approx([0.1939, 0.0019, 0.0005, 0.00057])
+    assert holm([0.1939, 0.00095, 0.000125, 0.00019]) == pytest.approx(
+        [0.1939, 0.0019, 0.0005, 0.00057]
+    )
 
 
 def test_small_samples_are_exact():
@@ -77,7 +90,10 @@ def test_runs_are_merged(lira):
     assert "paper 57.53" in page
     assert "Paired tests of lira" in page
     assert set(re.findall(r'(?:src|href)="(.{1,5})', page)) == {"data:", "#sect"}
-    summary = {(r["dataset"], r["method"], r["shots"]): float(r["accuracy"]) for r in rows("merged/summary.csv")}
+    summary = {
+        (r["dataset"], r["method"], r["shots"]): float(r["accuracy"])
+        for r in rows("merged/summary.csv")
+    }
     best = max(summary["eurosat", method, "2"] for method in ("lira", "zero-shot"))
     assert f"**{best:.2f} ± " in Path("merged/tables.md").read_text("utf-8")
     assert rf"\textbf{{{best:.2f} $\pm$" in Path("merged/tables.tex").read_text("utf-8")

@@ -19,7 +19,10 @@ from tests.helpers import picture, rows, write_bank, write_shapes
 
 def contents(images):
     return {
-        name: sorted((Path(p.name).name, images.class_names[c]) for p, c in zip(split.pictures, split.labels, strict=True))
+        name: sorted(
+            (Path(p.name).name, images.class_names[c])
+            for p, c in zip(split.pictures, split.labels, strict=True)
+        )
         for name, split in images.splits.items()
     }
 
@@ -27,7 +30,12 @@ def contents(images):
 def test_clutter_is_ignored(shapes):
     clean = contents(read_folder(shapes))
     image = (shapes / "train/red/red0.png").read_bytes()
-    for name in ("train/.ipynb_checkpoints/a.png", "train/red/.git/a.png", "train/__MACOSX/red/._a.png", "train/red/._red0.png"):
+    for name in (
+        "train/.ipynb_checkpoints/a.png",
+        "train/red/.git/a.png",
+        "train/__MACOSX/red/._a.png",
+        "train/red/._red0.png",
+    ):
         (shapes / name).parent.mkdir(parents=True, exist_ok=True)
         (shapes / name).write_bytes(image)
     for name in ("train/notes.txt", "train/red/Thumbs.db", "train/red/notes.txt"):
@@ -38,7 +46,9 @@ def test_clutter_is_ignored(shapes):
 
 def test_no_image_is_passed_over_silently(lira, shapes, vit):
     (shapes / "train/red/deeper").mkdir()
-    for index, name in enumerate(["red/deeper/a.PNG", "red/no_suffix", "red/b.jfif", "loose.png", "red/.hidden.png"]):
+    for index, name in enumerate(
+        ["red/deeper/a.PNG", "red/no_suffix", "red/b.jfif", "loose.png", "red/.hidden.png"]
+    ):
         picture("red", 20 + index).save(shapes / "train" / name, "PNG")
     (shapes / "train/red/photo.cr2").write_bytes(b"raw")
     printed = lira("adapt --data", shapes, "--backbone", vit)
@@ -59,7 +69,9 @@ def test_a_class_may_be_called_train(shapes):
     assert read_folder(shapes / "train").class_names == ["green", "red", "train"]
 
 
-@pytest.mark.parametrize("remove", [shutil.rmtree, lambda folder: [f.unlink() for f in folder.iterdir()]])
+@pytest.mark.parametrize(
+    "remove", [shutil.rmtree, lambda folder: [f.unlink() for f in folder.iterdir()]]
+)
 def test_a_class_without_training_images_is_named(shapes, remove):
     remove(shapes / "train/green")
     with pytest.raises(LiraError, match="green"):
@@ -77,19 +89,28 @@ def test_a_flat_folder_is_split_by_seed(tmp_path):
 @pytest.mark.usefixtures("no_report")
 def test_a_copy_of_a_training_image_is_not_scored(lira, shapes, vit):
     shutil.copy(shapes / "train/red/red0.png", shapes / "test/red/again.png")
-    assert "again.png" in lira("eval --shots 1 --seeds 1 --methods lira --data", shapes, "--backbone", vit)
+    assert "again.png" in lira(
+        "eval --shots 1 --seeds 1 --methods lira --data", shapes, "--backbone", vit
+    )
     assert rows("runs/eval/results.csv")[0]["n_test"] == "9"
 
 
-LINES = [("a/1.png", "001", "train"), ("a/2.png", "NA", "train"), ("a/3 é.png", "yes", "train"), ("a/4.png", "NA", "test")]
+LINES = [
+    ("a/1.png", "001", "train"),
+    ("a/2.png", "NA", "train"),
+    ("a/3 é.png", "yes", "train"),
+    ("a/4.png", "NA", "test"),
+]
 
 
 @pytest.mark.parametrize(
     "text",
     [
         "path,label,split\n" + "".join(f"{p},{c},{s}\n" for p, c, s in LINES),
-        "\ufeffPath;LABEL;Split;\r\n;;;\r\n" + "".join(f"{p};{c};{s.title()};\r\n\r\n" for p, c, s in LINES).replace("/", "\\"),
-        "sep=,\nMy images\n\nsplit, notes, label, path\n" + "".join(f'{s}, "x, y", {c} , "{p}"\n' for p, c, s in LINES[::-1]),
+        "\ufeffPath;LABEL;Split;\r\n;;;\r\n"
+        + "".join(f"{p};{c};{s.title()};\r\n\r\n" for p, c, s in LINES).replace("/", "\\"),
+        "sep=,\nMy images\n\nsplit, notes, label, path\n"
+        + "".join(f'{s}, "x, y", {c} , "{p}"\n' for p, c, s in LINES[::-1]),
         "path\tlabel\tsplit\n" + "".join(f"{p}\t{c}\t{s}\n" for p, c, s in LINES),
     ],
     ids=["plain", "excel", "title and spaces", "tabs"],
@@ -97,7 +118,10 @@ LINES = [("a/1.png", "001", "train"), ("a/2.png", "NA", "train"), ("a/3 é.png",
 def test_manifest_dialects(text):
     Path("list.csv").write_text(text, "utf-8", newline="")
     images = read_manifest(Path("list.csv"))
-    assert contents(images) == {"train": [("1.png", "001"), ("2.png", "NA"), ("3 é.png", "yes")], "test": [("4.png", "NA")]}
+    assert contents(images) == {
+        "train": [("1.png", "001"), ("2.png", "NA"), ("3 é.png", "yes")],
+        "test": [("4.png", "NA")],
+    }
     assert images.splits["test"].pictures[0].source == Path("a/4.png")
 
 

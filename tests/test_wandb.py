@@ -15,11 +15,18 @@ pytestmark = pytest.mark.usefixtures("no_report")
 
 
 def everything_logged(run):
-    return run["raw"] + b"".join(file.read_bytes() for file in (run["folder"] / "files").rglob("*.json"))
+    return run["raw"] + b"".join(
+        file.read_bytes() for file in (run["folder"] / "files").rglob("*.json")
+    )
 
 
 def test_dashboard(lira, shapes, vit):
-    command = "eval --wandb auto --methods zero-shot lira:alpha=2 --shots 1 2 --data", shapes, "--backbone", vit
+    command = (
+        "eval --wandb auto --methods zero-shot lira:alpha=2 --shots 1 2 --data",
+        shapes,
+        "--backbone",
+        vit,
+    )
     assert "wandb sync runs/eval/wandb/offline-run-*" in lira(*command)
     lira(*command)  # Finished episodes are not logged twice.
     runs = {run["name"]: run for run in wandb_runs("runs")}
@@ -34,15 +41,27 @@ def test_dashboard(lira, shapes, vit):
         for metric in ("accuracy", "ece", "aece", "nll", "sel95", "sel99"):
             assert run["axes"][metric] == "shots"
             assert logged[metric] == pytest.approx(float(summary[metric]))
-            assert logged[f"standard_error/{metric}"] == pytest.approx(float(summary[f"{metric}_se"]))
+            assert logged[f"standard_error/{metric}"] == pytest.approx(
+                float(summary[f"{metric}_se"])
+            )
     media = run["folder"] / "files/media"
     assert len(json.loads(next(media.glob("table/episodes*")).read_text())["data"]) == 6
-    assert sorted(png.name.split("_")[0] for png in media.rglob("*.png")) == ["against", "reliability", "risk"]
-    assert all(private not in everything_logged(run) for private in (b"red4.png", bytes(shapes), bytes(vit)))
+    assert sorted(png.name.split("_")[0] for png in media.rglob("*.png")) == [
+        "against",
+        "reliability",
+        "risk",
+    ]
+    assert all(
+        private not in everything_logged(run)
+        for private in (b"red4.png", bytes(shapes), bytes(vit))
+    )
 
 
 def test_mistakes_are_uploaded_only_when_asked_for(lira, shapes, vit):
-    lira("eval --wandb offline --wandb-mistakes --methods zero-shot --shots 1 --seeds 1 --data shapes --backbone", vit)
+    lira(
+        "eval --wandb offline --wandb-mistakes --methods zero-shot --shots 1 --seeds 1 --data shapes --backbone",
+        vit,
+    )
     (run,) = wandb_runs("runs")
     assert b"shapes/test/" in everything_logged(run)
 
@@ -52,7 +71,9 @@ def test_training_curves(lira, bank):
     (run,) = wandb_runs("runs")
     epochs = [row for row in run["history"] if "epoch" in row]
     assert len(epochs) == 5
-    assert {f"training/{name}_K2" for name in ("loss", "gamma_clip", "gamma_llr", "alpha")} < set(epochs[0])
+    assert {f"training/{name}_K2" for name in ("loss", "gamma_clip", "gamma_llr", "alpha")} < set(
+        epochs[0]
+    )
     assert epochs[-1]["training/loss_K2"] < epochs[0]["training/loss_K2"]
 
 

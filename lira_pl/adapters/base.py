@@ -21,7 +21,9 @@ class Fitted:
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {setting.name: getattr(self, setting.name) for setting in fields(self) if setting.init}
+        return {
+            setting.name: getattr(self, setting.name) for setting in fields(self) if setting.init
+        }
 
     def state(self) -> dict[str, Any]:
         state = {}

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BaseModel, ValidationError
 
 from lira_pl import configs
-from lira_pl.adapters.registry import Recipe, checked_settings, adapter_class, method_entry
+from lira_pl.adapters.registry import Recipe, adapter_class, checked_settings, method_entry
 from lira_pl.errors import LiraError, listed
 from lira_pl.files import require_format, write_yaml
 from lira_pl.settings import Method

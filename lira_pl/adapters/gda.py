@@ -42,7 +42,9 @@ class Gda(Mixture):
 
     def streams(self, queries: Features, shapes: Sequence[Settings]) -> Iterator[Tensor]:
         gaussian = dots(unit(queries["original"]).double(), self.w) + self.b
-        yield from [torch.stack([self.clip.logits(queries), centred(gaussian).float()])] * len(shapes)
+        yield from [torch.stack([self.clip.logits(queries), centred(gaussian).float()])] * len(
+            shapes
+        )
 
     def weights(self, settings: Settings) -> Sequence[Any]:
         return 1.0, settings["alpha"] * self.shots ** settings["exponent"]

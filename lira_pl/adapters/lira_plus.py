@@ -76,5 +76,7 @@ class LiraPlus(Adapter):
             return float(nll + standard @ standard / 2), gradient.cpu().numpy()
 
         start = np.zeros(prior_factor.shape[1])
-        best = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=[(-12, 12)] * len(start))
+        best = minimize(
+            objective, start, jac=True, method="L-BFGS-B", bounds=[(-12, 12)] * len(start)
+        )
         return (prior_factor @ streams.new_tensor(best.x)).exp().float()

@@ -16,7 +16,9 @@ from lira_pl.adapters.training import logit_gradient, sgd, train
 @dataclass(eq=False)
 class LpPlusPlus(Adapter):
     steps: PositiveInt = 300
-    accumulate: bool = False  # Step a by the sum of all its gradients so far, as the reference does.
+    accumulate: bool = (
+        False  # Step a by the sum of all its gradients so far, as the reference does.
+    )
 
     tunable = True
 

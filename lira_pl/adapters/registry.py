@@ -102,7 +102,9 @@ def checked_settings(name: str, settings: Mapping[str, Any]) -> dict[str, Any]:
     types, checked = get_type_hints(kind, include_extras=True), {}
     for key, value in settings.items():
         if key not in known:
-            raise LiraError(f"{name} has no setting {key!r}. It has: {listed(known, 30) or 'none'}.")
+            raise LiraError(
+                f"{name} has no setting {key!r}. It has: {listed(known, 30) or 'none'}."
+            )
         try:
             checked[key] = TypeAdapter(types[key]).validate_python(value)
         except ValidationError as error:

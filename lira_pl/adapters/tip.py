@@ -59,7 +59,9 @@ class Tip(Mixture):
     def streams(self, queries: Features, shapes: Sequence[Settings]) -> Iterator[Tensor]:
         clip, affinities = self.clip.logits(queries), self.affinities(queries)
         for shape in shapes:
-            cache = self.class_sums(self.closeness(affinities, shape["beta"]), self.shares_at(shape))
+            cache = self.class_sums(
+                self.closeness(affinities, shape["beta"]), self.shares_at(shape)
+            )
             yield torch.stack([clip, cache])
 
     def shares_at(self, shape: Settings) -> Tensor:

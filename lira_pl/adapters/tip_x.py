@@ -42,7 +42,9 @@ class TipX(Tip):
         queries, different = take(task.as_queries, sample), sample[:, None] != rows
         affinity = self.affinities(queries).T[different].aminmax()
         divergence = _divergences(self.signatures(queries), log_p)[different].aminmax()
-        self.slope = float((affinity.max - affinity.min) / (divergence.max - divergence.min + 1e-12))
+        self.slope = float(
+            (affinity.max - affinity.min) / (divergence.max - divergence.min + 1e-12)
+        )
 
     def signatures(self, queries: Features) -> Tensor:
         # The divergences are about 1e-4, too small for float32.

@@ -35,7 +35,9 @@ def fewest_images(target: float, risk: float) -> int:
     return math.ceil(math.log(risk) / math.log(target))
 
 
-def certify(confidence: np.ndarray, correct: np.ndarray, target: float, certainty: float) -> Acceptance:
+def certify(
+    confidence: np.ndarray, correct: np.ndarray, target: float, certainty: float
+) -> Acceptance:
     """The lowest threshold that an exact binomial test certifies on these validation images.
 
     The candidates are ranks, fixed by the number of images alone. Given the confidence at a rank,
@@ -53,7 +55,9 @@ def certify(confidence: np.ndarray, correct: np.ndarray, target: float, certaint
 
     levels = [target, *np.nextafter(confidence[confidence >= target][::-1], 2)]
     level = next(at for at in levels if errors[above(at)] <= (1 - target + 1e-12) * above(at))
-    return Acceptance(target, float(level), remark=_shortfall(confidence, errors, target, certainty))
+    return Acceptance(
+        target, float(level), remark=_shortfall(confidence, errors, target, certainty)
+    )
 
 
 def _lowest_certified(

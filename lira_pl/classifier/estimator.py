@@ -87,13 +87,21 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         if self._encoders:
             vision, logit_scale = Vision.of(self._encoders), self._encoders["original"].logit_scale
         if text_features is None:
-            text = opener.encoders["original"].text(class_prompts(names, settings.template or DEFAULT_TEMPLATES))
+            text = opener.encoders["original"].text(
+                class_prompts(names, settings.template or DEFAULT_TEMPLATES)
+            )
         else:
             text = _with_views(_features(text_features, "text_features", (2, 3)))
         if not len(text) == len(names) == len(classes):
-            raise LiraError(f"y has {len(classes)} classes, so class_names and text_features must too.")
+            raise LiraError(
+                f"y has {len(classes)} classes, so class_names and text_features must too."
+            )
 
-        method, task, items = Method(name="zero-shot"), fitting.zero_shot_task(text, logit_scale), []
+        method, task, items = (
+            Method(name="zero-shot"),
+            fitting.zero_shot_task(text, logit_scale),
+            [],
+        )
         if X is not None:
             support, labels, items = _labelled(X, y, classes, opener, opener.protocol.support_views)
             if (width := support["original"].shape[2]) != text.shape[2]:
@@ -130,7 +138,9 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
             return self.model_.probabilities({"original": _features(X, "X", (2,))}).numpy()
         classes = self.model_.classes
         rows = (dict(one.top or ()) for one in self._readable(X, len(classes)))
-        return np.array([[row[label] for label in classes] for row in rows]).reshape(-1, len(classes))
+        return np.array([[row[label] for label in classes] for row in rows]).reshape(
+            -1, len(classes)
+        )
 
     def decide(self, X: Inputs, top_k: int | None = None) -> Iterator[Prediction]:
         """Stream the rows of `lira predict`. A folder stands for all the images in it."""
@@ -207,15 +217,25 @@ def _labelled(
     """Features as images × views × D, their labels, and what to call each."""
     pictures = None if _are_features(X) else list(_pictures(X))
     given, index = np.asarray(y).tolist(), {c: label for label, c in enumerate(classes.tolist())}
-    if np.ndim(y) != 1 or not 0 < len(given) == (count := len(pictures if pictures is not None else X)):
+    if np.ndim(y) != 1 or not 0 < len(given) == (
+        count := len(pictures if pictures is not None else X)
+    ):
         raise LiraError("X and y must be equally long, with one label for each image.")
     if unknown := {label for label in given if label not in index}:
         raise LiraError(f"These labels are not among the classes: {listed(unknown)}.")
     labels = torch.tensor([index[label] for label in given])
     if pictures is None:
-        return {"original": _with_views(_features(X, "X", (2, 3)))}, labels, [*map(str, range(count))]
+        return (
+            {"original": _with_views(_features(X, "X", (2, 3)))},
+            labels,
+            [*map(str, range(count))],
+        )
     features, unreadable = encode_sets(opener.encoders, pictures, views)
-    report_unreadable({pictures[row].name: why for row, why in unreadable.items()}, skip=False, remedy="leave them out")
+    report_unreadable(
+        {pictures[row].name: why for row, why in unreadable.items()},
+        skip=False,
+        remedy="leave them out",
+    )
     return features, labels, [picture.name for picture in pictures]
 
 
@@ -243,4 +263,6 @@ def _pictures(X: Inputs) -> Iterator[Picture]:
         elif isinstance(item, str | os.PathLike):
             yield from map(Picture.at, walk_inputs(Path(item)))
         else:
-            raise LiraError(f"X[{index}] is a {type(item).__name__}. Give paths, PIL images or a 2-D array of features.")
+            raise LiraError(
+                f"X[{index}] is a {type(item).__name__}. Give paths, PIL images or a 2-D array of features."
+            )

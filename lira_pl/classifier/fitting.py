@@ -37,7 +37,9 @@ def choose_recipe(method: Method, constants: Sequence[Path] | None, with_adapter
         raise LiraError("A classifier has one method. Leave out the sweep.")
     if with_adapter and not recipe.build().needs_adapted:
         if not (adapted := recipe.on_adapted_features()) or "features" in method.settings:
-            raise LiraError(f"{method.name} would not use the encoder adapter. Leave it out, or use lira-plus.")
+            raise LiraError(
+                f"{method.name} would not use the encoder adapter. Leave it out, or use lira-plus."
+            )
         return adapted
     return recipe
 

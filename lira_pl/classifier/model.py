@@ -47,22 +47,37 @@ class Model:
     device: torch.device
 
     @classmethod
-    def fit(cls, recipe: Recipe, task: Task, classes: list[Any], vision: Vision, target: float) -> "Model":
+    def fit(
+        cls, recipe: Recipe, task: Task, classes: list[Any], vision: Vision, target: float
+    ) -> "Model":
         adapter, novelty = recipe.build(), Novelty() if len(task.labels) else None
         adapter.fit(task)
         if novelty:
             novelty.fit(task)
         width, device = task.text.shape[2], task.text.device
-        return cls(recipe.name, adapter, novelty, Acceptance.estimate(target), classes, width, vision, device)
+        return cls(
+            recipe.name,
+            adapter,
+            novelty,
+            Acceptance.estimate(target),
+            classes,
+            width,
+            vision,
+            device,
+        )
 
     def certify(self, features: Features, labels: Tensor, certainty: float) -> None:
         """Set the threshold from labelled images that the model was not fitted on."""
         judged = list(self.judge(features))
         known = torch.tensor([prediction.decision != "unknown" for prediction in judged])
-        confidence = torch.tensor([prediction.confidence for prediction in judged], dtype=torch.float64)
+        confidence = torch.tensor(
+            [prediction.confidence for prediction in judged], dtype=torch.float64
+        )
         pairs = zip(judged, labels.tolist(), strict=True)
         correct = torch.tensor([one.predicted == self.classes[label] for one, label in pairs])
-        self.acceptance = certify(confidence[known].numpy(), correct[known].numpy(), self.acceptance.target, certainty)
+        self.acceptance = certify(
+            confidence[known].numpy(), correct[known].numpy(), self.acceptance.target, certainty
+        )
 
     def probabilities(self, features: Features) -> Tensor:
         return torch.cat([self._probabilities(batch).cpu() for batch in self._batches(features)])
@@ -74,9 +89,13 @@ class Model:
             scores: list[Any] = [None] * len(best.values)
             if self.novelty:
                 scores = self.novelty.score(batch["original"]).tolist()
-            for chances, labels, score in zip(best.values.tolist(), best.indices.tolist(), scores, strict=True):
+            for chances, labels, score in zip(
+                best.values.tolist(), best.indices.tolist(), scores, strict=True
+            ):
                 top = [(self.classes[c], chance) for c, chance in zip(labels, chances, strict=True)]
-                yield Prediction("", *top[0], score, self._decide(chances[0], score), top if top_k else None)
+                yield Prediction(
+                    "", *top[0], score, self._decide(chances[0], score), top if top_k else None
+                )
 
     def _decide(self, confidence: float, novelty: float) -> Decision:
         if self.novelty and not novelty <= self.novelty.threshold:
@@ -85,7 +104,9 @@ class Model:
 
     def _batches(self, features: Features) -> Iterator[Features]:
         if self.adapter.needs_adapted and "adapted" not in features:
-            raise LiraError("This classifier needs adapted features too. Give it images, or a bank that was embedded with its encoder adapter.")
+            raise LiraError(
+                "This classifier needs adapted features too. Give it images, or a bank that was embedded with its encoder adapter."
+            )
         if (width := features["original"].shape[1]) != self.width:
             raise LiraError(
                 f"The features are {width} wide, and the classifier's are {self.width}. "
@@ -121,7 +142,9 @@ class Model:
         try:
             save_tensors(path, KIND, FORMAT_VERSION, header, tensors)
         except TypeError as error:
-            raise LiraError(f"{self.method} cannot be saved: {error}. Keep only tensors and plain values on an adapter.") from error
+            raise LiraError(
+                f"{self.method} cannot be saved: {error}. Keep only tensors and plain values on an adapter."
+            ) from error
 
     @classmethod
     def load(cls, path: Path, device: torch.device) -> "Model":
@@ -140,4 +163,6 @@ class Model:
         inner = design and EncoderAdapter.restore(design, part("encoder_adapter"))
         vision = Vision(**header["vision"] | {"encoder_adapter": inner})
         acceptance = Acceptance(**header["acceptance"])
-        return cls(method, adapter, novelty, acceptance, header["classes"], header["width"], vision, device)
+        return cls(
+            method, adapter, novelty, acceptance, header["classes"], header["width"], vision, device
+        )

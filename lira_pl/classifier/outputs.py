@@ -19,9 +19,16 @@ SUFFIXES = (".csv", ".jsonl", ".ndjson")
 
 
 def write_predictions(path: Path, predictions: Iterable[Prediction], top_k: int) -> None:
-    lines = _csv_lines(predictions, top_k) if path.suffix.lower() == ".csv" else _json_lines(predictions)
+    lines = (
+        _csv_lines(predictions, top_k)
+        if path.suffix.lower() == ".csv"
+        else _json_lines(predictions)
+    )
     # A file name that is not UTF-8 is written back as the bytes that it came as.
-    with replacing(path) as draft, draft.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file:
+    with (
+        replacing(path) as draft,
+        draft.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file,
+    ):
         file.writelines(lines)
 
 
@@ -55,7 +62,9 @@ class ContactSheet:
         has_class = prediction.decision in ("accept", "unsure")
         group = prediction.predicted if has_class else None, prediction.decision
         self.counts[group] += 1
-        self.shown[group] = sorted([*self.shown[group], prediction], key=lambda p: p.confidence or 0)[: self.limit]
+        self.shown[group] = sorted(
+            [*self.shown[group], prediction], key=lambda p: p.confidence or 0
+        )[: self.limit]
 
     def write(self, path: Path, promise: str) -> None:
         groups = [

@@ -44,7 +44,9 @@ def distinct_rows(task: Task) -> torch.Tensor:
     return torch.tensor(list(first.values()), dtype=torch.long)
 
 
-def cross_validate(recipe: Recipe, task: Task, model: Model, items: Sequence[str]) -> Expectation | None:
+def cross_validate(
+    recipe: Recipe, task: Task, model: Model, items: Sequence[str]
+) -> Expectation | None:
     """None if no class has a second image to hold out."""
     right, sure, suspects = [], [], []
     for smaller, held_out in task.folds(_FOLDS):
@@ -64,4 +66,6 @@ def cross_validate(recipe: Recipe, task: Task, model: Model, items: Sequence[str
         return None
     of_accepted = float(np.mean(right, where=sure)) if any(sure) else math.nan
     suspects.sort(key=lambda suspect: -suspect.confidence)
-    return Expectation(len(right), float(np.mean(right)), float(np.mean(sure)), of_accepted, suspects)
+    return Expectation(
+        len(right), float(np.mean(right)), float(np.mean(sure)), of_accepted, suspects
+    )

@@ -28,10 +28,14 @@ class Vision:
         last = list(encoders.values())[-1]
         return cls(last.backbone.name, last.backbone.fingerprint, last.precision, last.adapter)
 
-    def encoders(self, backbone: str | None, cache: Path | None, device: torch.device) -> dict[str, Encoder]:
+    def encoders(
+        self, backbone: str | None, cache: Path | None, device: torch.device
+    ) -> dict[str, Encoder]:
         """`backbone` says where the same weights are now."""
         if not (name := backbone or self.backbone):
-            raise LiraError("This classifier was made from features, and does not name their backbone. Give --backbone.")
+            raise LiraError(
+                "This classifier was made from features, and does not name their backbone. Give --backbone."
+            )
         encoders = named_encoders(name, cache, device, self.precision, self.encoder_adapter)
         self._require_same(name, name, encoders["original"].backbone.fingerprint)
         return encoders
@@ -39,13 +43,17 @@ class Vision:
     def require_bank(self, bank: Bank) -> None:
         self._require_same(str(bank.path), bank.backbone_name, bank.weights)
         if self.encoder_adapter and bank.encoder_adapter != self.encoder_adapter.fingerprint:
-            raise LiraError(f"{bank.path} was not embedded with the classifier's encoder adapter. Embed it again.")
+            raise LiraError(
+                f"{bank.path} was not embedded with the classifier's encoder adapter. Embed it again."
+            )
 
     def _require_same(self, what: str, backbone: str | None, weights: str | None) -> None:
         if self.weights and weights:
             same = self.weights == weights
         else:
-            same = not (self.backbone and backbone) or display_name(self.backbone) == display_name(backbone)
+            same = not (self.backbone and backbone) or display_name(self.backbone) == display_name(
+                backbone
+            )
         if not same:
             raise LiraError(
                 f"Wrong backbone: the classifier was made with {self.backbone}, and {what} has "

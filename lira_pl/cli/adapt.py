@@ -26,9 +26,17 @@ _SUSPECTS_SHOWN = 20
 
 def run(settings: Adaptation) -> None:
     if bool(settings.data) == bool(settings.classes):
-        raise LiraError("Give --data for labelled images, or --classes for names alone, and not both.")
-    if settings.classes and "method" in settings.model_fields_set and settings.method.name != "zero-shot":
-        raise LiraError(f"{settings.method.name} needs labelled images. Give --data, or leave out --method.")
+        raise LiraError(
+            "Give --data for labelled images, or --classes for names alone, and not both."
+        )
+    if (
+        settings.classes
+        and "method" in settings.model_fields_set
+        and settings.method.name != "zero-shot"
+    ):
+        raise LiraError(
+            f"{settings.method.name} needs labelled images. Give --data, or leave out --method."
+        )
     require_writable(settings.out, ".safetensors")
     method = settings.method if settings.data else Method(name="zero-shot")
     recipe = fitting.choose_recipe(method, settings.constants, bool(settings.encoder_adapter))
@@ -45,10 +53,23 @@ def run(settings: Adaptation) -> None:
     if source:
         source.require_every_class()
         text = source.text
-        features, rows = source.read_support(settings.shots or len(source.labels["train"]), settings.seed)
-        labels, items = torch.from_numpy(source.labels["train"][rows]), [source.items["train"][row] for row in rows]
+        features, rows = source.read_support(
+            settings.shots or len(source.labels["train"]), settings.seed
+        )
+        labels, items = (
+            torch.from_numpy(source.labels["train"][rows]),
+            [source.items["train"][row] for row in rows],
+        )
         generator = torch.Generator().manual_seed(settings.seed)
-        task = Task(features, labels, text, source.logit_scale, generator, None, source.protocol.raw_prototypes)
+        task = Task(
+            features,
+            labels,
+            text,
+            source.logit_scale,
+            generator,
+            None,
+            source.protocol.raw_prototypes,
+        )
     else:
         encoder = opener.encoders["original"]
         text = encoder.text(class_prompts(classes, settings.template or DEFAULT_TEMPLATES))
@@ -61,9 +82,20 @@ def run(settings: Adaptation) -> None:
         source.report_short_classes(settings.shots or 1)
 
     task = task.to(adapter_device(opener.device))
-    fitted = fitting.fit(recipe, task, classes, items, vision, validation, settings.target_accuracy, settings.certainty)
+    fitted = fitting.fit(
+        recipe,
+        task,
+        classes,
+        items,
+        vision,
+        validation,
+        settings.target_accuracy,
+        settings.certainty,
+    )
     fitted.model.save(settings.out)
-    print(f"Wrote {settings.out}: {recipe.name}, {len(classes)} classes, {len(fitted.items)} support images.")
+    print(
+        f"Wrote {settings.out}: {recipe.name}, {len(classes)} classes, {len(fitted.items)} support images."
+    )
     if copies := len(items) - len(fitted.items):
         print(f"{copies} more were exact copies of those, and count once.")
     print(fitted.model.acceptance)
@@ -77,10 +109,14 @@ def _vision(source: Source | None, opener: Opener) -> Vision:
         return Vision.of(opener.encoders)
     file = opener.settings.encoder_adapter
     backbone = source.backbone_name or opener.settings.backbone
-    return Vision(backbone, source.weights, source.precision, EncoderAdapter.load(file) if file else None)
+    return Vision(
+        backbone, source.weights, source.precision, EncoderAdapter.load(file) if file else None
+    )
 
 
-def _validation(source: Source, given: bool, classes: Sequence[str]) -> tuple[Features, Tensor] | None:
+def _validation(
+    source: Source, given: bool, classes: Sequence[str]
+) -> tuple[Features, Tensor] | None:
     """The val split of --data. Of --validation: its val split, or else its test, or else all of it."""
     splits = [s for s in (("val", "test", "train") if given else ("val",)) if s in source.labels]
     if not splits:
@@ -95,9 +131,13 @@ def _validation(source: Source, given: bool, classes: Sequence[str]) -> tuple[Fe
 
 def _print_expectation(expected: Expectation | None) -> None:
     if expected is None:
-        print("With one image a class there is nothing to cross-validate on. A second one helps most.")
+        print(
+            "With one image a class there is nothing to cross-validate on. A second one helps most."
+        )
         return
-    of_those = f", and {expected.accepted_accuracy:.1%} of those are right" if expected.accepted else ""
+    of_those = (
+        f", and {expected.accepted_accuracy:.1%} of those are right" if expected.accepted else ""
+    )
     print(
         f"Cross-validated on {expected.images} images: accuracy {expected.accuracy:.1%}; "
         f"{expected.accepted:.1%} are sure enough to be accepted{of_those}."

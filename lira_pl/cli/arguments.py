@@ -76,10 +76,14 @@ def _add(parser: argparse.ArgumentParser, name: str, field: FieldInfo) -> None:
     elif bool in parts:
         parser.add_argument(_flag(name), action=argparse.BooleanOptionalAction, help=about)
     else:
-        choices = [value for part in parts if get_origin(part) is Literal for value in get_args(part)]
+        choices = [
+            value for part in parts if get_origin(part) is Literal for value in get_args(part)
+        ]
         metavar = next((text for kind, text in _METAVARS.items() if kind in parts), None)
         count: dict[str, Any] = {"nargs": "+", "action": "extend"} if several else {}
-        parser.add_argument(_flag(name), choices=choices or None, metavar=metavar, help=about, **count)
+        parser.add_argument(
+            _flag(name), choices=choices or None, metavar=metavar, help=about, **count
+        )
 
 
 def _unfold(annotation: Any) -> Iterator[Any]:
@@ -104,7 +108,9 @@ def _explain(error: ValidationError, model: type[Settings], file: str | None) ->
     if first["type"] == "extra_forbidden":
         key = [name, *inner][-1]
         close = [] if inner else difflib.get_close_matches(key, model.model_fields, 1)
-        return f"{file} has an unknown key {key!r}." + "".join(f" Did you mean {c!r}?" for c in close)
+        return f"{file} has an unknown key {key!r}." + "".join(
+            f" Did you mean {c!r}?" for c in close
+        )
     if first["type"] == "missing":
         return f"{_flag(name)} is required." if not inner else f"{_flag(name)} needs a {inner[-1]}."
     return f"{_flag(name)} is {first['input']!r}. {first['msg']}."

@@ -7,5 +7,7 @@ from lira_pl.settings import Calibration
 def run(settings: Calibration) -> None:
     constants = calibrate(settings)
     for name, entry in constants.methods.items():
-        print(f"{name}: NLL {entry.pool_nll} and accuracy {entry.pool_accuracy}% on the pool itself")
+        print(
+            f"{name}: NLL {entry.pool_nll} and accuracy {entry.pool_accuracy}% on the pool itself"
+        )
     print(f"Wrote {settings.out}. Use it with --constants {settings.out}")

@@ -56,7 +56,9 @@ def _check_paths(settings: Predicting) -> None:
     if missing := [path for path in settings.inputs if not (path.exists() or path.is_symlink())]:
         raise LiraError(f"There is no such file or folder: {listed(missing)}.")
     require_writable(settings.out, *outputs.SUFFIXES)
-    if settings.out.exists() and any(path.exists() and settings.out.samefile(path) for path in settings.inputs):
+    if settings.out.exists() and any(
+        path.exists() and settings.out.samefile(path) for path in settings.inputs
+    ):
         raise LiraError(f"--out {settings.out} is one of the inputs. Choose another name.")
     if settings.contact_sheet:
         require_writable(settings.contact_sheet, ".html", ".htm")
@@ -65,7 +67,9 @@ def _check_paths(settings: Predicting) -> None:
 def _predictions(model: Model, settings: Predicting) -> Iterator[Prediction]:
     @cache
     def encoders() -> dict[str, Encoder]:
-        return model.vision.encoders(settings.backbone, settings.cache, choose_device(settings.accelerator))
+        return model.vision.encoders(
+            settings.backbone, settings.cache, choose_device(settings.accelerator)
+        )
 
     for are_banks, paths in groupby(settings.inputs, is_bank):
         if are_banks:

@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     from lira_pl.encoders.towers import Request, Towers
 
 
-
 _SHARD_SIZE = 256  # A killed run loses at most this many features.
 
 

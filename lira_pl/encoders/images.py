@@ -82,7 +82,9 @@ def looks_like_image(path: Path) -> bool:
         return isinstance(error, Image.DecompressionBombError)
 
 
-def report_unreadable(reasons: Mapping[str, str], skip: bool, remedy: str = "add --skip-unreadable") -> None:
+def report_unreadable(
+    reasons: Mapping[str, str], skip: bool, remedy: str = "add --skip-unreadable"
+) -> None:
     """Name every unreadable image, and stop unless they are to be skipped."""
     if not reasons:
         return

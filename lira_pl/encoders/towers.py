@@ -75,7 +75,11 @@ def is_plain_vit(visual: nn.Module) -> bool:
 
 class Towers:
     def __init__(
-        self, backbone: Backbone, device: torch.device, precision: str, adapter: EncoderAdapter | None
+        self,
+        backbone: Backbone,
+        device: torch.device,
+        precision: str,
+        adapter: EncoderAdapter | None,
     ):
         self.backbone, self.device, self.precision = backbone, device, precision
         self.model = backbone.load().to(device)
@@ -155,7 +159,9 @@ class Towers:
 
     @contextmanager
     def _running(self, precision: str) -> Iterator[None]:
-        rounded = torch.autocast(self.device.type, getattr(torch, precision), precision != "float32")
+        rounded = torch.autocast(
+            self.device.type, getattr(torch, precision), precision != "float32"
+        )
         # By default cuDNN would round float32 convolutions to TF32.
         on_cuda = self.device.type == "cuda"
         exact = torch.backends.cudnn.flags(True, allow_tf32=False) if on_cuda else nullcontext()

@@ -87,7 +87,13 @@ class _Block:
         self.up = Dense(up.weight * gain, up.bias * gain, fused, activation)
         self.down = Dense(down.weight / gain, down.bias, fused)
 
-    def __call__(self, x: Tensor, branch: nn.Module | None = None, causal: bool = False, outputs: slice = slice(None)) -> Tensor:
+    def __call__(
+        self,
+        x: Tensor,
+        branch: nn.Module | None = None,
+        causal: bool = False,
+        outputs: slice = slice(None),
+    ) -> Tensor:
         """`outputs` names the tokens whose result is needed."""
         q, k, v = self.qkv(self.ln_1(x)).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
         mixed = F.scaled_dot_product_attention(q[:, :, outputs], k, v, is_causal=causal)

@@ -16,7 +16,6 @@ from lira_pl.files import plain, require_writable
 from lira_pl.settings import Calibration
 
 
-
 def calibrate(settings: Calibration) -> Constants:
     recipes = [_uncalibrated(name) for name in settings.methods]
     require_writable(settings.out)
@@ -28,7 +27,9 @@ def calibrate(settings: Calibration) -> Constants:
         else:
             methods[recipe.name] = fit_coefficients([score(task) for task in tasks])
     drawn = settings.model_dump(include=set(Calibration.__annotations__) - {"methods", "out"})
-    constants = Constants(methods=methods, calibration=drawn | {"tasks": len(pool)}, pool=pool.classes)
+    constants = Constants(
+        methods=methods, calibration=drawn | {"tasks": len(pool)}, pool=pool.classes
+    )
     constants.save(settings.out)
     return constants
 
@@ -63,8 +64,14 @@ def _search(recipe: Recipe, pool: Iterable[PoolTask], settings: Calibration) -> 
     def choose(guard: float, among: Tensor | None = None) -> Choice:
         allowed = accuracy if among is None else accuracy.where(among, -torch.inf)
         best = best_under_guard(nll, allowed, guard)
-        point = {k: round(v, 4) if isinstance(v, float) else v for k, v in grid_point(grid, best).items()}
-        return Choice(settings=plain(point), pool_nll=nll[best].item(), pool_accuracy=100 * accuracy[best].item())
+        point = {
+            k: round(v, 4) if isinstance(v, float) else v for k, v in grid_point(grid, best).items()
+        }
+        return Choice(
+            settings=plain(point),
+            pool_nll=nll[best].item(),
+            pool_accuracy=100 * accuracy[best].item(),
+        )
 
     ablations = {}
     if len(guards) > 1:

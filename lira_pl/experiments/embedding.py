@@ -25,7 +25,9 @@ def embed(settings: Embedding) -> None:
     source.text  # noqa: B018 - A bad prompt shows now, and not after hours of encoding.
     if fabric.world_size > 1:
         for split, labels in source.labels.items():
-            source.encode_share(split, np.arange(len(labels)), fabric.global_rank, fabric.world_size)
+            source.encode_share(
+                split, np.arange(len(labels)), fabric.global_rank, fabric.world_size
+            )
         fabric.barrier()
     if fabric.is_global_zero:
         splits = {split: source.read_all(split) for split in source.labels}

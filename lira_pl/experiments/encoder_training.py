@@ -24,7 +24,11 @@ from lira_pl.settings import EncoderTraining
 
 # The size, epochs and learning rate of each variant.
 _DEFAULTS = {"bottleneck": (64, 1, 5e-3), "lora": (16, 1, 5e-3), "dino": (64, 10, 5e-5)}
-_PRECISIONS: dict[str, Any] = {"float32": "32-true", "bfloat16": "bf16-mixed", "float16": "16-mixed"}
+_PRECISIONS: dict[str, Any] = {
+    "float32": "32-true",
+    "bfloat16": "bf16-mixed",
+    "float16": "16-mixed",
+}
 _DINO_ONLY = {"teacher_momentum", "local_crops", "prototypes"}
 
 
@@ -32,7 +36,11 @@ def train_encoder(settings: EncoderTraining) -> None:
     quiet_lightning()
     require_writable(settings.out, ".safetensors")
     size, epochs, rate = _DEFAULTS[settings.variant]
-    size, epochs, rate = settings.size or size, settings.epochs or epochs, settings.learning_rate or rate
+    size, epochs, rate = (
+        settings.size or size,
+        settings.epochs or epochs,
+        settings.learning_rate or rate,
+    )
     layout = cluster_layout(settings.accelerator, settings.devices)
     ranks = layout["devices"] * layout["num_nodes"]
     micro_batch = _micro_batch(settings, ranks)
@@ -41,19 +49,29 @@ def train_encoder(settings: EncoderTraining) -> None:
     backbone = Backbone.find(settings.backbone or "ViT-B-16", settings.cache or default_cache())
     model = backbone.load()
     if not is_plain_vit(model.visual):
-        raise LiraError(f"An encoder adapter goes inside CLIP's ViT, and {backbone.name} is not one. Use --backbone ViT-B-16.")
+        raise LiraError(
+            f"An encoder adapter goes inside CLIP's ViT, and {backbone.name} is not one. Use --backbone ViT-B-16."
+        )
     images = merge_training_images(sets, settings.max_images, settings.skip_unreadable)
     if len(images.pictures) < settings.batch_size:
-        raise LiraError(f"There are only {len(images.pictures)} images. Use a --batch-size of at most that.")
+        raise LiraError(
+            f"There are only {len(images.pictures)} images. Use a --batch-size of at most that."
+        )
 
     torch.manual_seed(settings.seed)
     blocks = model.visual.transformer
     kind: Any = "lora" if settings.variant == "lora" else "bottleneck"
-    adapter = EncoderAdapter(Design(kind, size, blocks.width, blocks.layers, backbone.name, backbone.fingerprint))
+    adapter = EncoderAdapter(
+        Design(kind, size, blocks.width, blocks.layers, backbone.name, backbone.fingerprint)
+    )
     crops = MultiCrop([Preprocessor(model).centre_crop])
     if is_dino := settings.variant == "dino":
-        crops = dino_crops(model.visual.image_size[0], model.visual.patch_size[0], settings.local_crops)
-    data = EncoderTrainingData(images, crops, epochs, settings.batch_size, micro_batch, settings.seed)
+        crops = dino_crops(
+            model.visual.image_size[0], model.visual.patch_size[0], settings.local_crops
+        )
+    data = EncoderTrainingData(
+        images, crops, epochs, settings.batch_size, micro_batch, settings.seed
+    )
     common = model, adapter, rate, settings.seed
     module = (
         DinoModule(*common, settings.prototypes, settings.teacher_momentum, data.steps)
@@ -77,7 +95,9 @@ def train_encoder(settings: EncoderTraining) -> None:
     # Only the same settings on the same images resume from a checkpoint.
     folder = settings.out.with_name(f"{settings.out.stem}-training") / fingerprint(config)
     tracker = Tracker(settings, folder)
-    curve = LossCurve(folder / "loss.csv", tracker, f"{config['backbone']}/{settings.variant}", config)
+    curve = LossCurve(
+        folder / "loss.csv", tracker, f"{config['backbone']}/{settings.variant}", config
+    )
     accumulate = settings.batch_size // (ranks * micro_batch)
     saver = ModelCheckpoint(
         folder, "last", every_n_train_steps=settings.checkpoint_steps, enable_version_counter=False
@@ -95,7 +115,9 @@ def train_encoder(settings: EncoderTraining) -> None:
         enable_model_summary=False,
     )
     last = folder / "last.ckpt"
-    trainer.fit(module, datamodule=data, ckpt_path=last if last.exists() else None, weights_only=True)
+    trainer.fit(
+        module, datamodule=data, ckpt_path=last if last.exists() else None, weights_only=True
+    )
     if trainer.is_global_zero:
         module.trained.save(settings.out)
         first, final = curve.steps[0]["loss"], curve.steps[-1]["loss"]
@@ -108,5 +130,7 @@ def _micro_batch(settings: EncoderTraining, ranks: int) -> int:
     """The largest allowed size that makes up each rank's share of a batch exactly."""
     share, left_over = divmod(settings.batch_size, ranks)
     if left_over:
-        raise LiraError(f"--batch-size {settings.batch_size} must be a multiple of the {ranks} devices.")
+        raise LiraError(
+            f"--batch-size {settings.batch_size} must be a multiple of the {ranks} devices."
+        )
     return next(size for size in range(settings.micro_batch, 0, -1) if share % size == 0)

@@ -42,7 +42,9 @@ class EpisodeGrid:
             # It was given to be used, so each method that can use it runs both ways.
             adapted = [one for recipe in self.recipes if (one := recipe.on_adapted_features())]
             if not adapted:
-                raise LiraError("None of these methods can use --encoder-adapter. Add tip++ or lira.")
+                raise LiraError(
+                    "None of these methods can use --encoder-adapter. Add tip++ or lira."
+                )
             self.recipes += adapted
         self.fabric = launch(settings.accelerator, settings.devices)
         self.device = adapter_device(self.fabric.device)
@@ -70,7 +72,9 @@ class EpisodeGrid:
         for recipe in self.recipes:
             recipe.require_features(bool(source.encoder_adapter))
         tuned = any(self._is_tuned(recipe) for recipe in self.recipes)
-        data = EpisodeDataModule(source, settings.shots, settings.seeds, tuned, settings.skip_unreadable)
+        data = EpisodeDataModule(
+            source, settings.shots, settings.seeds, tuned, settings.skip_unreadable
+        )
         every_series = {(s := self._series(source, r)).config_hash: (s, r) for r in self.recipes}
         jobs = [
             (Episode(series, shots, seed), recipe)
@@ -100,7 +104,9 @@ class EpisodeGrid:
         for shots in data.shots:
             yield from (self.files.record(Episode(series, shots, seed)) for seed in data.seeds)
 
-    def _run_episodes(self, data: EpisodeDataModule, jobs: Sequence[tuple[Episode, Recipe]]) -> None:
+    def _run_episodes(
+        self, data: EpisodeDataModule, jobs: Sequence[tuple[Episode, Recipe]]
+    ) -> None:
         if jobs:
             data.setup()
         quiet = not self.fabric.is_global_zero
@@ -122,7 +128,9 @@ class EpisodeGrid:
             return AdapterModule(adapter)
         module = FusionModule(adapter, task)
         every = min(_EPOCHS_PER_CHECKPOINT, adapter.epochs)
-        saver = ModelCheckpoint(checkpoints, "last", every_n_epochs=every, enable_version_counter=False)
+        saver = ModelCheckpoint(
+            checkpoints, "last", every_n_epochs=every, enable_version_counter=False
+        )
         trainer = episode_trainer(
             self.device, max_epochs=adapter.epochs, callbacks=[saver], enable_checkpointing=True
         )

@@ -52,15 +52,23 @@ def measure_overlap(settings: Overlap) -> None:
     tracker.print_sync_command()
 
 
-def _overlaps(source: Source, settings: Overlap, device: torch.device) -> dict[str, IntraModalOverlap]:
+def _overlaps(
+    source: Source, settings: Overlap, device: torch.device
+) -> dict[str, IntraModalOverlap]:
     shots = min(_PRUNING_SHOTS, int(np.bincount(source.labels["train"]).min()))
-    data = EpisodeDataModule(source, [max(shots, 1)], [_PRUNING_SEED], False, settings.skip_unreadable)
+    data = EpisodeDataModule(
+        source, [max(shots, 1)], [_PRUNING_SEED], False, settings.skip_unreadable
+    )
     task = data.task(shots, _PRUNING_SEED)
     features, labels = data.labelled("test")
     if not 1 < len(labels.unique()) < len(labels):
         raise LiraError(f"{source.name}'s test split needs two classes, and two images of one.")
     channels = telling_channels(task, task.keys(), Ape.keep, Ape.similarity_weight)
-    sets = {"original": features["original"], "pruned": features["original"][:, channels], **features}
+    sets = {
+        "original": features["original"],
+        "pruned": features["original"][:, channels],
+        **features,
+    }
     metrics = {name: IntraModalOverlap(settings.bins).to(device) for name in sets}
     for name, values in sets.items():
         metrics[name].update_with_all_pairs(values.to(device), labels.to(device))
@@ -80,9 +88,14 @@ def _row(source: Source, settings: Overlap, name: str, metric: IntraModalOverlap
         "bins": settings.bins,
         "split": source.split_name,
         "encoder_adapter": source.encoder_adapter if adapted else "",
-        "config_hash": fingerprint([source.identity_for(adapted), source.split_name, settings.bins]),
+        "config_hash": fingerprint(
+            [source.identity_for(adapted), source.split_name, settings.bins]
+        ),
     }
 
 
 def _fill(rows: list[dict[str, Any]], png: bytes, run: wandb.Run) -> None:
-    run.log({f"overlap/{row['features']}": row["overlap"] for row in rows} | {"figures/overlap": as_image(png)})
+    run.log(
+        {f"overlap/{row['features']}": row["overlap"] for row in rows}
+        | {"figures/overlap": as_image(png)}
+    )

@@ -28,7 +28,13 @@ def dino_loss(student: Tensor, targets: Tensor) -> Tensor:
 class DinoHead(nn.Module):
     def __init__(self, width: int, outputs: int):
         super().__init__()
-        layers = nn.Linear(width, 2048), nn.GELU(), nn.Linear(2048, 2048), nn.GELU(), nn.Linear(2048, 256)
+        layers = (
+            nn.Linear(width, 2048),
+            nn.GELU(),
+            nn.Linear(2048, 2048),
+            nn.GELU(),
+            nn.Linear(2048, 256),
+        )
         self.mlp = nn.Sequential(*layers)
         self.prototypes = nn.Parameter(torch.randn(outputs, 256) * 0.02)
 
@@ -70,7 +76,9 @@ class DinoModule(EncoderModule):
             targets = ((teacher - centre) / _TEACHER_TEMPERATURE).softmax(2)
             self.centre.copy_(centre.lerp(mean, 1 - _CENTRE_MOMENTUM))
         sizes = (crops[:2], crops[2:])
-        student = torch.cat([self._outputs(size, self.branches, self.head) for size in sizes if size])
+        student = torch.cat(
+            [self._outputs(size, self.branches, self.head) for size in sizes if size]
+        )
         with torch.autocast(self.device.type, enabled=False):
             loss = dino_loss(student, targets)
         # If the teacher collapses, it says the same of every image, and these two meet.
@@ -92,8 +100,12 @@ class DinoModule(EncoderModule):
         trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
         optimizer = torch.optim.AdamW(trained, self.learning_rate, weight_decay=0.04)
         steps = self.steps
-        rate = LambdaLR(optimizer, lambda step: min((step + 1) / (_WARM_UP * steps), cosine(step / steps)))
+        rate = LambdaLR(
+            optimizer, lambda step: min((step + 1) / (_WARM_UP * steps), cosine(step / steps))
+        )
         return [optimizer], [{"scheduler": rate, "interval": "step"}]
 
-    def _outputs(self, crops: list[Tensor], branches: Sequence[nn.Module], head: DinoHead) -> Tensor:
+    def _outputs(
+        self, crops: list[Tensor], branches: Sequence[nn.Module], head: DinoHead
+    ) -> Tensor:
         return head(self.encode(torch.cat(crops), branches)).float().unflatten(0, (len(crops), -1))

@@ -35,7 +35,9 @@ class EncoderModule(LightningModule):
 
     def on_train_batch_start(self, batch: Batch, index: int) -> None:
         # Dropout then depends on the step alone, so a resumed run ends where an unbroken one does.
-        torch.manual_seed((self.seed * 1_000_003 + index) * self.trainer.world_size + self.global_rank)
+        torch.manual_seed(
+            (self.seed * 1_000_003 + index) * self.trainer.world_size + self.global_rank
+        )
 
     def encode(self, pixels: Tensor, branches: Sequence[nn.Module]) -> Tensor:
         if self.adapter.design.kind == "lora":
@@ -46,7 +48,9 @@ class EncoderModule(LightningModule):
 class SupervisedModule(EncoderModule):
     """A linear classifier on the unnormalised feature."""
 
-    def __init__(self, model: Any, adapter: EncoderAdapter, learning_rate: float, seed: int, classes: int):
+    def __init__(
+        self, model: Any, adapter: EncoderAdapter, learning_rate: float, seed: int, classes: int
+    ):
         super().__init__(model, adapter, learning_rate, seed)
         self.head = nn.Linear(model.visual.output_dim, classes)
 

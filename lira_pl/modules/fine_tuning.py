@@ -29,7 +29,9 @@ class FusionModule(AdapterModule):
         return DataLoader(self.adapter.batches(len(self.labels)), batch_size=None)  # type: ignore[arg-type]
 
     def training_step(self, rows: Tensor) -> Tensor:
-        loss = self.adapter.loss(self.delta, self.streams[rows], self.labels[rows], len(self.labels))
+        loss = self.adapter.loss(
+            self.delta, self.streams[rows], self.labels[rows], len(self.labels)
+        )
         self._losses.append(loss.detach())
         return loss
 

@@ -40,7 +40,12 @@ def cluster_layout(accelerator: str, devices: int | None) -> dict[str, Any]:
             f"{devices} processes need as many {kind} devices, and this machine has {present}. "
             "Use fewer --devices, or --accelerator cpu."
         )
-    return {"accelerator": kind, "devices": devices or 1, "num_nodes": nodes, "plugins": [environment]}
+    return {
+        "accelerator": kind,
+        "devices": devices or 1,
+        "num_nodes": nodes,
+        "plugins": [environment],
+    }
 
 
 def launch(accelerator: str, devices: int | None) -> Fabric:

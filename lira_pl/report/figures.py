@@ -57,7 +57,9 @@ def against_shots(study: Study, summary: pd.DataFrame) -> bytes:
         for label, rows in summary.sort_values("shots", kind="stable").groupby("label", sort=False):
             x, mean, error = np.log2(rows["shots"]), rows[metric], rows[f"{metric}_se"].fillna(0)
             (line,) = axes.plot(x, mean, marker="o", markersize=3, **_look(study, label))
-            axes.fill_between(x, mean - error, mean + error, color=line.get_color(), alpha=0.15, lw=0)
+            axes.fill_between(
+                x, mean - error, mean + error, color=line.get_color(), alpha=0.15, lw=0
+            )
         shots = sorted(set(summary["shots"]))
         axes.set_xticks(np.log2(shots), map(str, shots))
         axes.set_xlabel("Shots")
@@ -89,7 +91,9 @@ def risk_coverage_curves(study: Study, summary: pd.DataFrame) -> bytes:
     return _by_shots(study, summary, draw)
 
 
-def overlap_histograms(histograms: Mapping[str, tuple[np.ndarray, np.ndarray, np.ndarray]]) -> bytes:
+def overlap_histograms(
+    histograms: Mapping[str, tuple[np.ndarray, np.ndarray, np.ndarray]],
+) -> bytes:
     """By title: the bins' edges, and the same-class and different-class shares of each bin."""
 
     def draw(axes: Axes, index: int) -> None:
@@ -105,10 +109,14 @@ def overlap_against_gain(study: Study) -> bytes | None:
     """The appendix's Fig. 9, for datasets with one adapter's overlap and its ++ results."""
     points: dict[str, list[tuple[str, float, float]]] = {}
     for (dataset, backbone), rows in study.overlaps.groupby(["dataset", "backbone"]):
-        original, adapted = (rows[rows["features"] == f]["overlap"] for f in ("original", "adapted"))
+        original, adapted = (
+            rows[rows["features"] == f]["overlap"] for f in ("original", "adapted")
+        )
         if len(adapted) != 1:
             continue
-        ours = study.summary[(study.summary["dataset"] == dataset) & (study.summary["backbone"] == backbone)]
+        ours = study.summary[
+            (study.summary["dataset"] == dataset) & (study.summary["backbone"] == backbone)
+        ]
         accuracy = ours.pivot(index="shots", columns="label", values="accuracy")
         for label in accuracy.columns:
             if "++" in label and (plain := label.replace("++", "")) in accuracy and plain != "lp":

@@ -76,5 +76,7 @@ def compare(ours: pd.DataFrame, theirs: pd.DataFrame) -> dict[str, PairedTest]:
     for metric in metrics:
         gains = (few_shots if metric.startswith("sel") else cells)[metric].dropna().to_numpy()
         if len(gains) > 1:
-            tests[metric] = paired_test(gains if metric in HIGHER_IS_BETTER else -gains, FAMILY[metric])
+            tests[metric] = paired_test(
+                gains if metric in HIGHER_IS_BETTER else -gains, FAMILY[metric]
+            )
     return tests

@@ -57,7 +57,9 @@ class ResultStore:
     def save(self, record: Record) -> None:
         content = {"format_version": FORMAT_VERSION, **asdict(record)}
         content["row"] = {key: None if v != v else v for key, v in record.row.items()}
-        write_text(self.path(*(record.row[key] for key in EPISODE)), json.dumps(content, default=str))
+        write_text(
+            self.path(*(record.row[key] for key in EPISODE)), json.dumps(content, default=str)
+        )
 
     def load(self, path: Path) -> Record | None:
         """A missing or damaged record is an episode that is still to be run."""
@@ -85,14 +87,18 @@ class ResultStore:
 def as_results(rows: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
     """One typed row an episode, in the order of first appearance. A later row is the one kept."""
     try:
-        typed = {(row["config_hash"], int(row["shots"]), int(row["seed"])): _typed(row) for row in rows}
+        typed = {
+            (row["config_hash"], int(row["shots"]), int(row["seed"])): _typed(row) for row in rows
+        }
     except (ValueError, TypeError) as error:
         raise LiraError(f"A results.csv is damaged ({error}). Mend it, or move it away.") from error
     return pd.DataFrame(typed.values(), columns=COLUMNS)
 
 
 def _typed(row: Mapping[str, Any]) -> dict[str, Any]:
-    numbers = {key: math.nan if row[key] in ("", None) else float(row[key]) for key in MEASURES + TIMES}
+    numbers = {
+        key: math.nan if row[key] in ("", None) else float(row[key]) for key in MEASURES + TIMES
+    }
     counts = {key: int(row[key]) for key in COUNTS}
     pooled = str(row["in_calibration_pool"]).lower() == "true"
     return {**row, **numbers, **counts, "in_calibration_pool": pooled}

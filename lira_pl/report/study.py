@@ -63,7 +63,9 @@ class Study:
 
     def by_dataset(self) -> Iterator[tuple[str, pd.DataFrame]]:
         """The summary of each dataset and backbone, with its title."""
-        for (dataset, backbone), summary in self.summary.groupby(["dataset", "backbone"], sort=False):
+        for (dataset, backbone), summary in self.summary.groupby(
+            ["dataset", "backbone"], sort=False
+        ):
             yield f"{dataset}, {backbone}", summary
 
 

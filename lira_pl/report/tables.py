@@ -39,7 +39,9 @@ def overall_tables(study: Study) -> Iterator[Table]:
     """Tables 1 to 3: means over the datasets and shots that every method ran."""
     for backbone, summary in study.summary.groupby("backbone", sort=False):
         methods = summary["label"].nunique()
-        shared = summary[summary.groupby(["dataset", "shots"])["label"].transform("size") == methods]
+        shared = summary[
+            summary.groupby(["dataset", "shots"])["label"].transform("size") == methods
+        ]
         if shared.empty:
             continue
         groups = dict(iter(shared.groupby("label", sort=False)))
@@ -50,7 +52,9 @@ def overall_tables(study: Study) -> Iterator[Table]:
             columns.append(_column([_mean(study, rows, metric) for rows in cells], metric))
         header = [f"{t}, K ≤ {FEW_SHOTS}" if m.startswith("sel") else t for m, t in TITLES.items()]
         shots = ", ".join(map(str, sorted(set(shared["shots"]))))
-        note = f"Mean ± standard error over {', '.join(shared['dataset'].unique())} at {shots} shots."
+        note = (
+            f"Mean ± standard error over {', '.join(shared['dataset'].unique())} at {shots} shots."
+        )
         yield _table(f"Overall, {backbone}", f"{note} {FAILED_NOTE}", header, groups, columns)
 
 
@@ -65,7 +69,9 @@ def metric_table(study: Study, title: str, summary: pd.DataFrame, metric: str) -
     if metric.startswith("sel"):
         note += f" {FAILED_NOTE} (2✗) says that two seeds failed."
     header = [*(f"K = {k}" for k in shots), "Mean"]
-    return _table(f"{title}: {TITLES[metric]}", note, header, groups, [*columns, _column(means, metric)])
+    return _table(
+        f"{title}: {TITLES[metric]}", note, header, groups, [*columns, _column(means, metric)]
+    )
 
 
 def cost_table(study: Study, title: str, summary: pd.DataFrame) -> Table:
@@ -74,7 +80,10 @@ def cost_table(study: Study, title: str, summary: pd.DataFrame) -> Table:
     shots = sorted(set(summary["shots"]))
     images = study.results.groupby("config_hash")["n_test"].first()
     found = {
-        (r.label, r.shots): f"{r.fit_seconds:.3f} / {1e3 * r.predict_seconds / images[r.config_hash]:.4f}"
+        (
+            r.label,
+            r.shots,
+        ): f"{r.fit_seconds:.3f} / {1e3 * r.predict_seconds / images[r.config_hash]:.4f}"
         for r in summary.itertuples()
     }
     columns = [[Cell(found.get((label, k), "")) for label in groups] for k in shots]
@@ -99,10 +108,17 @@ def significance_tables(study: Study, reference: str) -> Iterator[Table]:
             tests = compare(ours, theirs)
             adjusted = holm([test.p_permutation for test in tests.values()])
             for (metric, test), p_holm in zip(tests.items(), adjusted, strict=True):
-                texts = [label, TITLES[metric], FAMILY[metric], f"{test.wins}/{test.losses}/{test.ties}"]
+                texts = [
+                    label,
+                    TITLES[metric],
+                    FAMILY[metric],
+                    f"{test.wins}/{test.losses}/{test.ties}",
+                ]
                 texts += ["{:.4f} ({:.2f} to {:.2f})".format(test.mean, *test.interval)]
                 texts += [f"{test.median:.4f}"]
-                texts += [f"{p:.2g}" for p in (test.p_wilcoxon, test.p_sign, test.p_permutation, p_holm)]
+                texts += [
+                    f"{p:.2g}" for p in (test.p_wilcoxon, test.p_sign, test.p_permutation, p_holm)
+                ]
                 rows.append([Cell(text) for text in texts])
         if rows:
             yield Table(f"Paired tests of {reference}, {backbone}", note, header, rows)
@@ -112,12 +128,17 @@ def overlap_table(study: Study) -> Table:
     header = ["Dataset", "Backbone", "Features", "Encoder adapter", "Images", "Overlap"]
     rows = [
         [
-            *map(Cell, [row.dataset, row.backbone, row.features, row.encoder_adapter, str(row.images)]),
+            *map(
+                Cell,
+                [row.dataset, row.backbone, row.features, row.encoder_adapter, str(row.images)],
+            ),
             Cell(f"{float(row.overlap):.3f}", published=str(row.published or "")),
         ]
         for row in study.overlaps.itertuples()
     ]
-    note = "The area shared by the cosines of same-class and different-class pairs. Lower is better."
+    note = (
+        "The area shared by the cosines of same-class and different-class pairs. Lower is better."
+    )
     return Table("Intra-modal overlap", note, header, rows)
 
 
