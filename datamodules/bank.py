@@ -110,8 +110,9 @@ class Bank(Source):
             self.protocol.views and self.protocol.crop_area != area
         ):
             raise ValueError(
-                f"{protocol.views} augmented views of area {protocol.crop_area} were asked for, and "
-                f"it has {stored}{f' of area {area}' if stored else ''}. Use --views 0, or the images."
+                f"{protocol.views} augmented views of area {protocol.crop_area} were asked for, "
+                f"and it has {stored}{f' of area {area}' if stored else ''}. "
+                "Use --views 0, or the images."
             )
         chosen = [view.index for view in self.protocol.support_views]
         self._features["train"] = {

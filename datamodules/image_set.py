@@ -72,7 +72,7 @@ class ImageSet:
         if self.curated:
             return self
         seen: set[str | None] = set()
-        splits = {}
+        splits: dict[str, Split] = {}
         for name in (name for name in ("train", "test", "val") if name in self.splits):
             pictures = self.splits[name].pictures
             digests = [picture.digest_if_readable() for picture in pictures]

@@ -1,4 +1,4 @@
-"""What training sees of an image: the centre crop, or DINO's augmented crops (Caron et al., 2021)."""
+"""What training sees of an image: the centre crop, or DINO's crops (Caron et al., 2021)."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -26,7 +26,7 @@ class Fitted:
         }
 
     def state(self) -> dict[str, Any]:
-        state = {}
+        state: dict[str, Any] = {}
         for name, value in vars(self).items():
             if isinstance(value, Fitted):
                 state |= {f"{name}.{inner}": item for inner, item in value.state().items()}

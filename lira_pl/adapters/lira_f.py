@@ -64,7 +64,7 @@ class LiraF(Lira):
         return streams, task.labels
 
     def batches(self, images: int) -> Sequence[Tensor]:
-        """The same every epoch, so that a resumed run takes the same steps. Each spans the classes."""
+        """Each spans the classes. They never change, so a resumed run takes the same steps."""
         count = -(-images // self.batch_size)
         return [torch.arange(first, images, count) for first in range(count)]
 

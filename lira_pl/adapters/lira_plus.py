@@ -16,7 +16,7 @@ _MOST_HELD_OUT_SCORES = 2_000_000  # Far more than a few weights need.
 
 @dataclass(eq=False)
 class LiraPlus(Adapter):
-    """A sum of streams. The task's description predicts their weights, and its images correct them."""
+    """The task's description predicts each stream's weight, and its images correct that."""
 
     # By stream, then by descriptor: log weight = Σ coefficient × descriptor.
     coefficients: dict[str, dict[str, float]] = field(default_factory=dict)
@@ -54,7 +54,7 @@ class LiraPlus(Adapter):
         )
 
     def _most_probable(self, streams: Tensor, labels: Tensor) -> Tensor:
-        """The factors that minimise the held-out NLL, under a Gaussian prior on their logarithms."""
+        """The factors that minimise the held-out NLL, under a log-normal prior."""
         from scipy.optimize import minimize  # Predicting does not need it.
 
         streams = streams.double()

@@ -27,7 +27,7 @@ def octaves(first: float, last: float, per_octave: int) -> list[float]:
 
 def grid_point(grid: Grid, flat_index: int) -> dict[str, Any]:
     index = np.unravel_index(flat_index, [len(values) for values in grid.values()])
-    return {name: values[at] for (name, values), at in zip(grid.items(), index, strict=True)}
+    return {name: values[int(at)] for (name, values), at in zip(grid.items(), index, strict=True)}
 
 
 class Mixture(Adapter):

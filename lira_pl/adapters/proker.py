@@ -1,4 +1,4 @@
-"""ProKeR (Bendou et al., 2025): kernel ridge regression on what CLIP's cosines leave unexplained."""
+"""ProKeR (Bendou et al., 2025): kernel ridge regression on the residual of CLIP's cosines."""
 
 import math
 from collections.abc import Iterator, Sequence

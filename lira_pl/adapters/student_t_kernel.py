@@ -39,8 +39,7 @@ def _block(points: np.ndarray, slope: np.ndarray, offset: np.ndarray, sums: np.n
     queries, width = points.shape
     z = np.zeros((width, _LANES))
     for q in range(queries):
-        for d in range(width):
-            z[d, q] = points[q, d]
+        z[:, q] = points[q]
     product, exponent = np.empty(_LANES), np.empty(_LANES, np.int64)
     for c in range(len(slope)):
         product[:], exponent[:] = 1.0, 0

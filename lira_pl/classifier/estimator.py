@@ -264,5 +264,5 @@ def _pictures(X: Inputs) -> Iterator[Picture]:
             yield from map(Picture.at, walk_inputs(Path(item)))
         else:
             raise LiraError(
-                f"X[{index}] is a {type(item).__name__}. Give paths, PIL images or a 2-D array of features."
+                f"X[{index}] is a {type(item).__name__}. Give paths, PIL images or 2-D features."
             )

@@ -105,7 +105,8 @@ class Model:
     def _batches(self, features: Features) -> Iterator[Features]:
         if self.adapter.needs_adapted and "adapted" not in features:
             raise LiraError(
-                "This classifier needs adapted features too. Give it images, or a bank that was embedded with its encoder adapter."
+                "This classifier needs adapted features too. Give it images, or a bank that was "
+                "embedded with its encoder adapter."
             )
         if (width := features["original"].shape[1]) != self.width:
             raise LiraError(
@@ -143,7 +144,8 @@ class Model:
             save_tensors(path, KIND, FORMAT_VERSION, header, tensors)
         except TypeError as error:
             raise LiraError(
-                f"{self.method} cannot be saved: {error}. Keep only tensors and plain values on an adapter."
+                f"{self.method} cannot be saved: {error}. "
+                "Keep only tensors and plain values on an adapter."
             ) from error
 
     @classmethod

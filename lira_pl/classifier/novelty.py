@@ -57,7 +57,7 @@ class Novelty(Fitted):
         # A few scores say little of their tail, so Student's prediction bound backs the quantile.
         n = len(scores)
         quantile = scores[min(n, math.ceil(_KEPT * (n + 1))) - 1]
-        bound = scores.mean() + stdtrit(n - 1, _KEPT) * math.sqrt(1 + 1 / n) * scores.std()
+        bound = scores.mean() + float(stdtrit(n - 1, _KEPT)) * math.sqrt(1 + 1 / n) * scores.std()
         self.threshold = float(max(quantile, bound) + 4 / n)
 
     def _signs(self, head: GenerativeHead, queries: Tensor) -> Tensor:

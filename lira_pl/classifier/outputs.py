@@ -38,7 +38,7 @@ def _csv_lines(predictions: Iterable[Prediction], top_k: int) -> Iterator[str]:
     for one in predictions:
         # "./" keeps a spreadsheet from running the name, and unlike a quote it is still the path.
         path = one.path if as_text(one.path) == one.path else f"./{one.path}"
-        top = [value for pair in one.top or [(None, None)] * top_k for value in pair]
+        top = [value for pair in one.top or () for value in pair] or [None] * len(extra)
         yield csv_text([[path, *one[1 : len(COLUMNS)], *top]])
 
 

@@ -61,7 +61,7 @@ def cross_validate(
         own = chances.gather(1, labels[:, None])[:, 0]
         for at in ((own < _UNLIKELY) & (confidence > _LIKELY)).nonzero()[:, 0].tolist():
             names = model.classes[labels[at]], model.classes[predicted[at]]
-            suspects.append(Suspect(items[held_out[at]], *names, float(confidence[at])))
+            suspects.append(Suspect(items[int(held_out[at])], *names, float(confidence[at])))
     if not right:
         return None
     of_accepted = float(np.mean(right, where=sure)) if any(sure) else math.nan

@@ -34,7 +34,8 @@ class Vision:
         """`backbone` says where the same weights are now."""
         if not (name := backbone or self.backbone):
             raise LiraError(
-                "This classifier was made from features, and does not name their backbone. Give --backbone."
+                "This classifier was made from features, and does not name their backbone. "
+                "Give --backbone."
             )
         encoders = named_encoders(name, cache, device, self.precision, self.encoder_adapter)
         self._require_same(name, name, encoders["original"].backbone.fingerprint)
@@ -44,7 +45,8 @@ class Vision:
         self._require_same(str(bank.path), bank.backbone_name, bank.weights)
         if self.encoder_adapter and bank.encoder_adapter != self.encoder_adapter.fingerprint:
             raise LiraError(
-                f"{bank.path} was not embedded with the classifier's encoder adapter. Embed it again."
+                f"{bank.path} was not embedded with the classifier's encoder adapter. "
+                "Embed it again."
             )
 
     def _require_same(self, what: str, backbone: str | None, weights: str | None) -> None:

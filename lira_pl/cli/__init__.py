@@ -1,4 +1,4 @@
-"""The `lira` command. Each command's file is imported only once its settings are known to be good."""
+"""The `lira` command. A command's file is imported only once its settings have passed."""
 
 import importlib
 import logging

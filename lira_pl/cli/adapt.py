@@ -94,7 +94,8 @@ def run(settings: Adaptation) -> None:
     )
     fitted.model.save(settings.out)
     print(
-        f"Wrote {settings.out}: {recipe.name}, {len(classes)} classes, {len(fitted.items)} support images."
+        f"Wrote {settings.out}: {recipe.name}, {len(classes)} classes, "
+        f"{len(fitted.items)} support images."
     )
     if copies := len(items) - len(fitted.items):
         print(f"{copies} more were exact copies of those, and count once.")
@@ -117,7 +118,7 @@ def _vision(source: Source | None, opener: Opener) -> Vision:
 def _validation(
     source: Source, given: bool, classes: Sequence[str]
 ) -> tuple[Features, Tensor] | None:
-    """The val split of --data. Of --validation: its val split, or else its test, or else all of it."""
+    """The val split of --data. Of --validation: the first of its val, test and train."""
     splits = [s for s in (("val", "test", "train") if given else ("val",)) if s in source.labels]
     if not splits:
         return None

@@ -77,7 +77,10 @@ class Picture:
 def looks_like_image(path: Path) -> bool:
     """For a file whose name does not say, such as a download without a suffix."""
     try:
-        return path.is_file() and not Image.open(path, formats=_FORMATS).close()
+        if not path.is_file():
+            return False
+        with Image.open(path, formats=_FORMATS):
+            return True
     except Exception as error:
         return isinstance(error, Image.DecompressionBombError)
 
@@ -91,7 +94,8 @@ def report_unreadable(
     lines = "".join(f"\n  {name}: {reason}" for name, reason in reasons.items())
     if not skip:
         raise LiraError(
-            f"Could not read {len(reasons)} of the images:{lines}\nMend or remove them, or {remedy}."
+            f"Could not read {len(reasons)} of the images:{lines}\n"
+            f"Mend or remove them, or {remedy}."
         )
     log.warning("Skipped %d unreadable images:%s", len(reasons), lines)
 

@@ -4,11 +4,14 @@ On other devices, and below float32, they are the ordinary torch operations.
 """
 
 import platform
+from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
+
+_ACTIVATIONS: dict[str, Callable] = {"none": nn.Identity(), "swish": F.silu, "gelu": F.gelu}
 
 
 def can_fuse(device: torch.device, precision: str) -> bool:
@@ -27,7 +30,7 @@ class Dense:
     def __call__(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
         if not self.fused:
             y = F.linear(x, self.weight, self.bias)
-            y = {"none": nn.Identity(), "swish": F.silu, "gelu": F.gelu}[self.activation](y)
+            y = _ACTIVATIONS[self.activation](y)
             return y if residual is None else y + residual
         linear = torch.ops.mkldnn._linear_pointwise
         if residual is None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import zip_longest
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -14,13 +15,13 @@ from lira_pl.encoders.layers import Dense
 _QUICK_GELU = 1.702
 
 
-def is_plain(transformer: nn.Module) -> bool:
+def is_plain(transformer: Any) -> bool:
     """Whether every block has the original CLIP design, which `_Block` reproduces."""
     return all(
         type(block) is ResidualAttentionBlock
         and isinstance(block.ls_1, nn.Identity)
         and (isinstance(block.mlp.gelu, QuickGELU) or repr(block.mlp.gelu) == repr(nn.GELU()))
-        for block in transformer.get_submodule("resblocks").children()
+        for block in transformer.resblocks
     )
 
 

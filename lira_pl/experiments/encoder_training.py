@@ -50,7 +50,8 @@ def train_encoder(settings: EncoderTraining) -> None:
     model = backbone.load()
     if not is_plain_vit(model.visual):
         raise LiraError(
-            f"An encoder adapter goes inside CLIP's ViT, and {backbone.name} is not one. Use --backbone ViT-B-16."
+            f"An encoder adapter goes inside CLIP's ViT, and {backbone.name} is not one. "
+            "Use --backbone ViT-B-16."
         )
     images = merge_training_images(sets, settings.max_images, settings.skip_unreadable)
     if len(images.pictures) < settings.batch_size:

@@ -165,7 +165,7 @@ class EpisodeGrid:
         return Series(columns, plain(setup))
 
     def _config(self) -> dict[str, Any]:
-        """The settings with nothing left to a default, a constants file or the working directory."""
+        """The settings with nothing left to the constants or the working directory."""
         settings = self.settings
         config = {k: str(v.resolve()) if isinstance(v, Path) else v for k, v in settings}
         paths = {data: locate(data, settings.root) for data in settings.data}

@@ -65,7 +65,7 @@ def launch(accelerator: str, devices: int | None) -> Fabric:
 def episode_trainer(device: torch.device, **options: Any) -> Trainer:
     """A silent Trainer on one device, which joins no cluster that it may be running in."""
     quiet_lightning()
-    defaults = {
+    defaults: dict[str, Any] = {
         "accelerator": device.type,
         "devices": [device.index or 0] if device.type == "cuda" else 1,
         "plugins": [LightningEnvironment()],

@@ -31,7 +31,7 @@ def panels(titles: Sequence[str], draw: Callable[[Axes, int], None]) -> bytes:
     rows = -(-len(titles) // columns)
     with matplotlib.rc_context(_STYLE):
         figure = Figure(figsize=(max(5.0, 3.6 * columns), 3.1 * rows))
-        legend = {}
+        legend: dict[str, Any] = {}
         for index, title in enumerate(titles):
             axes = figure.add_subplot(rows, columns, index + 1, title=title)
             draw(axes, index)
@@ -43,7 +43,9 @@ def panels(titles: Sequence[str], draw: Callable[[Axes, int], None]) -> bytes:
         below = 0.65 + 0.2 * -(-len(legend) // per_row)
         figure.set_figheight(height := height + below - 0.5)
         figure.subplots_adjust(0.7 / width, below / height, 0.98, 1 - 0.3 / height, 0.27, 0.38)
-        figure.legend(legend.values(), legend, loc="lower center", ncols=per_row, frameon=False)
+        figure.legend(
+            [*legend.values()], [*legend], loc="lower center", ncols=per_row, frameon=False
+        )
         png = io.BytesIO()
         figure.savefig(png, format="png", dpi=110)
     return png.getvalue()

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -40,7 +40,7 @@ def paired_test(gains: np.ndarray, alternative: Alternative) -> PairedTest:
     wins, losses = int((gains > 0).sum()), int((gains < 0).sum())
     if not wins + losses:
         return PairedTest(0, 0, len(gains), 0.0, (0.0, 0.0), 0.0, 1.0, 1.0, 1.0)
-    resampling = {"n_resamples": _RESAMPLES, "rng": np.random.default_rng(0)}
+    resampling: dict[str, Any] = {"n_resamples": _RESAMPLES, "rng": np.random.default_rng(0)}
     interval = stats.bootstrap((gains,), np.mean, method="percentile", **resampling)
     flips = stats.permutation_test(
         (gains,), np.mean, permutation_type="samples", alternative=alternative, **resampling

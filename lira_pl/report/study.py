@@ -71,7 +71,7 @@ class Study:
 
 def published(row: Any, metric: str) -> float | None:
     """The papers' figure for a row of the summary. It is NaN for their ✗."""
-    figures = _published()
+    figures: Any = _published()
     for key in (row.backbone, row.tuning, row.dataset, metric, row.method.removesuffix("-literal")):
         figures = figures.get(key, {})
     by_shots = dict(zip((1, 2, 4, 8, 16, 32), figures, strict=False))

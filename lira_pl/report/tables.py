@@ -96,8 +96,8 @@ def significance_tables(study: Study, reference: str) -> Iterator[Table]:
     header = ["Against", "Metric", "Alternative", "Wins/losses/ties", "Mean gain (95% interval)"]
     header += ["Median", "p Wilcoxon", "p sign", "p permutation", "p Holm"]
     note = (
-        f"A pair is one dataset and number of shots (for Sel, K ≤ {FEW_SHOTS}), and a positive gain "
-        f"favours {reference}. Holm adjusts the sign-flip permutation test over a method's metrics."
+        f"A pair is one dataset and number of shots (for Sel, K ≤ {FEW_SHOTS}), and a positive "
+        f"gain favours {reference}. Holm adjusts the sign-flip permutation test over the metrics."
     )
     for backbone, results in study.results.groupby("backbone", sort=False):
         others = dict(iter(results.groupby("label", sort=False)))
