@@ -198,8 +198,8 @@ def large(arguments, scratch):
             seconds, memory = command("eval", "--data", bank, "--methods", method, *options)
             row = (scratch / method / "results.csv").read_text().splitlines()[-1].split(",")
             print(
-                f"{method}, 1,000 classes, {queries:,} queries: {seconds:.0f} s and {memory:.2f} GB "
-                f"in all; fit {float(row[18]):.1f} s, scoring {float(row[19]):.1f} s",
+                f"{method}, 1,000 classes, {queries:,} queries: {seconds:.0f} s, {memory:.2f} GB;"
+                f" fit {float(row[18]):.1f} s, scoring {float(row[19]):.1f} s",
                 flush=True,
             )
 
@@ -208,9 +208,8 @@ def start(arguments, scratch):
     """Small jobs, where start-up is everything."""
     options = ["--wandb", "offline", "--cache", scratch / "cache", "--out"]
     for state in ("empty", "full"):
-        print(
-            f"eval.py with no arguments, cache {state}: {command('eval', *options, scratch / state)[0]:.0f} s"
-        )
+        seconds, _ = command("eval", *options, scratch / state)
+        print(f"eval.py with no arguments, cache {state}: {seconds:.0f} s")
     model, image = scratch / "model.safetensors", next(arguments.root.glob("caltech-101/*/ant/*"))
     command("adapt", "--data", "digits", "--shots", 4, "--cache", scratch / "cache", "--out", model)
     ours, _ = timed(lambda: command("predict", model, image, "--out", scratch / "one.csv"), 2)

@@ -97,11 +97,8 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
                 f"y has {len(classes)} classes, so class_names and text_features must too."
             )
 
-        method, task, items = (
-            Method(name="zero-shot"),
-            fitting.zero_shot_task(text, logit_scale),
-            [],
-        )
+        method, task = Method(name="zero-shot"), fitting.zero_shot_task(text, logit_scale)
+        items: list[str] = []
         if X is not None:
             support, labels, items = _labelled(X, y, classes, opener, opener.protocol.support_views)
             if (width := support["original"].shape[2]) != text.shape[2]:

@@ -74,7 +74,7 @@ def run(settings: Adaptation) -> None:
         encoder = opener.encoders["original"]
         text = encoder.text(class_prompts(classes, settings.template or DEFAULT_TEMPLATES))
         task, items = fitting.zero_shot_task(text, encoder.logit_scale), []
-    validation = checker and _validation(checker, checker is not source, classes)
+    validation = _validation(checker, checker is not source, classes) if checker else None
     unreadable = {k: v for one in (source, checker) if one for k, v in one.unreadable_items.items()}
     report_unreadable(unreadable, settings.skip_unreadable)
     if source:

@@ -112,7 +112,7 @@ class EpisodeGrid:
         quiet = not self.fabric.is_global_zero
         for episode, recipe in tqdm(jobs, "Episodes", delay=2, mininterval=1, disable=quiet):
             task = data.task(episode.shots, episode.seed, self.device)
-            checkpoints = self.store.path(*episode.key, "-checkpoints")
+            checkpoints = self.store.path(*episode.key, suffix="-checkpoints")
             start = clock()
             module = self._fit(recipe, task, checkpoints)
             seconds = clock() - start
