@@ -67,7 +67,7 @@ class Dashboard(GridCallback):
         }
         media = {name: as_image(draw(study, study.summary)) for name, draw in drawn.items()}
         run.log({"episodes": wandb.Table(columns=list(COLUMNS), data=rows), **media})
-        if records[0].history:
+        if all(record.history for record in records):
             _log_training(study, run)
         if self.with_mistakes:
             run.log({"mistakes": _mistakes(source, records[-1])})
@@ -89,10 +89,12 @@ def _log_training(study: Study, run: wandb.Run) -> None:
 
 
 def _mistakes(source: Source, record: Record) -> wandb.Table:
-    columns = ["item", "label", "predicted", "confidence"]
-    table = wandb.Table(columns=["image", *columns])
+    columns = ["label", "predicted", "confidence"]
+    table = wandb.Table(columns=["image", "item", *columns])
     for mistake in record.mistakes:
         picture = source.picture("test", mistake["row"])
         image = picture and wandb.Image(picture.thumbnail(256))
-        table.add_data(image, *(mistake[column] for column in columns))
+        table.add_data(
+            image, source.items["test"][mistake["row"]], *(mistake[column] for column in columns)
+        )
     return table

@@ -1,7 +1,7 @@
 """The local files, which are the record of a run."""
 
 import csv
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 from typing import Any
 
@@ -31,14 +31,17 @@ class ResultFiles(GridCallback):
         """`config` is what run.yaml needs to repeat the run."""
         self.store, self.config, self.save_predictions = store, config, save_predictions
         self.rows: list[dict[str, Any]] = []
+        self.items: dict[str, Sequence[str]] = {}  # By hash. Unlike the images, paths can change.
         self.datasets: list[dict[str, Any]] = []
         # With a sweep, the method's name alone does not say whose prediction a row is.
         self.variant = ["variant"] * any(method["variant"] for method in config["methods"])
         store.results([])  # A results.csv that is not ours is refused before the work, not after.
 
-    def is_finished(self, episode: Episode) -> bool:
-        has_predictions = self.store.path(*episode.key, _PREDICTIONS).exists()
-        return bool(self.record(episode)) and (has_predictions or not self.save_predictions)
+    def is_finished(self, episode: Episode, with_history: bool) -> bool:
+        record = self.record(episode)
+        if record is None or (with_history and not record.history):
+            return False
+        return not self.save_predictions or self.store.path(*episode.key, _PREDICTIONS).exists()
 
     def record(self, episode: Episode) -> Record | None:
         return self.store.load(self.store.path(*episode.key))
@@ -59,7 +62,7 @@ class ResultFiles(GridCallback):
         row["predict_seconds"] = round(module.predict_seconds, 6)
         if self.save_predictions:
             everything = _predictions(data, seen, torch.arange(len(seen.correct)))
-            lines = (list(prediction.values())[1:] for prediction in everything)
+            lines = (list(prediction.values()) for prediction in everything)
             write_text(self.store.path(*episode.key, _PREDICTIONS), csv_text(lines))
         wrong = (~seen.correct).nonzero()[:, 0]
         worst = wrong[seen.confidence[wrong].argsort(descending=True, stable=True)[:_MISTAKES]]
@@ -77,6 +80,7 @@ class ResultFiles(GridCallback):
     def on_dataset_end(self, data: EpisodeDataModule, finished: Finished) -> None:
         for series, records in finished:
             write_yaml(self.store.series_folder(series.config_hash) / "setup.yaml", series.setup)
+            self.items[series.config_hash] = data.source.items["test"]
             self.rows += [record.row for record in records]
         shared = {key: value for key, value in finished[0][0].setup.items() if key != "adapter"}
         hashes = [series.config_hash for series, _ in finished]
@@ -107,7 +111,10 @@ class ResultFiles(GridCallback):
                 path = self.store.path(row["config_hash"], row["shots"], row["seed"], _PREDICTIONS)
                 before, after = [row[key] for key in _NAMING], [row[key] for key in self.variant]
                 with path.open(encoding="utf-8", newline="") as part:
-                    lines = (map(from_text, line) for line in csv.reader(part))
+                    items = self.items[row["config_hash"]]
+                    lines = (
+                        [items[int(at)], *map(from_text, rest)] for at, *rest in csv.reader(part)
+                    )
                     joined.write(csv_text([*before, *line, *after] for line in lines))
 
 
@@ -121,7 +128,6 @@ def _predictions(
     ):
         yield {
             "row": row,
-            "item": source.items["test"][row],
             "label": names[source.labels["test"][row]],
             "predicted": names[predicted],
             "confidence": confidence,

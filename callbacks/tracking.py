@@ -21,6 +21,7 @@ _PRIVATE: dict[str, Any] = {
     "console": "off",
     "disable_code": True,
     "disable_git": True,
+    "host": "private",
     "save_code": False,
     "x_disable_machine_info": True,
     "x_disable_meta": True,
@@ -37,6 +38,8 @@ _PATIENCE: dict[str, Any] = {
 class Tracker:
     def __init__(self, settings: Tracking, folder: Path):
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+        # Tables are staged here, so that the run's folder holds all that a sync needs.
+        os.environ.setdefault("WANDB_DATA_DIR", str(folder.absolute() / "wandb"))
         self.settings, self.folder = settings, folder
         self.mode: Any = _mode(settings.wandb)
         self._kept_offline = False

@@ -1,7 +1,8 @@
 """A feature bank: an .npz file of features, for users who have embeddings but no weights."""
 
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ import torch
 from torch import Tensor
 
 from lira_pl.adapters import Features
-from lira_pl.adapters.task import checked_features, take
+from lira_pl.adapters.task import checked_features, take, with_views
 from lira_pl.datamodules.encoded_images import EncodedImages
 from lira_pl.datamodules.image_set import SPLITS
 from lira_pl.datamodules.source import Limits, Protocol, Source
@@ -24,27 +25,70 @@ _SETS = {"original": "features", "adapted": "adapted"}
 _REQUIRED = ("train_features", "train_labels", "text_features", "class_names")
 
 
+def is_bank(path: object) -> bool:
+    return isinstance(path, Path) and path.suffix.lower() == ".npz" and path.is_file()
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a bank says of the encoder that made it."""
+
+    backbone: str | None
+    weights: str | None
+    precision: Any
+    encoder_adapter: str | None
+
+    @classmethod
+    def of(cls, arrays: Mapping[str, np.ndarray]) -> "Origin":
+        adapted = any(f"{split}_adapted" in arrays for split in SPLITS)
+        return cls(
+            _scalar(arrays, "backbone", None),
+            _scalar(arrays, "weights", None),
+            _scalar(arrays, "precision", "float32"),
+            _scalar(arrays, "encoder_adapter", "unknown") if adapted else None,
+        )
+
+
+@dataclass(frozen=True)
+class QueryBank:
+    """A bank's test features, which need no labels to be predicted."""
+
+    features: Features
+    items: list[str]
+    origin: Origin
+
+    @classmethod
+    def load(cls, path: Path) -> "QueryBank":
+        with _opened(path) as arrays:
+            if "test_features" not in arrays:
+                raise ValueError("it has no test_features to predict.")
+            keys = {
+                name: f"test_{part}" for name, part in _SETS.items() if f"test_{part}" in arrays
+            }
+            features = {name: checked_features(arrays[k], k, (2,)) for name, k in keys.items()}
+            items = _items(arrays, "test", len(features["original"]))
+            if len({values.shape for values in features.values()}) > 1:
+                raise ValueError("test_adapted and test_features have different shapes.")
+            return cls(features, items, Origin.of(arrays))
+
+
 class Bank(Source):
     def __init__(self, path: Path, protocol: Protocol, all_views: bool, limits: Limits):
         """With `all_views`, every stored view is used, however many the protocol names."""
         self.path, self.unreadable = path, {}
-        arrays = _load(path)
-        try:
+        with _opened(path) as arrays:
             self._read_description(arrays)
             self._read_splits(arrays, limits)
             self._choose_views(arrays, protocol, all_views)
-        except (ValueError, TypeError) as error:
-            raise LiraError(f"The bank {path} cannot be used: {error}") from error
 
     def _read_description(self, arrays: dict[str, np.ndarray]) -> None:
-        require_format(_scalar(arrays, "format_version", 1), FORMAT_VERSION, self.path)
         if missing := [key for key in _REQUIRED if key not in arrays]:
             raise ValueError(
                 f"it has no {listed(missing)}. Add them, or make it with `lira embed`."
             )
         self.class_names = _strings(arrays["class_names"])
         text = checked_features(arrays["text_features"], "text_features", (2, 3))
-        self._text = text if text.ndim == 3 else text[:, None]
+        self._text = with_views(text)
         if len(self._text) != len(self.class_names):
             raise ValueError(
                 f"text_features has {len(text)} rows for {len(self.class_names)} class_names."
@@ -52,13 +96,11 @@ class Bank(Source):
         self._logit_scale = float(_scalar(arrays, "logit_scale", 100))
         if not 0 < self._logit_scale < float("inf"):
             raise ValueError(f"logit_scale is {self._logit_scale}, and must be positive.")
-        self.backbone_name: str | None = _scalar(arrays, "backbone", None)
-        self.weights: str | None = _scalar(arrays, "weights", None)
-        self.precision: Any = _scalar(arrays, "precision", "float32")
-        self.backbone = display_name(self.backbone_name or "unknown")
+        self.origin = Origin.of(arrays)
+        self.templates = _strings(arrays.get("templates", np.empty(0)))
+        self.backbone = display_name(self.origin.backbone or "unknown")
         self.name = self.path.stem.removesuffix(f"-{self.backbone}")
-        adapted = "train_adapted" in arrays
-        self.encoder_adapter = _scalar(arrays, "encoder_adapter", "unknown") if adapted else None
+        self.encoder_adapter = self.origin.encoder_adapter
 
     def _read_splits(self, arrays: dict[str, np.ndarray], limits: Limits) -> None:
         self.labels, self.items = {}, {}
@@ -70,9 +112,7 @@ class Bank(Source):
         for split, labels in whole.items():
             sets = ["original", "adapted"] if self.encoder_adapter else ["original"]
             features = {name: self._set(arrays, split, name, len(labels)) for name in sets}
-            items = _strings(arrays.get(f"{split}_paths", np.arange(len(labels))))
-            if len(items) != len(labels):
-                raise ValueError(f"{split}_paths has {len(items)} rows for {len(labels)} labels.")
+            items = _items(arrays, split, len(labels))
             rows = limits.rows(split, labels)
             self.labels[split], self.items[split] = labels[rows], [items[row] for row in rows]
             self._features[split] = _take(features, rows)
@@ -91,14 +131,14 @@ class Bank(Source):
     def _set(self, arrays: dict[str, np.ndarray], split: str, name: str, rows: int) -> Tensor:
         key, width = f"{split}_{_SETS[name]}", self._text.shape[2]
         if key not in arrays:
-            raise ValueError(f"it has train_adapted but no {key}.")
+            raise ValueError(f"it has adapted features but no {key}.")
         features = checked_features(arrays.pop(key), key, (2, 3) if split == "train" else (2,))
         if (len(features), features.shape[-1]) != (rows, width):
             raise ValueError(
                 f"{key} has the shape {[*features.shape]}, but there are {rows} {split}_labels "
                 f"and text_features is {width} wide."
             )
-        return features[:, None] if split == "train" and features.ndim == 2 else features
+        return with_views(features) if split == "train" else features
 
     def _choose_views(
         self, arrays: Mapping[str, np.ndarray], protocol: Protocol, all_views: bool
@@ -129,7 +169,8 @@ class Bank(Source):
 
     @cached_property
     def identity(self) -> dict[str, Any]:
-        return {"content": file_digest(self.path)[:16], "weights": self.weights}
+        encoder = {"weights": self.origin.weights, "precision": self.origin.precision}
+        return {"content": file_digest(self.path)[:16], "templates": self.templates, **encoder}
 
     def read(self, split: str, rows: np.ndarray) -> tuple[Features, np.ndarray]:
         return _take(self._features[split], rows), rows
@@ -162,15 +203,28 @@ def write_bank(
         np.savez(file, **arrays)
 
 
-def _load(path: Path) -> dict[str, np.ndarray]:
+@contextmanager
+def _opened(path: Path) -> Iterator[dict[str, np.ndarray]]:
     try:
         with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
-            return dict(stored)
+            arrays = dict(stored)
     except Exception as error:  # Damage shows as any of zipfile's and NumPy's exceptions.
         raise LiraError(
             f"The bank {path} is damaged, or holds Python objects, which are never unpickled. "
             "Save it again with numpy.savez, from arrays of numbers and strings."
         ) from error
+    try:
+        require_format(_scalar(arrays, "format_version", 1), FORMAT_VERSION, path)
+        yield arrays
+    except (ValueError, TypeError) as error:
+        raise LiraError(f"The bank {path} cannot be used: {error}") from error
+
+
+def _items(arrays: Mapping[str, np.ndarray], split: str, rows: int) -> list[str]:
+    items = _strings(arrays.get(f"{split}_paths", np.arange(rows)))
+    if len(items) != rows:
+        raise ValueError(f"{split}_paths has {len(items)} rows for {rows} rows of features.")
+    return items
 
 
 def _scalar(arrays: Mapping[str, np.ndarray], key: str, default: Any) -> Any:

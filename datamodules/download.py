@@ -3,6 +3,7 @@
 import hashlib
 import shutil
 import urllib.request
+from http.client import HTTPException
 from pathlib import Path
 
 from filelock import FileLock
@@ -27,7 +28,7 @@ def _get_file(remote: RemoteFile, path: Path) -> None:
     try:
         with urllib.request.urlopen(remote.url, timeout=60) as response:
             content = response.read()
-    except OSError as error:
+    except (OSError, HTTPException) as error:
         raise LiraError(f"Could not download {remote.url}: {error}. Save it as {path}.") from error
     checksums = (
         f"sha256:{hashlib.sha256(content).hexdigest()}",

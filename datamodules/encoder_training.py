@@ -14,11 +14,23 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, Sampler
 from tqdm import tqdm
 
-from lira_pl.datamodules.image_set import ImageSet, Split
+from lira_pl.datamodules.folder import Walker, walk_inputs
+from lira_pl.datamodules.image_set import ImageSet, Split, from_named_rows
+from lira_pl.datamodules.opening import locate, read_images
 from lira_pl.datamodules.sampling import subset_rows
 from lira_pl.encoders.images import Picture, UnreadableImageError, report_unreadable
+from lira_pl.settings import Images
 
 Crops = Callable[[Image.Image], Sequence[Image.Image]]
+
+
+def read_training_images(data: str, settings: Images, needs_labels: bool) -> ImageSet:
+    """A set with no splits is cut as `eval` cuts it, so that its test images stay unseen."""
+    path = locate(data, settings.root)
+    if not needs_labels and path and path.is_dir() and not Walker().subfolders(path):
+        return from_named_rows(path.name, {"train": [(p, "") for p in walk_inputs(path)]}, path)
+    images = read_images(data, settings)
+    return images if images.curated else images.with_test_split()
 
 
 def merge_training_images(

@@ -2,11 +2,12 @@
 
 import logging
 import os
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from lira_pl.datamodules.image_set import SPLIT_NAMES, ImageSet, from_named_rows
+from lira_pl.datamodules.image_set import SPLIT_NAMES, SPLITS, ImageSet, from_named_rows
 from lira_pl.encoders.images import SUFFIXES, looks_like_image
 from lira_pl.errors import LiraError, listed
 
@@ -35,7 +36,9 @@ class Walker:
         if (real := folder.resolve()) in above:
             return
         for path in self.entries(folder):
-            if path.is_dir():
+            if path.is_dir() and not os.access(path, os.R_OK | os.X_OK):
+                yield path  # To be reported with the unreadable images.
+            elif path.is_dir():
                 yield from self.images(path, above | {real})
             elif path.suffix.lower() in SUFFIXES or looks_like_image(path):
                 yield path
@@ -49,8 +52,12 @@ class Walker:
 
     def report(self) -> None:
         if self.ignored:
-            what = "hidden, not an image in a supported format, or outside any class"
-            log.warning("Ignored %d (%s): %s", len(self.ignored), what, listed(self.ignored, 5))
+            kinds = Counter(path.suffix.lower() or "other" for path in self.ignored)
+            log.warning(
+                "Ignored as hidden, not an image or outside any class: %s, such as %s",
+                listed((f"{count} {kind}" for kind, count in kinds.most_common()), 20),
+                listed(sorted(self.ignored, key=lambda path: not path.is_dir()), 5),
+            )
 
 
 def walk_inputs(path: Path) -> Iterator[Path]:
@@ -63,7 +70,7 @@ def walk_inputs(path: Path) -> Iterator[Path]:
     walker.report()
 
 
-def read_folder(root: Path) -> ImageSet:
+def read_folder(root: Path, wanted: Collection[str] = SPLITS) -> ImageSet:
     """Read train/<class>/ with optional val/ and test/, or <class>/ alone."""
     walker = Walker()
     children = walker.subfolders(root)
@@ -72,7 +79,12 @@ def read_folder(root: Path) -> ImageSet:
     has_splits = any(name == "train" and Walker().subfolders(folder) for name, folder in splits)
     if has_splits or (splits and len(splits) == len(children) and _all_nested(children)):
         walker.ignored += [child for child in children if child.name.lower() not in SPLIT_NAMES]
-        classes = [(name, c) for name, folder in splits for c in walker.subfolders(folder)]
+        classes = [
+            (name, c)
+            for name, folder in splits
+            if name in wanted
+            for c in walker.subfolders(folder)
+        ]
     else:
         classes = [("train", child) for child in children]
     if not classes:
@@ -82,7 +94,7 @@ def read_folder(root: Path) -> ImageSet:
         )
     rows: dict[str, list[tuple[Path, str]]] = {}
     for split, folder in classes:
-        paths = list(walker.images(folder))
+        paths = list(walker.images(folder, frozenset({root.resolve(), folder.parent.resolve()})))
         if split == "train" and not paths:
             raise LiraError(f"The class folder {folder} has no images. Add some, or remove it.")
         rows.setdefault(split, []).extend((path, folder.name) for path in paths)

@@ -1,17 +1,19 @@
 """Images listed in a CSV file with the columns `path`, `label` and, if wanted, `split`."""
 
 import csv
-import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from itertools import product
 from pathlib import Path, PureWindowsPath
 
-from lira_pl.datamodules.image_set import SPLIT_NAMES, ImageSet, from_named_rows
+from lira_pl.datamodules.image_set import SPLIT_NAMES, SPLITS, ImageSet, from_named_rows
 from lira_pl.errors import LiraError
 
-SUFFIXES = (".csv", ".tsv")
+
+def is_manifest(path: Path) -> bool:
+    return path.suffix.lower() in (".csv", ".tsv") and path.is_file()
 
 
-def read_manifest(file: Path) -> ImageSet:
+def read_manifest(file: Path, wanted: Collection[str] = SPLITS) -> ImageSet:
     rows: dict[str, list[tuple[Path, str]]] = {}
     labels: dict[Path, str] = {}
     for line, path, cells in manifest_rows(file, ("path", "label")):
@@ -27,7 +29,9 @@ def read_manifest(file: Path) -> ImageSet:
             )
         rows.setdefault(split, []).append((path, cells["label"]))
     # Sorted, so that the order of the lines does not change the episodes.
-    return from_named_rows(file.stem, {s: sorted(set(pairs)) for s, pairs in rows.items()}, None)
+    return from_named_rows(
+        file.stem, {s: sorted(set(pairs)) for s, pairs in rows.items() if s in wanted}, None
+    )
 
 
 def manifest_rows(
@@ -51,29 +55,38 @@ def manifest_rows(
 
 def _below_header(
     file: Path, required: Sequence[str]
-) -> tuple[list[tuple[int, list[str]]], list[str]]:
+) -> tuple[Iterator[tuple[int, list[str]]], list[str]]:
     try:
-        text = file.read_text("utf-8-sig")
+        lines = file.read_text("utf-8-sig").split("\n")
     except UnicodeDecodeError as error:
         raise LiraError(f'{file} is not UTF-8 text. In Excel, save it as "CSV UTF-8".') from error
-    for separator in ",;\t":
-        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-        try:
-            rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
-        except csv.Error as error:
-            raise LiraError(
-                f"{file}, line {reader.line_num}: {error}. Check its quotes."
-            ) from error
-        for at, (line, row) in enumerate(rows[:20]):  # A title may stand above the header.
-            header = [cell.lower() for cell in row]
-            if all(column in header for column in required):
-                if any(header.count(column) > 1 for column in (*required, "split")):
-                    raise LiraError(f"{file}, line {line}: a column is named twice. Remove one.")
-                return rows[at + 1 :], header
+    for (above, line), separator in product(enumerate(lines[:20], 1), ",;\t"):  # Below any title.
+        header = [cell.strip(' "').lower() for cell in line.split(separator)]
+        if all(column in header for column in required):
+            rows = _rows(file, lines, above - 1, separator)
+            header = [cell.lower() for cell in next(rows)[1]]
+            if any(header.count(column) > 1 for column in (*required, "split")):
+                raise LiraError(f"{file}, line {above}: a column is named twice. Remove one.")
+            return rows, header
     raise LiraError(
         f"{file} needs a header with the columns {' and '.join(required)}, separated by commas, "
         "semicolons or tabs."
     )
+
+
+def _rows(
+    file: Path, lines: list[str], skip: int, separator: str
+) -> Iterator[tuple[int, list[str]]]:
+    # Unless it is strict, one stray quote makes a single cell of all the lines below it.
+    text = (line + "\n" for line in lines[skip:])
+    reader = csv.reader(text, delimiter=separator, skipinitialspace=True, strict=True)
+    line = skip + 1
+    try:
+        for row in reader:
+            yield line, [cell.strip() for cell in row]
+            line = skip + reader.line_num + 1
+    except csv.Error as error:
+        raise LiraError(f"{file}, line {line}: {error}. Check its quotes.") from error
 
 
 def _image_path(file: Path, line: int, written: str) -> Path:

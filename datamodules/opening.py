@@ -1,6 +1,7 @@
 """From what `--data` names to a source of features."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -8,23 +9,36 @@ import torch
 
 from lira_pl.configs import shipped
 from lira_pl.datamodules import manifest
-from lira_pl.datamodules.bank import Bank
+from lira_pl.datamodules.bank import Bank, is_bank
 from lira_pl.datamodules.description import BENCHMARKS
 from lira_pl.datamodules.digits import read_digits
 from lira_pl.datamodules.encoded_images import EncodedImages
 from lira_pl.datamodules.folder import read_folder
-from lira_pl.datamodules.image_set import ImageSet
+from lira_pl.datamodules.image_set import SPLITS, ImageSet
 from lira_pl.datamodules.source import Limits, Protocol, Source
 from lira_pl.encoders.backbone import display_name
 from lira_pl.encoders.cache import default_cache
 from lira_pl.encoders.encoder import Encoder, choose_device, named_encoders
 from lira_pl.encoders.encoder_adapter import EncoderAdapter
 from lira_pl.errors import LiraError
-from lira_pl.settings import DEFAULT_BACKBONE, Encoding, Images, Subsets
+from lira_pl.settings import (
+    DEFAULT_BACKBONE,
+    Adaptation,
+    Calibration,
+    Embedding,
+    Encoding,
+    Images,
+    Subsets,
+)
 
 
 def locate(data: str, root: Path) -> Path | None:
     """The file or folder that a --data value names, or None for a dataset known by name."""
+    if data == "digits" and any(Path(data).glob("*/*")) and not Path(data, "episodes").exists():
+        raise LiraError(
+            "digits is both a folder here and the built-in dataset. Write ./digits for the "
+            "folder, or run from somewhere else."
+        )
     if data == "digits" or data in BENCHMARKS:
         return None
     for path in (Path(data).expanduser(), root / data):
@@ -36,7 +50,7 @@ def locate(data: str, root: Path) -> Path | None:
     )
 
 
-def read_images(data: str, settings: Images) -> ImageSet:
+def read_images(data: str, settings: Images, splits: Collection[str] = SPLITS) -> ImageSet:
     path = locate(data, settings.root)
     if data == "digits":
         return read_digits()
@@ -45,17 +59,13 @@ def read_images(data: str, settings: Images) -> ImageSet:
 
         return read_benchmark(path or BENCHMARKS[data], settings.root, settings.download)
     if path.is_dir():
-        return read_folder(path)
-    if path.suffix.lower() in manifest.SUFFIXES:
-        return manifest.read_manifest(path)
+        return read_folder(path, splits)
+    if manifest.is_manifest(path):
+        return manifest.read_manifest(path, splits)
     raise LiraError(
         f"--data {data} is not a set of images. Give a folder, a .csv manifest, a dataset's .yaml "
         "file or, where features are enough, an .npz bank."
     )
-
-
-def is_bank(path: Path | None) -> bool:
-    return path is not None and path.suffix.lower() == ".npz" and path.is_file()
 
 
 class Opener:
@@ -67,6 +77,9 @@ class Opener:
         flags = settings.model_dump(include={"views", "crop_area"}, exclude_none=True)
         self.protocol = Protocol(**shipped("protocols")[settings.protocol or "default"] | flags)
         self.limits = Limits()
+        if isinstance(settings, Adaptation | Calibration | Embedding):
+            # A bank's view 0, a pool's query and a classifier's own image are centre crops.
+            self.protocol = replace(self.protocol, centre_crop=True)
         if isinstance(settings, Subsets):
             self.limits = Limits(settings.max_per_class, settings.max_val, settings.max_test)
 
@@ -79,43 +92,40 @@ class Opener:
         backbone = settings.backbone or (adapter.design.backbone if adapter else DEFAULT_BACKBONE)
         return named_encoders(backbone, settings.cache, self.device, settings.precision, adapter)
 
-    def open_all(self, names: Sequence[str]) -> Iterator[Source]:
-        """Every dataset is found before the first is encoded, so a mistake shows at once."""
-        found = [self._find(data) for data in names]
-        while found:
-            yield self._as_source(found.pop(0), with_test=True)
-
-    def open(self, data: str, with_test: bool = True) -> Source:
-        """`with_test` makes a test split by seed where the data has none."""
-        return self._as_source(self._find(data), with_test)
-
-    def _find(self, data: str) -> Path | ImageSet:
+    def open(self, data: str, splits: Collection[str] | None = None) -> Source:
+        """Just these `splits`, or all, with a test split made by seed if there is none."""
         path = locate(data, self.settings.root)
-        return path if path and is_bank(path) else read_images(data, self.settings)
+        if path and is_bank(path):
+            return self._open_bank(path)
+        images = read_images(data, self.settings, splits or SPLITS)
+        return self._encoded(images if splits else images.with_test_split())
 
-    def _as_source(self, found: Path | ImageSet, with_test: bool) -> Source:
-        if isinstance(found, Path):
-            return self.open_bank(found)
+    def _encoded(self, images: ImageSet) -> EncodedImages:
         cache = (self.settings.cache or default_cache()).resolve()
-        if found.folder and cache.is_relative_to(found.folder.resolve()):
+        if images.folder and cache.is_relative_to(images.folder.resolve()):
             raise LiraError(
                 f"The cache {cache} is inside the dataset. Give --cache another folder."
             )
-        images = (found.with_test_split() if with_test else found).without_copies()
         extra = images.clap_templates if self.settings.protocol == "clap" else ()
         templates = self.settings.template or [*images.templates, *extra]
-        return EncodedImages(images, self.encoders, templates, self.protocol, self.limits)
+        return EncodedImages(
+            images.without_copies(), self.encoders, templates, self.protocol, self.limits
+        )
 
-    def open_bank(self, path: Path) -> Bank:
+    def _open_bank(self, path: Path) -> Bank:
         settings = self.settings
         if settings.template:
             raise LiraError(f"--template cannot change the prompts stored in {path}. Leave it out.")
         all_views = settings.views is None and settings.protocol is None and not settings.crop_area
         bank = Bank(path, self.protocol, all_views, self.limits)
         asked = settings.backbone and display_name(settings.backbone)
-        if asked and bank.backbone_name and asked != bank.backbone:
+        if asked and bank.origin.backbone and asked != bank.backbone:
             raise LiraError(
                 f"{path} holds features of {bank.backbone}, not of {asked}. Leave out --backbone."
+            )
+        if settings.precision not in ("float32", bank.origin.precision):
+            raise LiraError(
+                f"{path} was encoded in {bank.origin.precision}. Leave out --precision."
             )
         if settings.encoder_adapter:
             wanted = EncoderAdapter.load(settings.encoder_adapter).fingerprint

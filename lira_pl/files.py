@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from lira_pl.errors import LiraError
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary path, which takes the place of `path` only if the block succeeds."""
-    draft = path.with_name(f".{uuid.uuid4().hex}.part")
+    draft = path.with_name(f"._{uuid.uuid4().hex}.part")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield draft
@@ -48,10 +48,12 @@ def write_yaml(path: Path, content: object) -> None:
     write_text(path, yaml.safe_dump(plain(content), allow_unicode=True, **options))
 
 
-def require_writable(path: Path, *suffixes: str) -> None:
+def require_writable(path: Path, *suffixes: str, inputs: Iterable[Path | None] = ()) -> None:
     """Refuse a bad --out before the work, not after it."""
     if suffixes and path.suffix.lower() not in suffixes:
         raise LiraError(f"{path} must be a file that ends in {' or '.join(suffixes)}.")
+    if path.exists() and any(one and one.exists() and path.samefile(one) for one in inputs):
+        raise LiraError(f"{path} is one of the inputs. Choose another name for the output.")
     nearest = next(folder for folder in path.absolute().parents if folder.exists())
     if path.is_dir() or not nearest.is_dir() or not os.access(nearest, os.W_OK):
         raise LiraError(f"Cannot write {path}. Choose another place for it.")

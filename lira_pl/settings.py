@@ -40,7 +40,6 @@ class Settings(BaseModel):
         extra="forbid",
         use_attribute_docstrings=True,
         validate_default=True,
-        coerce_numbers_to_str=True,
         defer_build=True,
     )
 
@@ -163,7 +162,7 @@ class Embedding(Distributed, Subsets):
 
 class Calibration(Datasets):
     methods: Several[str] = ["lira", "lira-literal"]
-    """Any of lira, lira-literal, lira-plus, tip-x, ape, ape-unpruned and gda."""
+    """The methods to calibrate. Each must have constants of its own."""
     shots: Several[PositiveInt] = list(DEFAULT_SHOTS)
     """The shots of the pool's tasks. Those that leave a dataset no queries are skipped."""
     episodes: PositiveInt = 4
@@ -220,10 +219,10 @@ class Adaptation(Encoding):
     """The classifier file to write."""
 
 
-class Predicting(Settings):
+class Predicting(Machine):
     model: Location
     """A file from `lira adapt`."""
-    inputs: Several[Location]
+    inputs: Annotated[list[Location], Field(min_length=1)]
     """Image files, folders of them, CSV manifests, or banks, whose test features are used."""
     out: Location = Path("predictions.csv")
     """The .csv or .jsonl file to write."""
@@ -235,10 +234,6 @@ class Predicting(Settings):
     """Accept at this confidence, as an estimate, in place of the classifier's own threshold."""
     backbone: str | None = None
     """Where the classifier's backbone is now, if it has moved. The weights must be the same."""
-    cache: Location | None = None
-    """Where the backbone's record is kept. Predicting stores no features."""
-    accelerator: Literal["auto", "cpu", "cuda", "mps"] = "auto"
-    """The kind of device."""
 
 
 class Overlap(Tracking, Datasets):
@@ -250,7 +245,7 @@ class Overlap(Tracking, Datasets):
 
 class EncoderTraining(Tracking, Distributed, Images):
     data: Several[str]
-    """Benchmarks, folders, manifests, or open_images. Only their training images are used."""
+    """Benchmarks, folders, manifests, or open_images. What `eval` would test on is left out."""
     backbone: str | None = "ViT-B-16"
     """A ViT backbone."""
     precision: Precision = "float32"

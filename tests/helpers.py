@@ -132,7 +132,11 @@ def wandb_runs(folder):
         }
         for record in map(Record.FromString, _leveldb_records(found["raw"])):
             if record.HasField("run"):
-                found |= {"name": record.run.display_name, "group": record.run.run_group}
+                found |= {
+                    "name": record.run.display_name,
+                    "group": record.run.run_group,
+                    "host": record.run.host,
+                }
                 found["config"] |= {
                     item.key: json.loads(item.value_json) for item in record.run.config.update
                 }

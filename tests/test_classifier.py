@@ -229,3 +229,65 @@ def test_novelty(shots):
     )
     assert known.float().mean() < 0.15
     assert foreign.float().mean() > 0.95
+
+
+def test_a_lone_image_beside_a_tight_class_is_not_unknown():
+    world, novelty = World(classes=2), Novelty()
+    task = world.task([16, 1])
+    task.support["original"][:16] = (
+        task.support["original"][0] + 0.05 * task.support["original"][:16]
+    )
+    novelty.fit(task)
+    assert (novelty.score(world.draw([0, 100])[0]) > novelty.threshold).float().mean() < 0.07
+
+
+def test_rounded_copies_of_the_support_certify_nothing():
+    world = World()
+    features, labels = world.draw(30)
+    with pytest.raises(LiraError, match="a support image too"):
+        FewShotClassifier().fit(
+            features, labels, text_features=world.text, validation=(features.half(), labels)
+        )
+
+
+def test_adapt_ignores_the_test_split_and_spares_its_inputs(lira, shapes, vit):
+    (shapes / "test/red").rename(shapes / "test/unknown")
+    assert "Classes: blue (4), green (4), red (4)" in lira("adapt --data shapes --backbone", vit)
+    printed = lira("adapt --data shapes --encoder-adapter model.safetensors", status=1)
+    assert "one of the inputs" in printed
+
+
+def test_predict_takes_unlabelled_banks_and_flags_anywhere(lira):
+    lira(
+        "adapt --method tip++ --data", write_bank(Path("a.npz"), adapted=True, encoder_adapter="a")
+    )
+    features = World().draw(2)[0].numpy()
+    np.savez("pile.npz", test_features=features, test_adapted=features, encoder_adapter="a")
+    lira("predict model.safetensors --top-k 2 pile.npz")
+    assert len(rows("predictions.csv")) == 8
+    other = write_bank(Path("b.npz"), adapted=True, encoder_adapter="b")
+    assert "encoder adapter" in lira("predict model.safetensors pile.npz", other, status=1)
+
+
+def test_a_failed_fit_leaves_the_classifier_as_it_was(shapes, vit, gelu_vit):
+    paths = sorted(shapes.glob("train/*/*"))
+    labels = np.arange(12) // 4
+    names = {2: "red", 0: "blue", 1: "green"}
+    classifier = FewShotClassifier(backbone=str(vit)).fit(paths, labels, class_names=names)
+    before = classifier.predict_proba(paths)
+    by_name = FewShotClassifier(backbone=str(vit)).fit(paths, [names[label] for label in labels])
+    np.testing.assert_allclose(by_name.predict_proba(paths), before)
+    with pytest.raises(LiraError, match="equally long"):
+        classifier.set_params(backbone=str(gelu_vit)).fit(paths, labels[1:])
+    np.testing.assert_allclose(classifier.predict_proba(paths), before)
+
+
+def test_yaml_does_not_turn_class_names_into_numbers(lira):
+    Path("c.yaml").write_text("classes: [001, 010]")
+    assert "in quotes" in lira("adapt --config c.yaml", status=1)
+
+
+def test_the_contact_sheet_takes_a_thin_image(lira, model):
+    Image.new("RGB", (600, 2), "red").save("thin.png")
+    lira("predict model.safetensors thin.png --contact-sheet sheet.html")
+    assert "data:image/jpeg" in Path("sheet.html").read_text("utf-8")

@@ -1,4 +1,5 @@
 import shutil
+import signal
 import sys
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import pytest
 import yaml
 from scipy import stats
 
+from lira_pl.adapters.zero_shot import ZeroShot
 from lira_pl.report.store import COLUMNS
 from tests.helpers import REPOSITORY, picture, rows, run, without_times, write_bank
 
@@ -192,6 +194,11 @@ def test_fine_tuning_under_the_trainer_equals_the_plain_fit_and_resumes(lira, ba
         ("eval --data toy.npz --methods lira:kappa0=-1", "greater than 0"),
         ("eval --data toy.npz --methods no.Such", "Could not import"),
         ("eval --data toy.npz --methods tip++", "--encoder-adapter"),
+        (
+            "eval --data toy.npz --methods tip:alpha=1 --tuning validation",
+            "would replace tip's alpha",
+        ),
+        ("eval --data toy.npz --precision float16", "encoded in float32"),
         ("eval --data toy.npz --shots 0", "--shots is '0'"),
         ("eval --data toy.npz --shots 1,2", "valid integer"),
         ("eval --data toy.npz --out toy.npz", "Cannot write"),
@@ -218,3 +225,41 @@ def test_help_does_not_import_torch(script):
     printed = run(sys.executable, "-X", "importtime", REPOSITORY / script, "--help")
     assert "--shots" in printed
     assert "torch" not in printed.replace("torchrun", "")
+
+
+def test_train_does_not_take_over_what_eval_fitted(lira, bank):
+    for command in ("eval", "train"):
+        lira(
+            command,
+            *[
+                "--data",
+                "toy.npz",
+                "--methods",
+                "lira-f:epochs=3",
+                "--shots",
+                "2",
+                "--seeds",
+                "1",
+                "--out",
+                "both",
+            ],
+        )
+    assert len(list(Path("both").rglob("last.ckpt"))) == 1
+
+
+def test_predictions_name_the_images_where_they_are_now(lira, shapes, vit):
+    command = "eval --save-predictions --methods lira --shots 1 --seeds 1 --backbone"
+    lira(command, vit, "--data", "shapes")
+    lira(command, vit, "--data", shutil.copytree(shapes, "moved/shapes"))
+    assert len(rows(RESULTS)) == 1
+    assert all(row["item"].startswith("moved") for row in rows("runs/eval/predictions.csv"))
+
+
+def test_logits_of_the_wrong_shape_are_refused(lira, bank, monkeypatch):
+    monkeypatch.setattr(ZeroShot, "logits", lambda self, queries: queries["original"])
+    assert "of shape [100, 48]" in lira("eval --data toy.npz --methods zero-shot", status=1)
+
+
+def test_sigterm_during_an_episode_is_not_a_success(lira, bank, monkeypatch):
+    monkeypatch.setattr(ZeroShot, "logits", lambda *_: signal.raise_signal(signal.SIGTERM))
+    assert "Terminated" in lira("eval --data toy.npz --methods zero-shot", status=143)

@@ -98,3 +98,13 @@ def test_runs_are_merged(lira):
     assert f"**{best:.2f} ± " in Path("merged/tables.md").read_text("utf-8")
     assert rf"\textbf{{{best:.2f} $\pm$" in Path("merged/tables.tex").read_text("utf-8")
     assert len(rows("merged/tables/eurosat-rn50-accuracy.csv")) == 2
+
+
+def test_only_methods_on_the_same_episodes_are_ranked(lira, bank):
+    lira("eval --data toy.npz --shots 1 2 --methods zero-shot --max-test 10")
+    lira("eval --data toy.npz --shots 1 2 --methods zero-shot lira")
+    tables = Path("runs/eval/tables.md").read_text("utf-8")
+    assert "toy, unknown (split bank+test10): Accuracy" in tables
+    assert "toy, unknown (split bank): Accuracy" in tables
+    assert "over toy (split bank), at 1, 2 shots" in tables
+    assert "Paired tests of lira" in tables

@@ -41,6 +41,7 @@ def test_clutter_is_ignored(shapes):
     for name in ("train/notes.txt", "train/red/Thumbs.db", "train/red/notes.txt"):
         (shapes / name).write_text("not a picture")
     (shapes / "train/red/loop").symlink_to(shapes / "train/red")
+    (shapes / "train/red/up").symlink_to(shapes / "train")
     assert contents(read_folder(shapes)) == clean
 
 
@@ -51,7 +52,7 @@ def test_no_image_is_passed_over_silently(lira, shapes, vit):
     ):
         picture("red", 20 + index).save(shapes / "train" / name, "PNG")
     (shapes / "train/red/photo.cr2").write_bytes(b"raw")
-    printed = lira("adapt --data", shapes, "--backbone", vit)
+    printed = lira("adapt --skip-unreadable --data", shapes, "--backbone", vit)
     assert "15 support images" in printed
     assert all(name in printed for name in ("loose.png", ".hidden.png", "photo.cr2"))
 
@@ -129,6 +130,7 @@ def test_manifest_dialects(text):
     ("content", "message"),
     [
         (b"file,class\na.png,x\n", "columns path and label"),
+        (b'path,label\na.png,"x\nb.png,y\n', "line 2: unexpected end of data"),
         (b"path,label\na.png,\n", "line 2: the label is empty"),
         (b"path,label\na.png,x,y\n", "line 2: more cells"),
         (b"path,label\na.png,x\na.png,y\n", "both 'x' and 'y'"),
@@ -179,3 +181,8 @@ def test_an_episode_does_not_depend_on_the_rest_of_the_grid(bank):
     assert alone.task(2, 5).support["original"].equal(among.task(2, 5).support["original"])
     with pytest.raises(LiraError, match="the largest has 8"):
         EpisodeDataModule(source, [16], [1])
+
+
+def test_a_folder_called_digits_is_not_taken_for_the_built_in_set(lira, shapes):
+    shapes.rename("digits")
+    assert "./digits" in lira("adapt --data digits", status=1)

@@ -34,7 +34,7 @@ def test_dashboard(lira, shapes, vit):
     assert sorted(runs) == [f"{group}/lira alpha=2", f"{group}/zero-shot"]
     assert len(list(wandb_runs("runs"))) == 2
     run = runs[f"{group}/lira alpha=2"]
-    assert run["group"] == group
+    assert (run["group"], run["host"]) == (group, "private")
     assert run["config"]["adapter"]["settings"]["alpha"] == 2
     for logged, summary in zip(run["history"], rows("runs/eval/summary.csv")[2:], strict=False):
         assert logged["shots"] == int(summary["shots"])

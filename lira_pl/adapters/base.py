@@ -9,6 +9,7 @@ from typing import Any, ClassVar, TypeVar
 from torch import Tensor
 
 from lira_pl.adapters.task import Features, Task
+from lira_pl.errors import LiraError
 
 
 @dataclass(eq=False)
@@ -66,6 +67,16 @@ class Adapter(Fitted, ABC):
     @abstractmethod
     def logits(self, queries: Features) -> Tensor:
         """Q × D features, as the encoder gave them, to Q × C logits."""
+
+    def checked_logits(self, queries: Features, classes: int) -> Tensor:
+        logits, wanted = self.logits(queries), (len(queries["original"]), classes)
+        if logits.shape != wanted:
+            fault = f"of shape {[*logits.shape]}, where queries × classes is {[*wanted]}"
+        elif not logits.amax(1).isfinite().all():
+            fault = "that are not finite"
+        else:
+            return logits
+        raise LiraError(f"{type(self).__name__} gave logits {fault}. Check its code and settings.")
 
     @property
     def needs_adapted(self) -> bool:

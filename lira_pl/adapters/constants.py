@@ -80,7 +80,10 @@ def _recipes(method: Method, known: Sequence[Constants]) -> Iterator[Recipe]:
         named = describe(changes) if method.variant is None else method.variant
         swept = "" if method.variant is None else describe(point)
         variant = ",".join(filter(None, [label, named, swept]))
-        yield Recipe(method.name, adapter_class(method.name), settings, variant, pool)
+        changed = frozenset(
+            changes if method.variant is None else point
+        )  # run.yaml gives them all.
+        yield Recipe(method.name, adapter_class(method.name), settings, variant, pool, changed)
 
 
 def describe(changes: Mapping[str, Any]) -> str:

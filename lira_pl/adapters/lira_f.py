@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import torch
 import torch.nn.functional as F
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from lira_pl.adapters.lira import Lira
@@ -24,9 +24,9 @@ class LiraF(Lira):
     epochs: PositiveInt = 300
     batch_size: PositiveInt = 256
     learning_rate: PositiveFloat = 0.1
-    momentum: float = 0.9
+    momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
     prior_deviation: PositiveFloat = 0.3
-    folds: PositiveInt = 8
+    folds: Annotated[int, Field(ge=2)] = 8
 
     pool_grid: ClassVar[Grid] = {}
 

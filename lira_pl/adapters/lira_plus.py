@@ -1,10 +1,11 @@
 """lira-plus, this project's own training-free adapter. docs/lira-plus.md describes it."""
 
 from dataclasses import dataclass, field
+from typing import Annotated
 
 import numpy as np
 import torch
-from pydantic import NonNegativeFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 
 from lira_pl.adapters.base import Adapter, part
@@ -22,7 +23,7 @@ class LiraPlus(Adapter):
     coefficients: dict[str, dict[str, float]] = field(default_factory=dict)
     weight_deviation: NonNegativeFloat = 0.2  # Of the prior on each log weight's correction,
     scale_deviation: NonNegativeFloat = 0.05  # and on a correction that they share.
-    folds: PositiveInt = 4
+    folds: Annotated[int, Field(ge=2)] = 4
     features: FeatureSet = "original"
 
     evidence: Evidence = part(Evidence)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from lira_pl.adapters.base import Adapter
-from lira_pl.adapters.task import Features, Task, in_batches
+from lira_pl.adapters.task import QUERIES_PER_BATCH, Features, Task, in_batches
 
 Settings = Mapping[str, Any]
 Grid = Mapping[str, Sequence[Any]]  # The values of each setting, outermost loop first.
@@ -34,6 +34,7 @@ class Mixture(Adapter):
     linear: ClassVar[tuple[str, ...]]  # The settings that change the weights and not the streams.
     validation_grid: ClassVar[Grid] = {}  # The published search, for `--tuning validation`.
     pool_grid: ClassVar[Grid] = {}  # The search of `lira calibrate`.
+    search_batch: ClassVar[int] = QUERIES_PER_BATCH
 
     @abstractmethod
     def prepare(self, task: Task) -> None:
@@ -70,9 +71,8 @@ class Mixture(Adapter):
         ]
         weights, which = self._distinct_weights({name: grid[name] for name in linear})
         totals = torch.zeros(2, len(shapes), len(weights), dtype=torch.float64)
-        done = 0
-        for batch in in_batches(queries):
-            batch_labels = labels[done : (done := done + len(batch["original"]))]
+        size = self.search_batch
+        for batch, batch_labels in zip(in_batches(queries, size), labels.split(size), strict=True):
             for index, streams in enumerate(self.streams(batch, shapes)):
                 totals[:, index] += _score(weights, streams, batch_labels, with_nll)
         nested = shaping + linear

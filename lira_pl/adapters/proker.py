@@ -30,6 +30,7 @@ class Proker(Mixture):
 
     tunable = True
     linear = ()
+    search_batch = 8192  # Every batch repeats every solve.
     validation_grid: ClassVar[Grid] = {"beta": steps(0.5, 3, 20), "ridge": steps(0.001, 1, 10)}
 
     def prepare(self, task: Task) -> None:

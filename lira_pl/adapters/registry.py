@@ -26,6 +26,7 @@ class Recipe:
     settings: dict[str, Any]
     variant: str = ""  # What the user changed.
     pool: Mapping[str, list[str]] | None = None  # The classes that its constants were fitted on.
+    changed: frozenset[str] = frozenset()  # The settings that the user gave.
 
     def build(self) -> Adapter:
         return self.kind(**self.settings)

@@ -26,9 +26,14 @@ def moved(features: Features, device: torch.device | str) -> Features:
     return {name: values.to(device) for name, values in features.items()}
 
 
-def in_batches(features: Features) -> Iterator[Features]:
-    for start in range(0, len(features["original"]), QUERIES_PER_BATCH):
-        yield take(features, slice(start, start + QUERIES_PER_BATCH))
+def in_batches(features: Features, size: int = QUERIES_PER_BATCH) -> Iterator[Features]:
+    for start in range(0, len(features["original"]), size):
+        yield take(features, slice(start, start + size))
+
+
+def with_views(features: Tensor) -> Tensor:
+    """Rows × D as rows × 1 × D."""
+    return features if features.ndim == 3 else features[:, None]
 
 
 def checked_features(values: np.ndarray, name: str, dimensions: tuple[int, ...]) -> Tensor:

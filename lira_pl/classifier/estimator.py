@@ -1,7 +1,7 @@
 """The Python interface, in scikit-learn's manner."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,25 +10,26 @@ import torch
 from PIL import Image
 from pydantic import ValidationError
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.multiclass import unique_labels
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from lira_pl.adapters import Features, Task
-from lira_pl.adapters.task import checked_features
+from lira_pl.adapters import Features
+from lira_pl.adapters.task import checked_features, with_views
 from lira_pl.classifier import fitting
+from lira_pl.classifier.fitting import Labelled
+from lira_pl.classifier.inputs import Input, pictures_in, predict_inputs
 from lira_pl.classifier.model import Model, Prediction
-from lira_pl.classifier.streaming import predict_pictures
 from lira_pl.classifier.support import Expectation
 from lira_pl.classifier.vision import Vision
-from lira_pl.datamodules.folder import walk_inputs
 from lira_pl.datamodules.opening import Opener
 from lira_pl.encoders.backbone import canonical_name
-from lira_pl.encoders.encoder import adapter_device, choose_device, encode_sets
+from lira_pl.encoders.encoder import Encoder, adapter_device, choose_device, encode_sets
 from lira_pl.encoders.images import Picture, report_unreadable
 from lira_pl.encoders.prompts import DEFAULT_TEMPLATES, class_prompts
 from lira_pl.encoders.views import CENTRE, View
 from lira_pl.errors import LiraError, listed
-from lira_pl.settings import Adaptation, Method
+from lira_pl.settings import Adaptation
 
 PathLike = str | os.PathLike[str]
 Inputs = Any  # Paths or PIL images, or an array of features with one row an image.
@@ -36,6 +37,8 @@ Inputs = Any  # Paths or PIL images, or an array of features with one row an ima
 
 class FewShotClassifier(ClassifierMixin, BaseEstimator):
     """Classify images from a few labelled ones. The parameters are the flags of `lira adapt`."""
+
+    _encoders: Mapping[str, Encoder] | None = None
 
     def __init__(
         self,
@@ -63,65 +66,49 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         X: Inputs = None,
         y: Any = None,
         *,
-        class_names: Sequence[str] | None = None,
+        class_names: Sequence[str] | Mapping[Any, str] | None = None,
         text_features: Any = None,
         logit_scale: float = 100.0,
         validation: tuple[Inputs, Any] | None = None,
     ) -> "FewShotClassifier":
         """Fit on images or features `X` with labels `y`. With `class_names` alone, it is zero-shot.
 
-        The labels name the classes in the prompts, unless `class_names` gives one name for each
-        label in sorted order. `text_features`, in that order too, stand in for the prompts, with
-        their `logit_scale`: then fitting on features needs no weights. `validation` is a second
-        (X, y), which certifies the accept threshold.
+        The labels name the classes in the prompts, unless `class_names` gives a name for each, by
+        label or in their sorted order. Predictions are labels either way. `text_features`, in
+        that order too, stand in for the prompts, with their `logit_scale`: then fitting on
+        features needs no weights. `validation` is a second (X, y), which certifies `accept`.
         """
         settings = self._settings()
-        opener = Opener(settings)
-        if (X is None) != (y is None) or (X is None and class_names is None):
-            raise LiraError("Give X and y, or class_names alone for a zero-shot classifier.")
-        classes = np.asarray(class_names) if X is None else np.unique(y)
-        names = [str(name) for name in (classes if class_names is None else class_names)]
-        needs_weights = text_features is None or not (X is None or _are_features(X))
-        self._encoders = opener.encoders if needs_weights else None
-        vision = Vision(settings.backbone and canonical_name(settings.backbone))
-        if self._encoders:
-            vision, logit_scale = Vision.of(self._encoders), self._encoders["original"].logit_scale
-        if text_features is None:
-            text = opener.encoders["original"].text(
-                class_prompts(names, settings.template or DEFAULT_TEMPLATES)
-            )
-        else:
-            text = _with_views(_features(text_features, "text_features", (2, 3)))
-        if not len(text) == len(names) == len(classes):
-            raise LiraError(
-                f"y has {len(classes)} classes, so class_names and text_features must too."
-            )
+        opener, classes, names = Opener(settings), *_classes(X, y, class_names)
+        fitting.choose_recipe(settings, X is not None)  # A mistake shows before the encoding.
+        if validation is not None and not (isinstance(validation, tuple) and len(validation) == 2):
+            raise LiraError("validation must be a tuple (X, y).")
 
-        method, task = Method(name="zero-shot"), fitting.zero_shot_task(text, logit_scale)
-        items: list[str] = []
-        if X is not None:
-            support, labels, items = _labelled(X, y, classes, opener, opener.protocol.support_views)
-            if (width := support["original"].shape[2]) != text.shape[2]:
-                raise LiraError(
-                    f"The features are {width} wide, and the text's are {text.shape[2]}. Set "
-                    "backbone to the one that made them, or give text_features."
-                )
-            generator = torch.Generator().manual_seed(settings.seed)
-            method, task = settings.method, Task(support, labels, text, logit_scale, generator)
-        held_out = None
-        if validation is not None:
-            features, labels, _ = _labelled(*validation, classes, opener, CENTRE)
-            held_out = {name: views[:, 0] for name, views in features.items()}, labels
+        encoders, vision = None, Vision(settings.backbone and canonical_name(settings.backbone))
+        if text_features is None or not (X is None or _are_features(X)):
+            encoders = opener.encoders
+            vision, logit_scale = Vision.of(encoders), encoders["original"].logit_scale
+        if text_features is None:
+            prompts = class_prompts(names, settings.template or DEFAULT_TEMPLATES)
+            text = opener.encoders["original"].text(prompts)
+        else:
+            text = _features(text_features, "text_features")
+        if not len(text) == len(names) == len(classes):
+            raise LiraError(f"y has {len(classes)} classes. So must class_names and text_features.")
+
+        views = opener.protocol.support_views
+        support = None if X is None else _labelled(X, y, classes, opener, views)
+        if support and (width := support.centres.shape[1]) != text.shape[2]:
+            raise LiraError(
+                f"The features are {width} wide, and the text's are {text.shape[2]}. Set backbone "
+                "to the one that made them, or give text_features."
+            )
+        held_out = _labelled(*validation, classes, opener, CENTRE) if validation else None
+        device = adapter_device(opener.device)
         self._fitting = fitting.fit(
-            fitting.choose_recipe(method, settings.constants, bool(settings.encoder_adapter)),
-            task.to(adapter_device(opener.device)),
-            classes.tolist(),
-            items,
-            vision,
-            held_out,
-            settings.target_accuracy,
-            settings.certainty,
+            settings, classes, text, logit_scale, support, held_out, vision, device
         )
+        self._encoders = encoders
         return self._adopt(self._fitting.model)
 
     def predict(self, X: Inputs) -> np.ndarray:
@@ -132,24 +119,20 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         """Images × classes, in the order of `classes_`."""
         check_is_fitted(self)
         if _are_features(X):
-            return self.model_.probabilities({"original": _features(X, "X", (2,))}).numpy()
+            return self.model_.probabilities(_queries(X)).numpy()
         classes = self.model_.classes
         rows = (dict(one.top or ()) for one in self._readable(X, len(classes)))
-        return np.array([[row[label] for label in classes] for row in rows]).reshape(
-            -1, len(classes)
-        )
+        return np.array([[row[c] for c in classes] for row in rows]).reshape(-1, len(classes))
 
     def decide(self, X: Inputs, top_k: int | None = None) -> Iterator[Prediction]:
-        """Stream the rows of `lira predict`. A folder stands for all the images in it."""
+        """Stream the rows of `lira predict`, for features or for anything that it takes."""
         check_is_fitted(self)
+        if top_k is not None and top_k < 1:
+            raise LiraError(f"top_k must be at least 1, not {top_k}.")
         if _are_features(X):
-            judged = self.model_.judge({"original": _features(X, "X", (2,))}, top_k)
+            judged = self.model_.judge(_queries(X), top_k)
             return (one._replace(path=str(row)) for row, one in enumerate(judged))
-        if self._encoders is None:
-            settings = self._settings()
-            device = choose_device(settings.accelerator)
-            self._encoders = self.model_.vision.encoders(settings.backbone, settings.cache, device)
-        return predict_pictures(self.model_, self._encoders, _pictures(X), top_k)
+        return predict_inputs(self.model_, self._loaded_encoders, _inputs(X), top_k)
 
     def cross_validate(self) -> Expectation | None:
         """What `lira adapt` prints: held-out accuracy, the share accepted and suspect labels."""
@@ -159,7 +142,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
 
     def save(self, path: PathLike) -> None:
         check_is_fitted(self)
-        self.model_.save(Path(path))
+        self.model_.save(Path(path).expanduser())
 
     @classmethod
     def load(
@@ -170,8 +153,12 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         accelerator: str = "auto",
         cache: PathLike | None = None,
     ) -> "FewShotClassifier":
-        """`backbone` says where the classifier's weights are now, if they have moved."""
-        model = Model.load(Path(path), adapter_device(choose_device(accelerator)))
+        """`backbone` says where the classifier's weights are now, if they have moved.
+
+        It predicts as it did when it was saved. Parameters that matter only to `fit`, such as
+        `template`, are at their defaults.
+        """
+        model = Model.load(Path(path).expanduser(), adapter_device(choose_device(accelerator)))
         classifier = cls(
             model.method,
             backbone=backbone or model.vision.backbone,
@@ -180,7 +167,6 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
             accelerator=accelerator,
             cache=cache,
         )
-        classifier._encoders = None
         return classifier._adopt(model)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -190,6 +176,13 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         self.model_, self.acceptance_ = model, model.acceptance
         self.classes_ = np.array(model.classes)
         return self
+
+    def _loaded_encoders(self) -> Mapping[str, Encoder]:
+        if self._encoders is None:
+            settings = self._settings()
+            device = choose_device(settings.accelerator)
+            self._encoders = self.model_.vision.encoders(settings.backbone, settings.cache, device)
+        return self._encoders
 
     def _readable(self, X: Inputs, top_k: int | None) -> Iterator[Prediction]:
         unreadable = {}
@@ -208,58 +201,63 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
             raise LiraError(f"{first['loc'][0]} is {first['input']!r}. {first['msg']}.") from error
 
 
+def _classes(X: Inputs, y: Any, class_names: Any) -> tuple[list[Any], list[str]]:
+    """The sorted labels, and the name of each."""
+    if (X is None) != (y is None) or (X is None and class_names is None):
+        raise LiraError("Give X and y, or class_names alone for a zero-shot classifier.")
+    if isinstance(class_names, str | set):
+        raise LiraError("class_names must be a list, or a mapping from label to name.")
+    try:
+        classes = np.asarray(list(class_names) if y is None else unique_labels(y)).tolist()
+    except (TypeError, ValueError) as error:
+        raise LiraError("y must be all integers or all text, with none missing.") from error
+    if isinstance(class_names, Mapping):
+        class_names = [class_names[label] for label in classes if label in class_names]
+    return classes, [str(name) for name in (classes if class_names is None else class_names)]
+
+
 def _labelled(
-    X: Inputs, y: Any, classes: np.ndarray, opener: Opener, views: Sequence[View]
-) -> tuple[Features, Tensor, list[str]]:
-    """Features as images × views × D, their labels, and what to call each."""
-    pictures = None if _are_features(X) else list(_pictures(X))
-    given, index = np.asarray(y).tolist(), {c: label for label, c in enumerate(classes.tolist())}
-    if np.ndim(y) != 1 or not 0 < len(given) == (
-        count := len(pictures if pictures is not None else X)
-    ):
+    X: Inputs, y: Any, classes: list[Any], opener: Opener, views: Sequence[View]
+) -> Labelled:
+    pictures = None if _are_features(X) else list(pictures_in(_inputs(X)))
+    given, index = np.asarray(y).tolist(), {name: label for label, name in enumerate(classes)}
+    if np.ndim(y) != 1 or not 0 < len(given) == len(X if pictures is None else pictures):
         raise LiraError("X and y must be equally long, with one label for each image.")
     if unknown := {label for label in given if label not in index}:
         raise LiraError(f"These labels are not among the classes: {listed(unknown)}.")
     labels = torch.tensor([index[label] for label in given])
     if pictures is None:
-        return (
-            {"original": _with_views(_features(X, "X", (2, 3)))},
-            labels,
-            [*map(str, range(count))],
-        )
+        return Labelled({"original": _features(X, "X")}, labels, [*map(str, range(len(given)))])
     features, unreadable = encode_sets(opener.encoders, pictures, views)
-    report_unreadable(
-        {pictures[row].name: why for row, why in unreadable.items()},
-        skip=False,
-        remedy="leave them out",
-    )
-    return features, labels, [picture.name for picture in pictures]
+    reasons = {pictures[row].name: why for row, why in unreadable.items()}
+    report_unreadable(reasons, skip=False, remedy="leave them out")
+    return Labelled(features, labels, [picture.name for picture in pictures])
 
 
 def _are_features(X: Inputs) -> bool:
     if isinstance(X, list | tuple):
         return bool(X) and isinstance(X[0], list | tuple | np.ndarray | Tensor)
-    return isinstance(X, Tensor) or (getattr(X, "ndim", 0) > 1)
+    floats = isinstance(X, np.ndarray) and X.dtype.kind == "f"
+    return floats or isinstance(X, Tensor) or getattr(X, "ndim", 0) > 1
 
 
-def _features(values: Any, name: str, dimensions: tuple[int, ...]) -> Tensor:
+def _features(values: Any, name: str) -> Tensor:
+    """Always rows × views × D."""
     if isinstance(values, Tensor):
         values = values.detach().cpu().to(torch.promote_types(values.dtype, torch.float32))
-    return checked_features(np.asarray(values), name, dimensions)
+    return with_views(checked_features(np.asarray(values), name, (2, 3)))
 
 
-def _with_views(features: Tensor) -> Tensor:
-    return features if features.ndim == 3 else features[:, None]
+def _queries(X: Inputs) -> Features:
+    return {"original": _features(X, "X")[:, 0]}
 
 
-def _pictures(X: Inputs) -> Iterator[Picture]:
-    items: Iterable[Any] = [X] if isinstance(X, str | os.PathLike | Image.Image) else X
-    for index, item in enumerate(items):
+def _inputs(X: Inputs) -> Iterator[Input]:
+    several = isinstance(X, Iterable) and not isinstance(X, str)
+    for index, item in enumerate(X if several else [X]):
         if isinstance(item, Image.Image):
             yield Picture(getattr(item, "filename", "") or str(index), item)
         elif isinstance(item, str | os.PathLike):
-            yield from map(Picture.at, walk_inputs(Path(item)))
+            yield Path(item).expanduser()
         else:
-            raise LiraError(
-                f"X[{index}] is a {type(item).__name__}. Give paths, PIL images or 2-D features."
-            )
+            raise LiraError(f"X holds a {type(item).__name__}. Give paths, PIL images or features.")

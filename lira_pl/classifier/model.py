@@ -117,10 +117,7 @@ class Model:
 
     @torch.no_grad()
     def _probabilities(self, batch: Features) -> Tensor:
-        probabilities = self.adapter.logits(batch).double().softmax(1)
-        if probabilities.isnan().any():
-            raise LiraError(f"{self.method} gave scores that are not finite. Check its settings.")
-        return probabilities
+        return self.adapter.checked_logits(batch, len(self.classes)).double().softmax(1)
 
     def save(self, path: Path) -> None:
         inner = self.vision.encoder_adapter

@@ -78,6 +78,9 @@ class Novelty(Fitted):
         So only an image that is well beyond those distances is unknown.
         """
         self.keys = task.keys()
-        distances = 1 - dots(self.keys, self.keys).fill_diagonal_(-1).amax(1)
+        one_of_each = self.keys[
+            [int((task.labels == c).byte().argmax()) for c in range(task.classes)]
+        ]
+        distances = 1 - dots(one_of_each, one_of_each).fill_diagonal_(-1).amax(1)
         self.usual_distance = max(float(distances.mean()), 1e-3)
         self.threshold = 1.4 + 2 / len(distances)

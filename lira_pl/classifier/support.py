@@ -35,15 +35,6 @@ class Expectation:
     suspects: list[Suspect]
 
 
-def distinct_rows(task: Task) -> torch.Tensor:
-    """One row of each image in each class. A held-out image must not leave its twin behind."""
-    first: dict[tuple[int, bytes], int] = {}
-    rows = zip(task.labels.tolist(), task.as_queries["original"].cpu().numpy(), strict=True)
-    for row, (label, feature) in enumerate(rows):
-        first.setdefault((label, feature.tobytes()), row)
-    return torch.tensor(list(first.values()), dtype=torch.long)
-
-
 def cross_validate(
     recipe: Recipe, task: Task, model: Model, items: Sequence[str]
 ) -> Expectation | None:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from lira_pl.datamodules.bank import Bank
+from lira_pl.datamodules.bank import Bank, QueryBank
 from lira_pl.encoders.backbone import display_name
 from lira_pl.encoders.encoder import Encoder, named_encoders
 from lira_pl.encoders.encoder_adapter import EncoderAdapter
@@ -16,17 +16,25 @@ from lira_pl.settings import Precision
 
 @dataclass(frozen=True)
 class Vision:
-    """A classifier that was fitted on bare features may know neither backbone nor weights."""
+    """A classifier that was fitted on bare features may know none of this."""
 
     backbone: str | None
     weights: str | None = None
     precision: Precision = "float32"
+    adapter_fingerprint: str | None = None  # Of what made the adapted features, if they are used.
     encoder_adapter: EncoderAdapter | None = None
 
     @classmethod
     def of(cls, encoders: Mapping[str, Encoder]) -> "Vision":
         last = list(encoders.values())[-1]
-        return cls(last.backbone.name, last.backbone.fingerprint, last.precision, last.adapter)
+        backbone, adapter = last.backbone, last.adapter
+        fingerprint = adapter.fingerprint if adapter else None
+        return cls(backbone.name, backbone.fingerprint, last.precision, fingerprint, adapter)
+
+    @classmethod
+    def of_bank(cls, bank: Bank | QueryBank) -> "Vision":
+        origin = bank.origin
+        return cls(origin.backbone, origin.weights, origin.precision, origin.encoder_adapter)
 
     def encoders(
         self, backbone: str | None, cache: Path | None, device: torch.device
@@ -37,27 +45,26 @@ class Vision:
                 "This classifier was made from features, and does not name their backbone. "
                 "Give --backbone."
             )
+        if self.adapter_fingerprint and not self.encoder_adapter:
+            raise LiraError(
+                "This classifier was made from a bank's adapted features, and has no copy of the "
+                "encoder adapter. To predict images, run `lira adapt` with --encoder-adapter too."
+            )
         encoders = named_encoders(name, cache, device, self.precision, self.encoder_adapter)
-        self._require_same(name, name, encoders["original"].backbone.fingerprint)
+        self.require_same(name, Vision.of(encoders))
         return encoders
 
-    def require_bank(self, bank: Bank) -> None:
-        self._require_same(str(bank.path), bank.backbone_name, bank.weights)
-        if self.encoder_adapter and bank.encoder_adapter != self.encoder_adapter.fingerprint:
-            raise LiraError(
-                f"{bank.path} was not embedded with the classifier's encoder adapter. "
-                "Embed it again."
-            )
-
-    def _require_same(self, what: str, backbone: str | None, weights: str | None) -> None:
-        if self.weights and weights:
-            same = self.weights == weights
+    def require_same(self, what: object, other: "Vision") -> None:
+        if self.weights and other.weights:
+            same = self.weights == other.weights
         else:
-            same = not (self.backbone and backbone) or display_name(self.backbone) == display_name(
-                backbone
-            )
+            same = len({display_name(name) for name in (self.backbone, other.backbone) if name}) < 2
         if not same:
             raise LiraError(
                 f"Wrong backbone: the classifier was made with {self.backbone}, and {what} has "
                 "other weights. Use the classifier's backbone, or run `lira adapt` again."
+            )
+        if self.adapter_fingerprint not in (None, other.adapter_fingerprint):
+            raise LiraError(
+                f"{what} was not embedded with the classifier's encoder adapter. Embed it again."
             )

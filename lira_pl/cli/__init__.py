@@ -2,6 +2,7 @@
 
 import importlib
 import logging
+import signal
 import sys
 from collections.abc import Sequence
 
@@ -17,6 +18,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):  # Not every console has ± and ✗.
             stream.reconfigure(errors="backslashreplace")
+    signal.signal(signal.SIGTERM, _terminate)
     try:
         command, settings = parse(sys.argv[1:] if arguments is None else arguments)
         module = importlib.import_module(f"lira_pl.cli.{command.replace('-', '_')}")
@@ -25,5 +27,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"error: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        print("Interrupted. What was finished is kept.", file=sys.stderr)
+        print("Interrupted.", file=sys.stderr)
         return 130
+
+
+def _terminate(number: int, frame: object) -> None:
+    """Lightning alone would either carry on, or exit as if all had gone well."""
+    print("Terminated.", file=sys.stderr)
+    sys.exit(128 + number)

@@ -1,13 +1,14 @@
 """`lira adapt`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
+import numpy as np
 import torch
-from torch import Tensor
 
-from lira_pl.adapters import Features, Task
+from lira_pl.adapters import Features
 from lira_pl.classifier import fitting
-from lira_pl.classifier.support import Expectation
+from lira_pl.classifier.fitting import Fitting, Labelled
 from lira_pl.classifier.vision import Vision
 from lira_pl.datamodules.bank import Bank
 from lira_pl.datamodules.image_set import match_classes
@@ -17,91 +18,53 @@ from lira_pl.encoders.encoder import adapter_device
 from lira_pl.encoders.encoder_adapter import EncoderAdapter
 from lira_pl.encoders.images import report_unreadable
 from lira_pl.encoders.prompts import DEFAULT_TEMPLATES, class_prompts
-from lira_pl.errors import LiraError
+from lira_pl.errors import LiraError, listed
 from lira_pl.files import require_writable
-from lira_pl.settings import Adaptation, Method
+from lira_pl.settings import Adaptation
 
 _SUSPECTS_SHOWN = 20
 
 
 def run(settings: Adaptation) -> None:
     if bool(settings.data) == bool(settings.classes):
-        raise LiraError(
-            "Give --data for labelled images, or --classes for names alone, and not both."
-        )
-    if (
-        settings.classes
-        and "method" in settings.model_fields_set
-        and settings.method.name != "zero-shot"
-    ):
-        raise LiraError(
-            f"{settings.method.name} needs labelled images. Give --data, or leave out --method."
-        )
-    require_writable(settings.out, ".safetensors")
-    method = settings.method if settings.data else Method(name="zero-shot")
-    recipe = fitting.choose_recipe(method, settings.constants, bool(settings.encoder_adapter))
+        raise LiraError("Give either --data for labelled images, or --classes for names alone.")
+    require_writable(settings.out, ".safetensors", inputs=[settings.encoder_adapter])
+    fitting.choose_recipe(settings, bool(settings.data))  # A mistake shows before the encoding.
     opener = Opener(settings)
-    source = opener.open(settings.data, with_test=False) if settings.data else None
-    checker = opener.open(settings.validation, with_test=False) if settings.validation else source
-    classes = source.class_names if source else list(settings.classes or ())
-    vision = _vision(source, opener)
-    if isinstance(checker, Bank):
-        vision.require_bank(checker)
-    elif checker and isinstance(source, Bank):
-        vision.encoders(opener.encoders["original"].backbone.name, settings.cache, opener.device)
+    source = opener.open(settings.data, splits=("train", "val")) if settings.data else None
+    vision, support, validation = _vision(source, opener), None, None
 
     if source:
         source.require_every_class()
-        text = source.text
-        features, rows = source.read_support(
-            settings.shots or len(source.labels["train"]), settings.seed
-        )
-        labels, items = (
-            torch.from_numpy(source.labels["train"][rows]),
-            [source.items["train"][row] for row in rows],
-        )
-        generator = torch.Generator().manual_seed(settings.seed)
-        task = Task(
-            features,
-            labels,
-            text,
-            source.logit_scale,
-            generator,
-            None,
-            source.protocol.raw_prototypes,
-        )
+        classes, text, logit_scale = source.class_names, source.text, source.logit_scale
+        most = settings.shots or len(source.labels["train"])
+        support = _labelled(source, "train", *source.read_support(most, settings.seed), classes)
     else:
-        encoder = opener.encoders["original"]
+        encoder, classes = opener.encoders["original"], list(settings.classes or ())
         text = encoder.text(class_prompts(classes, settings.template or DEFAULT_TEMPLATES))
-        task, items = fitting.zero_shot_task(text, encoder.logit_scale), []
-    validation = _validation(checker, checker is not source, classes) if checker else None
+        logit_scale = encoder.logit_scale
+    checker, split = _validation_split(settings, source, vision)
+    if checker:
+        validation = _labelled(checker, split, *checker.read_all(split), classes)
     unreadable = {k: v for one in (source, checker) if one for k, v in one.unreadable_items.items()}
     report_unreadable(unreadable, settings.skip_unreadable)
     if source:
         source.require_every_class()
         source.report_short_classes(settings.shots or 1)
+    if checker and validation:
+        print(f"Validating on {len(validation.items)} images: {checker.name}'s {split} split.")
 
-    task = task.to(adapter_device(opener.device))
-    fitted = fitting.fit(
-        recipe,
-        task,
-        classes,
-        items,
-        vision,
-        validation,
-        settings.target_accuracy,
-        settings.certainty,
-    )
+    device = adapter_device(opener.device)
+    fitted = fitting.fit(settings, classes, text, logit_scale, support, validation, vision, device)
     fitted.model.save(settings.out)
+    sizes = (f"{name} ({n})" for name, n in zip(classes, fitted.task.counts.tolist(), strict=True))
     print(
-        f"Wrote {settings.out}: {recipe.name}, {len(classes)} classes, "
-        f"{len(fitted.items)} support images."
+        f"Wrote {settings.out}: {fitted.recipe.name}, {len(classes)} classes, "
+        f"{len(fitted.items)} support images.\nClasses: {listed(sizes if source else classes, 30)}"
     )
-    if copies := len(items) - len(fitted.items):
-        print(f"{copies} more were exact copies of those, and count once.")
     print(fitted.model.acceptance)
     if source:
-        _print_expectation(fitted.expectation())
+        _print_expectation(fitted)
     print(f"Next: lira predict {settings.out} IMAGES_OR_FOLDERS")
 
 
@@ -109,35 +72,44 @@ def _vision(source: Source | None, opener: Opener) -> Vision:
     if not isinstance(source, Bank):
         return Vision.of(opener.encoders)
     file = opener.settings.encoder_adapter
-    backbone = source.backbone_name or opener.settings.backbone
-    return Vision(
-        backbone, source.weights, source.precision, EncoderAdapter.load(file) if file else None
+    return replace(
+        Vision.of_bank(source),
+        backbone=source.origin.backbone or opener.settings.backbone,
+        encoder_adapter=EncoderAdapter.load(file) if file else None,
     )
 
 
-def _validation(
-    source: Source, given: bool, classes: Sequence[str]
-) -> tuple[Features, Tensor] | None:
-    """The val split of --data. Of --validation: the first of its val, test and train."""
-    splits = [s for s in (("val", "test", "train") if given else ("val",)) if s in source.labels]
-    if not splits:
-        return None
-    features, rows = source.read_all(splits[0])
-    if splits[0] == "train":
-        features = {name: views[:, 0] for name, views in features.items()}
-    names = [source.class_names[label] for label in source.labels[splits[0]][rows]]
-    labels = torch.tensor(match_classes(names, classes, "The validation set"))
-    return (features, labels) if len(rows) else None
+def _validation_split(
+    settings: Adaptation, source: Source | None, vision: Vision
+) -> tuple[Source | None, str]:
+    """The val split of --data. Of --validation, the first of its val, test and train."""
+    if not settings.validation:
+        return source if source and "val" in source.labels else None, "val"
+    same_eyes = {"backbone": vision.backbone, "precision": vision.precision}
+    opener = Opener(settings.model_copy(update=same_eyes | {"views": 0, "template": None}))
+    checker = opener.open(settings.validation, splits=("train", "val", "test"))
+    replace(vision, adapter_fingerprint=None).require_same(checker.name, _vision(checker, opener))
+    return checker, next(split for split in ("val", "test", "train") if split in checker.labels)
 
 
-def _print_expectation(expected: Expectation | None) -> None:
-    if expected is None:
-        print(
-            "With one image a class there is nothing to cross-validate on. A second one helps most."
-        )
+def _labelled(
+    source: Source, split: str, features: Features, rows: np.ndarray, classes: Sequence[str]
+) -> Labelled | None:
+    labels = source.labels[split][rows].tolist()
+    if source.class_names != classes:
+        names = [source.class_names[label] for label in labels]
+        labels = match_classes(names, classes, "The validation set")
+    views = {name: f if split == "train" else f[:, None] for name, f in features.items()}
+    items = [source.items[split][row] for row in rows]
+    return Labelled(views, torch.tensor(labels), items) if items else None
+
+
+def _print_expectation(fitted: Fitting) -> None:
+    if (expected := fitted.expectation()) is None:
+        print("With one image a class there is nothing to cross-validate. A second one helps most.")
         return
-    of_those = (
-        f", and {expected.accepted_accuracy:.1%} of those are right" if expected.accepted else ""
+    of_those = f", and {expected.accepted_accuracy:.1%} of those are right" * bool(
+        expected.accepted
     )
     print(
         f"Cross-validated on {expected.images} images: accuracy {expected.accuracy:.1%}; "

@@ -2,7 +2,8 @@
 
 import argparse
 import difflib
-from collections.abc import Iterator, Sequence
+import inspect
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
@@ -35,8 +36,11 @@ class _Parser(argparse.ArgumentParser):
 
 def parse(arguments: Sequence[str]) -> tuple[str, Settings]:
     """A flag beats the config, wherever it stands."""
-    given = vars(_parser().parse_args(arguments))
-    command, file = given.pop("command"), given.pop("config", None)
+    parser, commands = _parsers()
+    if not arguments or (command := arguments[0]) not in commands:
+        parser.parse_args(arguments[:1])  # Shows the help or the mistake, and exits.
+    given = vars(commands[command].parse_intermixed_args(arguments[1:]))
+    file = given.pop("config")
     stored = configs.read_yaml(_find_config(file)) if file else {}
     stored.pop("record", None)  # What run.yaml says about the run that wrote it.
     values = {str(key).replace("-", "_"): value for key, value in stored.items()}
@@ -48,7 +52,7 @@ def parse(arguments: Sequence[str]) -> tuple[str, Settings]:
         raise LiraError(f"{_explain(error, model, file)} See `lira {command} --help`.") from error
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parsers() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.ArgumentParser]]:
     about = "Few-shot CLIP classification with probabilities that you can trust."
     parser = _Parser(prog="lira", description=about)
     parser.add_argument("--version", action="version", version=f"lira-pl {__version__}")
@@ -57,11 +61,12 @@ def _parser() -> argparse.ArgumentParser:
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         command.add_argument("--config", metavar="YAML", help="Any of these settings, by name.")
         # A command's own settings matter most, so they come before those that it inherits.
-        names = [name for kind in model.__mro__ for name in vars(kind).get("__annotations__", {})]
+        kinds = (kind for kind in model.__mro__ if issubclass(kind, Settings))
+        names = [name for kind in kinds for name in inspect.get_annotations(kind)]
         for field in dict.fromkeys(["data", *names]):
             if field in model.model_fields:
                 _add(command, field, model.model_fields[field])
-    return parser
+    return parser, commands.choices
 
 
 def _add(parser: argparse.ArgumentParser, name: str, field: FieldInfo) -> None:
@@ -113,4 +118,6 @@ def _explain(error: ValidationError, model: type[Settings], file: str | None) ->
         )
     if first["type"] == "missing":
         return f"{_flag(name)} is required." if not inner else f"{_flag(name)} needs a {inner[-1]}."
+    if first["type"] == "string_type":  # YAML reads 001 as a number, and yes as true.
+        return f"{file}: {name} holds {first['input']!r}, which is not text. Put it in quotes."
     return f"{_flag(name)} is {first['input']!r}. {first['msg']}."

@@ -13,6 +13,12 @@ def run(settings: Reporting) -> None:
         raise LiraError(
             f"--reference {settings.reference} is not among {listed(study.labels, 30)}."
         )
+    is_input = any(run.resolve() == settings.out.resolve() for run in settings.runs)
+    if (settings.out / "run.yaml").exists() and not is_input:
+        raise LiraError(
+            f"{settings.out} holds a run of its own. Merge it too, or choose another --out."
+        )
     store = ResultStore(settings.out)
-    store.write_results(store.results(study.results[COLUMNS].to_dict("records")))
+    store.results([])  # Only a results.csv of ours may be replaced.
+    store.write_results(study.results[COLUMNS])
     print(f"Wrote {write_report(study, settings.out, settings.reference)}")

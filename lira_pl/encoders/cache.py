@@ -5,6 +5,7 @@ of processes can share it without locks, on a network drive too, and a killed ru
 files. Each has a checksum: a damaged one is deleted, and its vectors count as missing.
 """
 
+import errno
 import uuid
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -54,8 +55,8 @@ class FeatureCache:
         try:
             with shard.open("rb") as file, np.load(file) as stored:
                 return stored[name]
-        except (PermissionError, MemoryError):
-            return None  # Not damaged, only out of this run's reach.
-        except Exception:  # Damage shows as any of zipfile's and NumPy's exceptions.
-            shard.unlink(missing_ok=True)
+        except Exception as error:  # Damage shows as any of zipfile's and NumPy's exceptions.
+            out_of_reach = getattr(error, "errno", None) not in (None, errno.EINVAL)
+            if not out_of_reach and not isinstance(error, MemoryError):
+                shard.unlink(missing_ok=True)
             return None

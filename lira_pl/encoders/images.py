@@ -30,6 +30,8 @@ _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "HEIF", "AVIF", "JPEG20
 SUFFIXES = frozenset(
     suffix for suffix, kind in Image.registered_extensions().items() if kind in _FORMATS
 )
+# Images that we cannot read. They are reported as unreadable, and not passed over as other files.
+SUFFIXES |= {".arw", ".cr2", ".cr3", ".dcm", ".dng", ".exr", ".jxl", ".nef", ".orf", ".psd", ".raf"}
 
 
 class UnreadableImageError(Exception):
@@ -62,7 +64,9 @@ class Picture:
             return None
 
     def thumbnail(self, side: int) -> Image.Image:
-        return ImageOps.contain(self.open(), (side, side))
+        image = self.open()
+        image.thumbnail((side, side))
+        return image
 
     def open(self) -> Image.Image:
         if not isinstance(self.source, Path):
@@ -106,6 +110,8 @@ def _hash(content: bytes) -> str:
 
 def _read(path: Path) -> bytes:
     try:
+        if path.is_dir():
+            raise UnreadableImageError("a folder that cannot be listed, or is not expected here")
         if path.exists() and not path.is_file():
             raise UnreadableImageError("not a regular file")
         return path.read_bytes()

@@ -11,19 +11,21 @@ Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 
-def map_on_cores(work: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
+def map_on_cores(
+    work: Callable[[Job], Result], jobs: Iterable[Job], at_least: int = 1
+) -> Iterator[Result]:
     """Like `map`, looking only a few jobs ahead.
 
     This beats sharing each layer among the cores: no core waits for another, decoding overlaps the
     arithmetic, and the result does not depend on how many cores there are.
     """
     cores = torch.get_num_threads()
-    pool = ThreadPoolExecutor(cores, initializer=_use_one_core)
+    pool = ThreadPoolExecutor(workers := max(cores, at_least), initializer=_use_one_core)
     running: deque[Future[Result]] = deque()
     try:
         for job in jobs:
             running.append(pool.submit(work, job))
-            if len(running) > 2 * cores:
+            if len(running) > 2 * workers:
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()

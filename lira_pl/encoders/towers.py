@@ -30,6 +30,7 @@ Request = tuple[Picture, Sequence[View]]
 Answer = tuple[Picture, Sequence[View], np.ndarray | UnreadableImageError]
 
 _PROMPTS_PER_BATCH = 64
+_GPU_DECODERS = 6  # At least, since torchrun leaves each process one thread.
 
 
 class Preprocessor:
@@ -96,7 +97,10 @@ class Towers:
 
     def encode_prompts(self, prompts: Sequence[str]) -> Iterator[tuple[str, np.ndarray]]:
         """Yield each prompt with its feature, shortest first, always in float32."""
-        tokenizer = open_clip.get_tokenizer(self.backbone.arguments["model_name"])
+        try:
+            tokenizer = open_clip.get_tokenizer(self.backbone.arguments["model_name"])
+        except ImportError as error:
+            raise LiraError(f"{self.backbone.name} needs `pip install transformers`.") from error
         tokens = tokenizer(list(prompts))
         # The tokenizer cuts a long prompt without a word. One more token of room shows it.
         roomy = tokenizer(list(prompts), context_length=tokens.shape[1] + 1)
@@ -124,9 +128,12 @@ class Towers:
         tower, remaining = self._image_tower, iter(requests)
         jobs = iter(lambda: list(islice(remaining, self.batch_size)), [])
         first = list(islice(jobs, 2))
-        run = map_on_cores if pad or len(first) > 1 else map  # A lone batch gets all the cores.
-        for answers in run(lambda job: self._answer(tower, job, pad), chain(first, jobs)):
-            yield from answers
+        work = partial(self._answer, tower, pad=pad)
+        if not pad and len(first) < 2:  # A lone batch gets all the cores.
+            yield from chain.from_iterable(map(work, first))
+        else:
+            decoders = 1 if self.device.type == "cpu" else _GPU_DECODERS
+            yield from chain.from_iterable(map_on_cores(work, chain(first, jobs), decoders))
 
     def _answer(
         self, tower: Callable[[Tensor], Tensor], job: list[Request], pad: bool

@@ -9,7 +9,8 @@ from tqdm import tqdm
 from lira_pl.adapters.constants import Choice, Constants, Entry, describe
 from lira_pl.adapters.mixture import Grid, Mixture, grid_point
 from lira_pl.adapters.registry import Recipe, adapter_class, checked_settings, method_entry
-from lira_pl.errors import LiraError
+from lira_pl.configs import shipped
+from lira_pl.errors import LiraError, listed
 from lira_pl.experiments.coefficients import fit_coefficients, score
 from lira_pl.experiments.pool import Pool, PoolTask
 from lira_pl.files import plain, require_writable
@@ -42,10 +43,8 @@ def best_under_guard(nll: Tensor, accuracy: Tensor, guard: float) -> int:
 def _uncalibrated(name: str) -> Recipe:
     entry = method_entry(name)
     if entry.get("constants") != name:
-        raise LiraError(
-            f"{name} has no constants of its own. Calibrate lira, lira-literal, lira-plus, tip-x, "
-            "ape, ape-unpruned or gda."
-        )
+        own = [other for other, its in shipped("methods").items() if its.get("constants") == other]
+        raise LiraError(f"{name} has no constants of its own. Those that do are {listed(own)}.")
     return Recipe(name, adapter_class(name), checked_settings(name, entry.get("settings", {})))
 
 

@@ -1,7 +1,5 @@
 """Images to a feature bank."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from lira_pl.datamodules.bank import write_bank
@@ -10,7 +8,7 @@ from lira_pl.datamodules.opening import Opener
 from lira_pl.encoders.images import report_unreadable
 from lira_pl.errors import LiraError
 from lira_pl.files import require_writable
-from lira_pl.modules.processes import launch
+from lira_pl.modules.processes import launch, wait_for_all
 from lira_pl.settings import Embedding
 
 
@@ -18,7 +16,6 @@ def embed(settings: Embedding) -> None:
     require_writable(settings.out, ".npz")
     fabric = launch(settings.accelerator, settings.devices)
     opener = Opener(settings, fabric.device)
-    opener.protocol = replace(opener.protocol, centre_crop=True)  # It is a bank's view 0.
     source = opener.open(settings.data)
     if not isinstance(source, EncodedImages):
         raise LiraError(f"{settings.data} is a bank already. Give --data a set of images.")
@@ -28,7 +25,7 @@ def embed(settings: Embedding) -> None:
             source.encode_share(
                 split, np.arange(len(labels)), fabric.global_rank, fabric.world_size
             )
-        fabric.barrier()
+        wait_for_all(fabric)
     if fabric.is_global_zero:
         splits = {split: source.read_all(split) for split in source.labels}
         report_unreadable(source.unreadable_items, settings.skip_unreadable)
@@ -36,4 +33,4 @@ def embed(settings: Embedding) -> None:
         write_bank(settings.out, source, {s: read for s, read in splits.items() if len(read[1])})
         sizes = ", ".join(f"{len(rows)} {split}" for split, (_, rows) in splits.items())
         print(f"Wrote {settings.out}: {len(source.class_names)} classes; {sizes} images.")
-    fabric.barrier()
+    wait_for_all(fabric)

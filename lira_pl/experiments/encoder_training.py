@@ -5,12 +5,16 @@ from typing import Any
 import torch
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint, TQDMProgressBar
+from lightning.pytorch.strategies import DDPStrategy
 
 from lira_pl.callbacks.loss_curve import LossCurve
 from lira_pl.callbacks.tracking import Tracker
-from lira_pl.datamodules.encoder_training import EncoderTrainingData, merge_training_images
+from lira_pl.datamodules.encoder_training import (
+    EncoderTrainingData,
+    merge_training_images,
+    read_training_images,
+)
 from lira_pl.datamodules.multi_crop import MultiCrop, dino_crops
-from lira_pl.datamodules.opening import read_images
 from lira_pl.encoders.backbone import Backbone, display_name
 from lira_pl.encoders.cache import default_cache
 from lira_pl.encoders.encoder_adapter import Design, EncoderAdapter
@@ -19,7 +23,12 @@ from lira_pl.errors import LiraError
 from lira_pl.files import fingerprint, require_writable
 from lira_pl.modules.dino import DinoModule
 from lira_pl.modules.encoder_training import SupervisedModule
-from lira_pl.modules.processes import cluster_layout, quiet_lightning
+from lira_pl.modules.processes import (
+    PATIENCE,
+    cluster_layout,
+    quiet_lightning,
+    resumable,
+)
 from lira_pl.settings import EncoderTraining
 
 # The size, epochs and learning rate of each variant.
@@ -45,7 +54,8 @@ def train_encoder(settings: EncoderTraining) -> None:
     ranks = layout["devices"] * layout["num_nodes"]
     micro_batch = _micro_batch(settings, ranks)
 
-    sets = [read_images(data, settings) for data in settings.data]
+    is_dino = settings.variant == "dino"
+    sets = [read_training_images(data, settings, not is_dino) for data in settings.data]
     backbone = Backbone.find(settings.backbone or "ViT-B-16", settings.cache or default_cache())
     model = backbone.load()
     if not is_plain_vit(model.visual):
@@ -59,6 +69,9 @@ def train_encoder(settings: EncoderTraining) -> None:
             f"There are only {len(images.pictures)} images. Use a --batch-size of at most that."
         )
 
+    if not is_dino and len(set(images.labels)) < 2:
+        raise LiraError("Supervised training needs at least two classes. Or use --variant dino.")
+
     torch.manual_seed(settings.seed)
     blocks = model.visual.transformer
     kind: Any = "lora" if settings.variant == "lora" else "bottleneck"
@@ -66,7 +79,7 @@ def train_encoder(settings: EncoderTraining) -> None:
         Design(kind, size, blocks.width, blocks.layers, backbone.name, backbone.fingerprint)
     )
     crops = MultiCrop([Preprocessor(model).centre_crop])
-    if is_dino := settings.variant == "dino":
+    if is_dino:
         crops = dino_crops(
             model.visual.image_size[0], model.visual.patch_size[0], settings.local_crops
         )
@@ -105,7 +118,7 @@ def train_encoder(settings: EncoderTraining) -> None:
     )
     trainer = Trainer(
         **layout,
-        strategy="ddp" if ranks > 1 else "auto",
+        strategy=DDPStrategy(timeout=PATIENCE) if ranks > 1 else "auto",
         precision=_PRECISIONS[settings.precision],
         max_epochs=1,
         accumulate_grad_batches=accumulate,
@@ -116,9 +129,7 @@ def train_encoder(settings: EncoderTraining) -> None:
         enable_model_summary=False,
     )
     last = folder / "last.ckpt"
-    trainer.fit(
-        module, datamodule=data, ckpt_path=last if last.exists() else None, weights_only=True
-    )
+    trainer.fit(module, datamodule=data, ckpt_path=resumable(last), weights_only=True)
     if trainer.is_global_zero:
         module.trained.save(settings.out)
         first, final = curve.steps[0]["loss"], curve.steps[-1]["loss"]

@@ -21,11 +21,11 @@ from lira_pl.datamodules.opening import Opener, locate
 from lira_pl.datamodules.source import Source
 from lira_pl.encoders.backbone import canonical_name
 from lira_pl.encoders.encoder import adapter_device
-from lira_pl.errors import LiraError
+from lira_pl.errors import LiraError, listed
 from lira_pl.files import fingerprint, plain, require_writable
 from lira_pl.modules.evaluation import AdapterModule, clock
 from lira_pl.modules.fine_tuning import FusionModule
-from lira_pl.modules.processes import episode_trainer, launch
+from lira_pl.modules.processes import episode_trainer, launch, resumable, wait_for_all
 from lira_pl.report.store import ResultStore
 from lira_pl.settings import Evaluation, Training
 
@@ -37,15 +37,7 @@ class EpisodeGrid:
 
     def __init__(self, settings: Evaluation):
         self.settings = settings
-        self.recipes = recipes(settings.methods, settings.constants)
-        if settings.encoder_adapter and not any(r.build().needs_adapted for r in self.recipes):
-            # It was given to be used, so each method that can use it runs both ways.
-            adapted = [one for recipe in self.recipes if (one := recipe.on_adapted_features())]
-            if not adapted:
-                raise LiraError(
-                    "None of these methods can use --encoder-adapter. Add tip++ or lira."
-                )
-            self.recipes += adapted
+        self.recipes = _recipes(settings)
         self.fabric = launch(settings.accelerator, settings.devices)
         self.device = adapter_device(self.fabric.device)
         require_writable(settings.out / "results.csv")
@@ -60,21 +52,27 @@ class EpisodeGrid:
             self.callbacks.append(Dashboard(tracker, self.store, settings.wandb_mistakes))
 
     def run(self) -> None:
-        for source in Opener(self.settings, self.fabric.device).open_all(self.settings.data):
-            self._run_dataset(source)
+        opener = Opener(self.settings, self.fabric.device)
+        # Every dataset is checked before the first is encoded, and let go of once it is done.
+        waiting = [self._episodes(opener.open(data)) for data in self.settings.data]
+        while waiting:
+            self._run_dataset(waiting.pop(0))
         if self.fabric.is_global_zero:
             for callback in self.callbacks:
                 callback.on_grid_end()
-        self.fabric.barrier()
+        wait_for_all(self.fabric)
 
-    def _run_dataset(self, source: Source) -> None:
-        settings, fabric = self.settings, self.fabric
+    def _episodes(self, source: Source) -> EpisodeDataModule:
+        settings = self.settings
         for recipe in self.recipes:
             recipe.require_features(bool(source.encoder_adapter))
         tuned = any(self._is_tuned(recipe) for recipe in self.recipes)
-        data = EpisodeDataModule(
+        return EpisodeDataModule(
             source, settings.shots, settings.seeds, tuned, settings.skip_unreadable
         )
+
+    def _run_dataset(self, data: EpisodeDataModule) -> None:
+        source, fabric = data.source, self.fabric
         every_series = {(s := self._series(source, r)).config_hash: (s, r) for r in self.recipes}
         jobs = [
             (Episode(series, shots, seed), recipe)
@@ -87,9 +85,9 @@ class EpisodeGrid:
             unfinished = fabric.broadcast(self._unfinished(jobs))
             if unfinished:
                 data.encode_share(rank, ranks)
-            fabric.barrier()
+            wait_for_all(fabric)
             self._run_episodes(data, [jobs[index] for index in unfinished[rank::ranks]])
-            fabric.barrier()
+            wait_for_all(fabric)
         if rank == 0:
             # With several ranks, this is only what did not reach this machine's disk.
             self._run_episodes(data, [jobs[index] for index in self._unfinished(jobs)])
@@ -98,7 +96,11 @@ class EpisodeGrid:
                 callback.on_dataset_end(data, finished)
 
     def _unfinished(self, jobs: Sequence[tuple[Episode, Recipe]]) -> list[int]:
-        return [index for index, job in enumerate(jobs) if not self.files.is_finished(job[0])]
+        return [
+            index
+            for index, (episode, recipe) in enumerate(jobs)
+            if not self.files.is_finished(episode, with_history=self._is_trained(recipe))
+        ]
 
     def _records(self, series: Series, data: EpisodeDataModule) -> Iterator[Any]:
         for shots in data.shots:
@@ -112,7 +114,7 @@ class EpisodeGrid:
         quiet = not self.fabric.is_global_zero
         for episode, recipe in tqdm(jobs, "Episodes", delay=2, mininterval=1, disable=quiet):
             task = data.task(episode.shots, episode.seed, self.device)
-            checkpoints = self.store.path(*episode.key, suffix="-checkpoints")
+            checkpoints = self.store.path(*episode.key).with_suffix(".checkpoints")
             start = clock()
             module = self._fit(recipe, task, checkpoints)
             seconds = clock() - start
@@ -123,9 +125,9 @@ class EpisodeGrid:
 
     def _fit(self, recipe: Recipe, task: Task, checkpoints: Path) -> AdapterModule:
         adapter = recipe.build()
-        if not (isinstance(adapter, LiraF) and isinstance(self.settings, Training)):
+        if not (isinstance(adapter, LiraF) and self._is_trained(recipe)):
             adapter.fit(task if self._is_tuned(recipe) else replace(task, validation=None))
-            return AdapterModule(adapter)
+            return AdapterModule(adapter, task.classes)
         module = FusionModule(adapter, task)
         every = min(_EPOCHS_PER_CHECKPOINT, adapter.epochs)
         saver = ModelCheckpoint(
@@ -135,8 +137,12 @@ class EpisodeGrid:
             self.device, max_epochs=adapter.epochs, callbacks=[saver], enable_checkpointing=True
         )
         last = checkpoints / "last.ckpt"
-        trainer.fit(module, ckpt_path=last if last.exists() else None, weights_only=True)
+        trainer.fit(module, ckpt_path=resumable(last), weights_only=True)
+        trainer.save_checkpoint(last)
         return module
+
+    def _is_trained(self, recipe: Recipe) -> bool:
+        return isinstance(self.settings, Training) and issubclass(recipe.kind, LiraF)
 
     def _is_tuned(self, recipe: Recipe) -> bool:
         return self.settings.tuning == "validation" and recipe.kind.tunable
@@ -152,6 +158,7 @@ class EpisodeGrid:
             **naming,
             **source.identity_for(recipe.build().needs_adapted),
             "protocol": asdict(source.protocol),
+            "skip_unreadable": self.settings.skip_unreadable,
             "adapter": recipe.identity | {"tuning": tuning, "version": __version__},
         }
         columns = {
@@ -178,3 +185,19 @@ class EpisodeGrid:
             for recipe in self.recipes
         ]
         return plain(config)
+
+
+def _recipes(settings: Evaluation) -> list[Recipe]:
+    chosen = recipes(settings.methods, settings.constants)
+    for recipe in chosen if settings.tuning == "validation" else ():
+        if searched := recipe.changed & set(getattr(recipe.kind, "validation_grid", ())):
+            raise LiraError(
+                f"--tuning validation would replace {recipe.name}'s {listed(sorted(searched))}. "
+                "Leave out the one or the other."
+            )
+    if settings.encoder_adapter and not any(recipe.build().needs_adapted for recipe in chosen):
+        # It was given to be used, so each method that can use it runs both ways.
+        if not (adapted := [one for recipe in chosen if (one := recipe.on_adapted_features())]):
+            raise LiraError("None of these methods can use --encoder-adapter. Add tip++ or lira.")
+        chosen += adapted
+    return chosen

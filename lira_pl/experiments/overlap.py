@@ -31,7 +31,7 @@ def measure_overlap(settings: Overlap) -> None:
     file = settings.out / "overlap.csv"
     require_writable(file)
     opener, tracker = Opener(settings), Tracker(settings, settings.out)
-    for source in opener.open_all(settings.data):
+    for source in [opener.open(data) for data in settings.data]:
         metrics = _overlaps(source, settings, adapter_device(opener.device))
         rows = [_row(source, settings, name, metric) for name, metric in metrics.items()]
         table = pd.DataFrame([*read_rows(file, OVERLAP_COLUMNS), *rows], columns=OVERLAP_COLUMNS)

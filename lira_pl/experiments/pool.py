@@ -1,7 +1,7 @@
 """The auxiliary tasks that the global constants are fitted on (Section 3.9)."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
@@ -42,11 +42,10 @@ class Pool:
 
     def __init__(self, settings: Calibration):
         self.settings, opener = settings, Opener(settings)
-        opener.protocol = replace(opener.protocol, centre_crop=True)  # A query is a centre crop.
         self.device = adapter_device(opener.device)
         self.classes: dict[str, list[str]] = {}
         self.draws: list[_Draw] = []
-        for source in opener.open_all(settings.data):
+        for source in [opener.open(data) for data in settings.data]:
             count = len(source.class_names)
             kept = subset_rows(count, max(2, round(settings.class_share * count)))
             self.classes[source.name] = [source.class_names[label] for label in kept]

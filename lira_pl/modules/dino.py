@@ -74,7 +74,8 @@ class DinoModule(EncoderModule):
             # The first batch sets the centre, or the early targets would all be alike.
             centre = self.centre.clone() if index else mean
             targets = ((teacher - centre) / _TEACHER_TEMPERATURE).softmax(2)
-            self.centre.copy_(centre.lerp(mean, 1 - _CENTRE_MOMENTUM))
+            momentum = _CENTRE_MOMENTUM ** (1 / self.trainer.accumulate_grad_batches)
+            self.centre.copy_(centre.lerp(mean, 1 - momentum))
         sizes = (crops[:2], crops[2:])
         student = torch.cat(
             [self._outputs(size, self.branches, self.head) for size in sizes if size]

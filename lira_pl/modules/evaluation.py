@@ -7,7 +7,6 @@ from lightning.pytorch import LightningModule
 from torch import Tensor
 
 from lira_pl.adapters import Adapter, Features
-from lira_pl.errors import LiraError
 from lira_pl.metrics import standard_metrics
 from lira_pl.metrics.functional import Outcomes
 
@@ -20,15 +19,15 @@ def clock() -> float:
 
 
 class AdapterModule(LightningModule):
-    def __init__(self, adapter: Adapter):
+    def __init__(self, adapter: Adapter, classes: int):
         super().__init__()
-        self.adapter = adapter
+        self.adapter, self.classes = adapter, classes
         # Ranks run different episodes, so their metrics must not be merged.
         self.metrics = standard_metrics(sync_on_compute=False)
         self.predict_seconds = 0.0
 
     def forward(self, queries: Features) -> Tensor:
-        return self.adapter.logits(queries)
+        return self.adapter.checked_logits(queries, self.classes)
 
     def on_test_start(self) -> None:
         self.metrics.reset()
@@ -39,11 +38,7 @@ class AdapterModule(LightningModule):
         start = clock()
         logits = self(queries)
         self.predict_seconds += clock() - start
-        try:
-            self.metrics.update(logits, labels)
-        except ValueError as error:
-            name = type(self.adapter).__name__
-            raise LiraError(f"{name} cannot be scored: {error} Check its settings.") from error
+        self.metrics.update(logits, labels)
 
     @property
     def outcomes(self) -> Outcomes:

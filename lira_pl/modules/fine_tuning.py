@@ -19,7 +19,7 @@ class FusionModule(AdapterModule):
     adapter: LiraF
 
     def __init__(self, adapter: LiraF, task: Task):
-        super().__init__(adapter)
+        super().__init__(adapter, task.classes)
         self.streams, self.labels = adapter.begin(task)
         self.delta = nn.Parameter(adapter.delta.clone())
         self.history: list[dict[str, float]] = []  # The loss and θ of each epoch.

@@ -3,7 +3,9 @@
 import logging
 import os
 import warnings
+import zipfile
 from datetime import timedelta
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -21,6 +23,8 @@ from lightning.pytorch import Trainer
 from lira_pl.encoders.encoder import choose_device
 from lira_pl.errors import LiraError
 
+PATIENCE = timedelta(days=7)  # A rank may wait for another through hours of encoding.
+
 
 def cluster_layout(accelerator: str, devices: int | None) -> dict[str, Any]:
     """Lightning's `accelerator`, `devices`, `num_nodes` and `plugins` for this launch."""
@@ -31,6 +35,8 @@ def cluster_layout(accelerator: str, devices: int | None) -> dict[str, Any]:
         nodes = environment.world_size() // devices
     elif SLURMEnvironment.detect() and int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
         # Only under srun: a batch script that starts one process must not wait for others.
+        if "SLURM_NTASKS_PER_NODE" not in os.environ:
+            raise LiraError("Lightning needs srun's --ntasks-per-node, in place of --ntasks.")
         environment, nodes = SLURMEnvironment(auto_requeue=False), int(os.environ["SLURM_NNODES"])
         devices = environment.world_size() // nodes
     kind = choose_device(accelerator).type
@@ -38,7 +44,7 @@ def cluster_layout(accelerator: str, devices: int | None) -> dict[str, Any]:
     if present and (devices or 1) > present:
         raise LiraError(
             f"{devices} processes need as many {kind} devices, and this machine has {present}. "
-            "Use fewer --devices, or --accelerator cpu."
+            "Use fewer --devices. Under SLURM, ask for --gpus-per-node, not for each task."
         )
     return {
         "accelerator": kind,
@@ -53,13 +59,24 @@ def launch(accelerator: str, devices: int | None) -> Fabric:
     layout = cluster_layout(accelerator, devices)
     if layout["devices"] * layout["num_nodes"] == 1:
         return Fabric(**layout)
-    # Ranks only ever wait for each other, perhaps through hours of encoding.
-    strategy = DDPStrategy(process_group_backend="gloo", timeout=timedelta(days=7))
+    strategy = DDPStrategy(process_group_backend="gloo", timeout=PATIENCE)
     fabric = Fabric(strategy=strategy, **layout)
     fabric.launch()
     if not fabric.is_global_zero:
         logging.getLogger("lira_pl").setLevel(logging.ERROR)  # Rank 0 says the same things.
     return fabric
+
+
+def wait_for_all(fabric: Fabric) -> None:
+    try:
+        fabric.barrier()
+    except RuntimeError as error:
+        raise LiraError("Another process of this run has stopped. Its message says why.") from error
+
+
+def resumable(checkpoint: Path) -> Path | None:
+    """The checkpoint, if it is there and whole. Otherwise training starts again."""
+    return checkpoint if zipfile.is_zipfile(checkpoint) else None
 
 
 def episode_trainer(device: torch.device, **options: Any) -> Trainer:

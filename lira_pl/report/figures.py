@@ -110,15 +110,14 @@ def overlap_histograms(
 def overlap_against_gain(study: Study) -> bytes | None:
     """The appendix's Fig. 9, for datasets with one adapter's overlap and its ++ results."""
     points: dict[str, list[tuple[str, float, float]]] = {}
+    latest = study.summary.query("latest")
     for (dataset, backbone), rows in study.overlaps.groupby(["dataset", "backbone"]):
         original, adapted = (
             rows[rows["features"] == f]["overlap"] for f in ("original", "adapted")
         )
         if len(adapted) != 1:
             continue
-        ours = study.summary[
-            (study.summary["dataset"] == dataset) & (study.summary["backbone"] == backbone)
-        ]
+        ours = latest[(latest["dataset"] == dataset) & (latest["backbone"] == backbone)]
         accuracy = ours.pivot(index="shots", columns="label", values="accuracy")
         for label in accuracy.columns:
             if "++" in label and (plain := label.replace("++", "")) in accuracy and plain != "lp":

@@ -14,6 +14,7 @@ from typing import Any
 
 import pandas as pd
 
+from lira_pl.configs import read_yaml
 from lira_pl.errors import LiraError, listed
 from lira_pl.files import require_format, write_text
 from lira_pl.spreadsheets import csv_text, from_text
@@ -74,6 +75,9 @@ class ResultStore:
     def records(self) -> list[Record]:
         paths = sorted(self.folder.glob("episodes/*/shots*.json"))
         return [record for path in paths if (record := self.load(path))]
+
+    def setups(self) -> dict[str, dict[str, Any]]:
+        return {p.parent.name: read_yaml(p) for p in self.folder.glob("episodes/*/setup.yaml")}
 
     def results(self, more: Iterable[Mapping[str, Any]]) -> pd.DataFrame:
         """The rows of results.csv, and then these."""

@@ -1,6 +1,6 @@
 """Results from any number of runs, arranged for comparison."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,9 @@ import pandas as pd
 
 from lira_pl.configs import shipped
 from lira_pl.errors import LiraError
+from lira_pl.report.naming import name_series
 from lira_pl.report.store import Record, ResultStore, as_results, read_rows, summarise
+from lira_pl.settings import DEFAULT_SHOTS
 
 TITLES = {
     "accuracy": "Accuracy (%)",
@@ -33,12 +35,11 @@ class Study:
         results: pd.DataFrame,
         records: Iterable[Record] = (),
         overlaps: Sequence[dict[str, Any]] = (),
+        setups: Mapping[str, Mapping[str, Any]] | None = None,
     ):
-        labels = _labels(results)
-        self.results = results.assign(label=results["config_hash"].map(labels))
-        summary = summarise(results)
-        self.summary = summary.assign(label=summary["config_hash"].map(labels))
-        self.labels = list(dict.fromkeys(labels.values()))
+        names = name_series(results, setups or {})
+        self.results, self.summary = results.merge(names), summarise(results).merge(names)
+        self.labels = list(names["label"].unique())
         self.overlaps = pd.DataFrame(overlaps, columns=OVERLAP_COLUMNS).drop_duplicates()
         self.records: dict[tuple[str, int], dict[int, Record]] = {}  # By hash and shots, then seed.
         for record in records:
@@ -52,21 +53,20 @@ class Study:
     @classmethod
     def read(cls, folders: Sequence[Path]) -> "Study":
         records, rows, overlaps = [], [], []
+        setups: dict[str, dict[str, Any]] = {}
         for folder in folders:
             store = ResultStore(folder)
+            setups |= store.setups()
             records += (stored := store.records())
             rows += (found := store.results(r.row for r in stored).to_dict("records"))
             overlaps += (measured := read_rows(folder / "overlap.csv", OVERLAP_COLUMNS))
             if not found and not measured:
                 raise LiraError(f"{folder} holds no results. Give the --out folder of a run.")
-        return cls(as_results(rows), records, overlaps)
+        return cls(as_results(rows), records, overlaps, setups)
 
     def by_dataset(self) -> Iterator[tuple[str, pd.DataFrame]]:
-        """The summary of each dataset and backbone, with its title."""
-        for (dataset, backbone), summary in self.summary.groupby(
-            ["dataset", "backbone"], sort=False
-        ):
-            yield f"{dataset}, {backbone}", summary
+        """The summary of each condition, with its title."""
+        return iter(self.summary.groupby("condition", sort=False))
 
 
 def published(row: Any, metric: str) -> float | None:
@@ -74,7 +74,7 @@ def published(row: Any, metric: str) -> float | None:
     figures: Any = _published()
     for key in (row.backbone, row.tuning, row.dataset, metric, row.method.removesuffix("-literal")):
         figures = figures.get(key, {})
-    by_shots = dict(zip((1, 2, 4, 8, 16, 32), figures, strict=False))
+    by_shots = dict(zip(DEFAULT_SHOTS, figures, strict=False))
     if row.variant or row.shots not in by_shots:
         return None
     return float("nan") if by_shots[row.shots] is None else by_shots[row.shots]
@@ -83,17 +83,3 @@ def published(row: Any, metric: str) -> float | None:
 @cache
 def _published() -> dict[str, Any]:
     return shipped("published")
-
-
-def _labels(results: pd.DataFrame) -> dict[str, str]:
-    """A name for each config hash, which includes the hash only where two would be alike."""
-    series = results.drop_duplicates("config_hash")
-    names = [
-        " ".join(filter(None, [row.method, row.variant, "(tuned)" * (row.tuning == "validation")]))
-        for row in series.itertuples()
-    ]
-    alike = series.assign(name=names).duplicated(["dataset", "backbone", "name"], keep=False)
-    return {
-        config_hash: f"{name} #{config_hash[:6]}" if ambiguous else name
-        for config_hash, name, ambiguous in zip(series["config_hash"], names, alike, strict=True)
-    }

@@ -37,7 +37,8 @@ class Estimate(NamedTuple):
 
 def overall_tables(study: Study) -> Iterator[Table]:
     """Tables 1 to 3: means over the datasets and shots that every method ran."""
-    for backbone, summary in study.summary.groupby("backbone", sort=False):
+    for backbone, summary in study.summary.query("latest").groupby("backbone", sort=False):
+        summary = summary[~summary["label"].str.contains(" #")]  # Superseded versions.
         methods = summary["label"].nunique()
         shared = summary[
             summary.groupby(["dataset", "shots"])["label"].transform("size") == methods
@@ -51,10 +52,11 @@ def overall_tables(study: Study) -> Iterator[Table]:
             cells = (rows[rows["shots"] <= most] for rows in groups.values())
             columns.append(_column([_mean(study, rows, metric) for rows in cells], metric))
         header = [f"{t}, K ≤ {FEW_SHOTS}" if m.startswith("sel") else t for m, t in TITLES.items()]
-        shots = ", ".join(map(str, sorted(set(shared["shots"]))))
-        note = (
-            f"Mean ± standard error over {', '.join(shared['dataset'].unique())} at {shots} shots."
+        datasets = "; ".join(
+            c.replace(f", {backbone}", "", 1) for c in shared["condition"].unique()
         )
+        shots = ", ".join(map(str, sorted(set(shared["shots"]))))
+        note = f"Mean ± standard error over {datasets}, at {shots} shots."
         yield _table(f"Overall, {backbone}", f"{note} {FAILED_NOTE}", header, groups, columns)
 
 
@@ -79,13 +81,10 @@ def cost_table(study: Study, title: str, summary: pd.DataFrame) -> Table:
     groups = dict(iter(summary.groupby("label", sort=False)))
     shots = sorted(set(summary["shots"]))
     images = study.results.groupby("config_hash")["n_test"].first()
-    found = {
-        (
-            r.label,
-            r.shots,
-        ): f"{r.fit_seconds:.3f} / {1e3 * r.predict_seconds / images[r.config_hash]:.4f}"
-        for r in summary.itertuples()
-    }
+    found = {}
+    for row in summary.itertuples():
+        milliseconds = 1e3 * row.predict_seconds / images[row.config_hash]
+        found[row.label, row.shots] = f"{row.fit_seconds:.3f} / {milliseconds:.4f}"
     columns = [[Cell(found.get((label, k), "")) for label in groups] for k in shots]
     note = "Seconds to fit / milliseconds to score one image, without the encoder."
     return _table(f"{title}: Cost", note, [f"K = {k}" for k in shots], groups, columns)
@@ -99,7 +98,7 @@ def significance_tables(study: Study, reference: str) -> Iterator[Table]:
         f"A pair is one dataset and number of shots (for Sel, K ≤ {FEW_SHOTS}), and a positive "
         f"gain favours {reference}. Holm adjusts the sign-flip permutation test over the metrics."
     )
-    for backbone, results in study.results.groupby("backbone", sort=False):
+    for backbone, results in study.results.query("latest").groupby("backbone", sort=False):
         others = dict(iter(results.groupby("label", sort=False)))
         if (ours := others.pop(reference, None)) is None:
             continue
@@ -178,4 +177,9 @@ def _table(
     pooled = [bool(rows["in_calibration_pool"].any()) for rows in groups.values()]
     names = [Cell(label + " †" * marked) for label, marked in zip(groups, pooled, strict=True)]
     rows = [list(row) for row in zip(names, *columns, strict=True)]
-    return Table(title, note + f" {POOL_NOTE}" * any(pooled), ["Method", *header], rows)
+    note += f" {POOL_NOTE}" * any(pooled)
+    if len({count for summary in groups.values() for count in summary["seeds"]}) > 1:
+        note += " The methods ran different numbers of seeds."
+    if any(row[0].text in ("tip", "tip-f") and any(c.published for c in row) for row in rows):
+        note += " The paper's untuned tip and tip-f are CLAP's versions, which differ from ours."
+    return Table(title, note, ["Method", *header], rows)

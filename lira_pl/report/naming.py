@@ -1,0 +1,46 @@
+"""Telling series apart: which were run on the same episodes, and what to call each."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from lira_pl.files import fingerprint
+
+_METHOD_SIDE = ("adapter", "encoder_adapter")
+
+
+def name_series(results: pd.DataFrame, setups: Mapping[str, Mapping[str, Any]]) -> pd.DataFrame:
+    """For each config hash, its `label`, its `condition`, and whether that condition is `latest`.
+
+    A condition is a dataset with its backbone, split, prompts and protocol. Only series of one
+    condition may be ranked against each other.
+    """
+    series = results.drop_duplicates("config_hash").to_dict("records")
+    conditions: dict[str, list[dict[str, Any]]] = defaultdict(list)
+    versions: dict[str, list[str]] = defaultdict(list)
+    for row in series:
+        setup = setups.get(row["config_hash"], {})
+        facts = {"split": row["split"], **setup, **setup.get("protocol", {})}
+        row["facts"] = {k: v for k, v in facts.items() if k not in (*_METHOD_SIDE, "protocol")}
+        row["title"] = f"{row['dataset']}, {row['backbone']}"
+        conditions[row["title"]].append(row["facts"])
+        tuned = "(tuned)" * (row["tuning"] == "validation")
+        row["name"] = " ".join(filter(None, [row["method"], row["variant"], tuned]))
+        row["version"] = fingerprint([setup.get(key) for key in _METHOD_SIDE])
+        versions[row["name"]].append(row["version"])
+    for row in series:
+        facts, others = row["facts"], conditions[row["title"]]
+        own = [f"{k} {v}" for k, v in facts.items() if any(other.get(k) != v for other in others)]
+        row["condition"] = row["title"] + f" ({', '.join(own)})" * bool(own)
+        row["latest"] = facts == others[-1]
+        superseded = row["version"] != versions[row["name"]][-1]  # By other constants, say.
+        row["label"] = row["name"] + f" #{row['version'][:6]}" * superseded
+    names = pd.DataFrame(
+        series, columns=["config_hash", "label", "condition", "latest"], dtype=object
+    )
+    # Rows whose setup.yaml is gone can be told apart only by their hash.
+    alike = names.duplicated(["condition", "label"], keep="last")
+    names.loc[alike, "label"] += " #" + names.loc[alike, "config_hash"].str[:6]
+    return names.astype({"latest": bool})
