@@ -15,7 +15,7 @@ def unit(x: Tensor) -> Tensor:
 
 def dots(a: Tensor, b: Tensor) -> Tensor:
     """a·bᵀ. oneDNN does a large float32 product up to twice as fast as torch's default."""
-    large = a.numel() * len(b) > 2e6
+    large = a.numel() * len(b) > 8e5
     plain = a.is_cpu and a.dtype == torch.float32 and not (a.requires_grad or b.requires_grad)
     if large and plain and _HAS_ONEDNN:
         return torch.ops.mkldnn._linear_pointwise(a, b, None, "none", [], "")
