@@ -36,7 +36,7 @@ SEEDS = range(1, 11)
 
 class Unwhitened(Evidence):
     def embed(self, keys):
-        return unit(keys - self.mean)
+        return unit(keys - self.whitening.mean)
 
 
 NO_CORRECTION = {"weight_deviation": 0, "scale_deviation": 0}
@@ -45,16 +45,18 @@ VARIANTS = {
     "sketch": {
         "kind": SketchEvidence,
         "promise": 0,
-        "settings": {"weight_deviation": 0.4, "scale_deviation": 0.15},
+        "settings": {"weight_deviation": 0.4, "scale_deviation": 0.15, "scale_doubt": 0},
     },
     "no whitening": {"kind": Unwhitened},
     "no CLIP stream": {"without": ("clip",)},
+    "no debiased CLIP stream": {"without": ("debiased_clip",)},
     "no Gaussian stream": {"without": ("gaussian",)},
     "no ridge stream": {"without": ("ridge",)},
     "no rarity stream": {"without": ("rarity",)},
     "no zero-shot NLL": {"without": ("zero_shot_nll",)},
     "no class counts": {"without": ("log_classes", "few_classes", "few_images")},
     "no promise penalty": {"promise": 0},
+    "no doubt of the scale": {"settings": {"scale_doubt": 0}},
     "no correction": {"settings": NO_CORRECTION},
 }
 ABLATIONS = [name for name in VARIANTS if name != "sketch"]
@@ -64,8 +66,7 @@ PARTS = {
     "few": [(BANKS, ["lira", "lira-plus"], ["2 classes", "3 classes"])],
     "ablation": [
         (HARD, ABLATIONS, ["all"]),
-        (HARD, ["lira-plus", "no rarity stream"], ["unbalanced"]),
-        (HARD, ["lira-plus", "no promise penalty", "no class counts"], ["2 classes", "3 classes"]),
+        (HARD, ["lira", "lira-plus", "no rarity stream"], ["unbalanced"]),
     ],
     "baselines": [(HARD, ["lira", "lira-plus", *BASELINES], ["all"])],
 }

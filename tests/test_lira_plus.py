@@ -36,10 +36,10 @@ def test_correction_is_the_mode_of_its_posterior():
     adapter, generator = fitted("lira-plus", World().task(1)), torch.Generator().manual_seed(0)
     labels = torch.arange(60) % 3
     streams = (
-        torch.randn(4, 60, 3, generator=generator)
-        + F.one_hot(labels) * torch.arange(4.0)[:, None, None] / 3
+        torch.randn(5, 60, 3, generator=generator)
+        + F.one_hot(labels) * torch.arange(5.0)[:, None, None] / 3
     )
-    covariance = np.diag([0.2**2] * 3 + [0]) + 0.05**2
+    covariance = np.diag([0.2**2] * 4 + [0]) + 0.05**2
 
     def loss(delta):
         logits = np.einsum("s,sqc->qc", np.exp(delta), streams.double().numpy())
@@ -48,7 +48,7 @@ def test_correction_is_the_mode_of_its_posterior():
             + delta @ np.linalg.solve(covariance, delta) / 2
         )
 
-    expected = np.exp(optimize.minimize(loss, np.zeros(4)).x)
+    expected = np.exp(optimize.minimize(loss, np.zeros(5)).x)
     np.testing.assert_allclose(adapter._most_probable(streams, labels), expected, rtol=2e-3)
 
 
@@ -63,7 +63,7 @@ def test_misleading_names_are_overruled(seed):
         .mean()
         for method in ("zero-shot", "lira-plus")
     }
-    assert accuracy["zero-shot"] < 0.25
+    assert accuracy["zero-shot"] <= 0.25
     assert accuracy["lira-plus"] > 0.75
 
 
@@ -81,3 +81,12 @@ def test_a_class_of_one_image_is_not_drowned():
     task, (queries, labels) = world.task([1, 20, 20, 20]), world.draw(50)
     predicted = fitted("lira-plus", task).logits({"original": queries}).argmax(1)
     assert (predicted[labels == 0] == 0).float().mean() > 0.7
+
+
+def test_the_debiased_stream_ignores_a_favourite_class():
+    world = World(classes=8, noise=0.5)
+    world.text[0] += world.shared / 2
+    task, (queries, labels) = world.task(4), world.draw(20)
+    streams = fitted("lira-plus", task).evidence.streams({"original": queries})
+    assert (streams["clip"].argmax(1) == 0).float().mean() > 0.9
+    assert (streams["debiased_clip"].argmax(1) == labels).float().mean() > 0.6

@@ -3,16 +3,18 @@ methods:
   lira-plus:
     settings:
       coefficients:
-        clip: {constant: -0.822, log_shots: -0.49, log_classes: 0.084, few_classes: -0.052, few_images: -0.66,
-          zero_shot_nll: -1.644}
-        gaussian: {constant: 0.63, log_shots: 0.493, log_classes: -0.045, few_classes: -0.541, few_images: 0.056,
-          zero_shot_nll: 0.512}
-        ridge: {constant: 0.412, log_shots: 0.204, log_classes: 0.16, few_classes: -0.038, few_images: 0.833,
-          zero_shot_nll: -1.176}
-        rarity: {constant: 1.279, log_shots: 1.239, log_classes: 0.136, few_classes: 0.05, few_images: 0.207,
-          zero_shot_nll: 0.179}
-    pool_nll: 0.3195
-    pool_accuracy: 89.0437
+        clip: {constant: -1.088, log_shots: -0.476, log_classes: 0.185, few_classes: 0.327, few_images: -0.625,
+          zero_shot_nll: -1.679}
+        debiased_clip: {constant: -1.203, log_shots: -0.265, log_classes: -0.358, few_classes: 0.064,
+          few_images: 0.187, zero_shot_nll: -0.382}
+        gaussian: {constant: 0.615, log_shots: 0.493, log_classes: -0.038, few_classes: -0.518, few_images: 0.062,
+          zero_shot_nll: 0.529}
+        ridge: {constant: 0.383, log_shots: 0.138, log_classes: 0.126, few_classes: -0.024, few_images: 0.753,
+          zero_shot_nll: -1.269}
+        rarity: {constant: 1.263, log_shots: 1.231, log_classes: 0.139, few_classes: 0.086, few_images: 0.17,
+          zero_shot_nll: 0.2}
+    pool_nll: 0.3156
+    pool_accuracy: 89.2141
     ablations: {}
 calibration:
   shots: [1, 2, 4, 8, 16, 32]

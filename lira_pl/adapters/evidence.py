@@ -1,7 +1,6 @@
-"""The four streams of lira-plus, and the description of a task that sets their weights."""
+"""The five streams of lira-plus, and the description of a task that sets their weights."""
 
 import math
-from functools import partial
 
 import torch.nn.functional as F
 from torch import Tensor
@@ -14,12 +13,26 @@ from lira_pl.adapters.zero_shot import ZeroShot
 _PRIOR_IMAGES = 3  # The weight of the mean variance in each dimension's own.
 _GAUSSIAN_SHRINKAGE = 0.5  # The weight of the identity in the covariance, in D images.
 _RIDGE = 0.3
+_FEWEST_TO_DEBIAS = 5  # With fewer classes, the mean of a class's logit is mostly its own images.
 _MOST_SHOTS, _MOST_CLASSES = 32, 100  # Of the calibration tasks. No weight is extrapolated.
+
+
+class Whitening(Fitted):
+    """LiRA-CLIP's Eq. 2, with every class counted alike and the variances shrunk together."""
+
+    def fit(self, rows: Tensor, labels: Tensor, task: Task) -> None:
+        self.mean = class_means(rows, labels, task.classes).mean(0)
+        variance = class_means((rows - self.mean).square_(), labels, task.classes).mean(0)
+        shrunk = variance.lerp(variance.mean(), _PRIOR_IMAGES / (len(task.labels) + _PRIOR_IMAGES))
+        self.deviation = (shrunk + 1e-10).sqrt()
+
+    def __call__(self, rows: Tensor) -> Tensor:
+        return (rows - self.mean) / self.deviation
 
 
 class Evidence(Fitted):
     def __init__(self) -> None:
-        self.clip = ZeroShot()
+        self.clip, self.clip_whitening, self.whitening = ZeroShot(), Whitening(), Whitening()
 
     def fit(self, task: Task, features: FeatureSet) -> None:
         self.features = features
@@ -27,15 +40,9 @@ class Evidence(Fitted):
         # Views shape the means and the covariances, but an image's views together weigh as one.
         rows, labels = task.rows(features)
         images, views = task.support[features].shape[:2]
-        of_classes = partial(class_means, labels=labels, classes=task.classes)
-
-        # LiRA-CLIP's whitening (Eq. 2), with every class counted alike and the variances shrunk.
-        self.mean = of_classes(rows).mean(0)
-        variance = of_classes((rows - self.mean).square_()).mean(0)
-        shrunk = variance.lerp(variance.mean(), _PRIOR_IMAGES / (images + _PRIOR_IMAGES))
-        self.deviation = (shrunk + 1e-10).sqrt()
+        self.whitening.fit(rows, labels, task)
         x = self.embed(rows)
-        means = of_classes(x)
+        means = class_means(x, labels, task.classes)
 
         # A Gaussian for each class, with one shared covariance.
         residuals = (x - means[labels]).div_(views**0.5)
@@ -50,7 +57,13 @@ class Evidence(Fitted):
         self.ridge_w = ridge_solve(x, task.shots * means, _RIDGE)
         self.rarity = 1 / task.counts.float()
 
-        nll = F.cross_entropy(self.clip.logits(task.as_queries), task.labels).clamp(max=8)
+        # How far the true class stands out of CLIP's whitened logits, beyond one standard error.
+        clip = centred(self.clip.logits(task.as_queries))
+        self.clip_whitening.fit(clip, task.labels, task)
+        lead = float(self.clip_whitening(clip).gather(1, task.labels[:, None]).mean())
+        self.agreement = max(lead - images**-0.5, 0.0) * (task.classes >= _FEWEST_TO_DEBIAS)
+
+        nll = F.cross_entropy(clip, task.labels).clamp(max=8)
         classes = min(task.classes, _MOST_CLASSES)
         shots = min(task.shots, _MOST_SHOTS)
         self.descriptors = {  # Each is near 0 for an ordinary task.
@@ -63,7 +76,7 @@ class Evidence(Fitted):
         }
 
     def embed(self, rows: Tensor) -> Tensor:
-        return unit((rows - self.mean) / self.deviation)
+        return unit(self.whitening(rows))
 
     def streams(self, queries: Features) -> dict[str, Tensor]:
         """Each is Q × C."""
@@ -71,6 +84,8 @@ class Evidence(Fitted):
         x = self.embed(unit(queries[self.features]))
         return {
             "clip": clip,
+            # On a strange domain CLIP favours a few classes whatever the image. This does not.
+            "debiased_clip": self.agreement * self.clip_whitening(clip),
             "gaussian": dots(x, self.gaussian_w) + self.gaussian_b,
             "ridge": dots(x, self.ridge_w),
             # The last two both undervalue a class of few images.

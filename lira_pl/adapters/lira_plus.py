@@ -1,5 +1,6 @@
 """lira-plus, this project's own training-free adapter. docs/lira-plus.md describes it."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Annotated
 
@@ -13,6 +14,7 @@ from lira_pl.adapters.evidence import Evidence
 from lira_pl.adapters.task import Features, FeatureSet, Task, take
 
 _MOST_HELD_OUT_SCORES = 2_000_000  # Far more than a few weights need.
+_IMAGES_OF_DOUBT = 8  # The held-out images that halve the variance of the logits' scale.
 
 
 @dataclass(eq=False)
@@ -23,6 +25,7 @@ class LiraPlus(Adapter):
     coefficients: dict[str, dict[str, float]] = field(default_factory=dict)
     weight_deviation: NonNegativeFloat = 0.2  # Of the prior on each log weight's correction,
     scale_deviation: NonNegativeFloat = 0.05  # and on a correction that they share.
+    scale_doubt: Annotated[float, Field(ge=0, lt=1)] = 0.4  # With no held-out image.
     folds: Annotated[int, Field(ge=2)] = 4
     features: FeatureSet = "original"
 
@@ -38,18 +41,22 @@ class LiraPlus(Adapter):
             evidence.fit(smaller, self.features)
             streams.append(self._weighted(evidence, take(task.as_queries, held_out[::stride])))
             labels.append(task.labels[held_out[::stride]])
+        self.doubt = self.scale_doubt / (1 + sum(map(len, labels)) / _IMAGES_OF_DOUBT) ** 0.5
         if streams:
             self.correction = self._most_probable(torch.cat(streams, 1), torch.cat(labels))
 
     def logits(self, queries: Features) -> Tensor:
-        return torch.einsum("s,sqc->qc", self.correction, self._weighted(self.evidence, queries))
+        fused = torch.einsum("s,sqc->qc", self.correction, self._weighted(self.evidence, queries))
+        # The scale is uncertain, so average a flatter and a sharper distribution.
+        flatter, sharper = ((fused * (1 + sign * self.doubt)).log_softmax(1) for sign in (-1, 1))
+        return torch.logaddexp(flatter, sharper) - math.log(2)
 
     def _weighted(self, evidence: Evidence, queries: Features) -> Tensor:
         """streams × Q × C, each times its predicted weight."""
         streams, descriptors = evidence.streams(queries), evidence.descriptors
         return torch.stack(
             [
-                streams[name] * np.exp(sum(value * descriptors[d] for d, value in row.items()))
+                streams[name] * math.exp(sum(value * descriptors[d] for d, value in row.items()))
                 for name, row in self.coefficients.items()
             ]
         )
