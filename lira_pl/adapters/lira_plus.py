@@ -14,7 +14,7 @@ from lira_pl.adapters.evidence import Evidence
 from lira_pl.adapters.task import Features, FeatureSet, Task, take
 
 _MOST_HELD_OUT_SCORES = 2_000_000  # Far more than a few weights need.
-_IMAGES_OF_DOUBT = 8  # The held-out images that halve the variance of the logits' scale.
+_FEW_IMAGES = 10  # With more support images, the doubt of the scale falls in proportion.
 
 
 @dataclass(eq=False)
@@ -25,7 +25,7 @@ class LiraPlus(Adapter):
     coefficients: dict[str, dict[str, float]] = field(default_factory=dict)
     weight_deviation: NonNegativeFloat = 0.2  # Of the prior on each log weight's correction,
     scale_deviation: NonNegativeFloat = 0.05  # and on a correction that they share.
-    scale_doubt: Annotated[float, Field(ge=0, lt=1)] = 0.4  # With no held-out image.
+    scale_doubt: Annotated[float, Field(ge=0, lt=1)] = 0.4
     folds: Annotated[int, Field(ge=2)] = 4
     features: FeatureSet = "original"
 
@@ -34,6 +34,7 @@ class LiraPlus(Adapter):
     def fit(self, task: Task) -> None:
         self.evidence.fit(task, self.features)
         self.correction = task.text.new_ones(len(self.coefficients))
+        self.doubt = self.scale_doubt * min(1, _FEW_IMAGES / len(task.labels))
         stride = -(-len(task.labels) * task.classes // _MOST_HELD_OUT_SCORES)
         streams, labels = [], []
         for smaller, held_out in task.folds(self.folds):
@@ -41,7 +42,6 @@ class LiraPlus(Adapter):
             evidence.fit(smaller, self.features)
             streams.append(self._weighted(evidence, take(task.as_queries, held_out[::stride])))
             labels.append(task.labels[held_out[::stride]])
-        self.doubt = self.scale_doubt / (1 + sum(map(len, labels)) / _IMAGES_OF_DOUBT) ** 0.5
         if streams:
             self.correction = self._most_probable(torch.cat(streams, 1), torch.cat(labels))
 
