@@ -28,14 +28,13 @@ def dino_loss(student: Tensor, targets: Tensor) -> Tensor:
 class DinoHead(nn.Module):
     def __init__(self, width: int, outputs: int):
         super().__init__()
-        layers = (
-            nn.Linear(width, 2048),
-            nn.GELU(),
-            nn.Linear(2048, 2048),
-            nn.GELU(),
-            nn.Linear(2048, 256),
-        )
-        self.mlp = nn.Sequential(*layers)
+        # CLIP's features share a large mean. Without batch norm, a short run collapses onto it.
+        layers: list[nn.Module] = []
+        for inputs in (width, 2048):
+            layers += [nn.Linear(inputs, 2048, bias=False), nn.BatchNorm1d(2048), nn.GELU()]
+        self.mlp = nn.Sequential(*layers, nn.Linear(2048, 256, bias=False))
+        for layer in self.mlp[::3]:
+            nn.init.trunc_normal_(layer.weight, std=0.02)
         self.prototypes = nn.Parameter(torch.randn(outputs, 256) * 0.02)
 
     def forward(self, features: Tensor) -> Tensor:
@@ -59,7 +58,7 @@ class DinoModule(EncoderModule):
         self.head, self.momentum = DinoHead(model.visual.output_dim, outputs), momentum
         self.steps = steps
         self.teacher = copy.deepcopy(adapter).requires_grad_(False).eval()
-        self.teacher_head = copy.deepcopy(self.head).requires_grad_(False).eval()
+        self.teacher_head = copy.deepcopy(self.head).requires_grad_(False)
         self.register_buffer("centre", torch.zeros(outputs))
 
     @property
