@@ -3,7 +3,7 @@ import pytest
 import torch
 from scipy import special, stats
 
-from lira_pl.adapters import student_t, student_t_kernel
+from lira_pl.adapters import student_t
 from lira_pl.adapters.generative_head import GenerativeHead, Prior
 from lira_pl.adapters.lira import Gate, Lira
 from tests.helpers import World, fitted
@@ -82,22 +82,25 @@ def test_two_classes_do_not_saturate():
 
 
 @pytest.mark.parametrize("width", [1, 7, 8, 513, 1024])
-@pytest.mark.parametrize(("distance", "tightness"), [(1, 1), (1e6, 1), (1, 1e8), (1e8, 1e8)])
-def test_fast_path_agrees_with_the_plain_formula(width, distance, tightness):
+@pytest.mark.parametrize(
+    ("distance", "tightness"), [(1, 1), (1, 100), (1e6, 1), (1, 1e8), (1e8, 1e8)]
+)
+def test_fast_path_agrees_with_float64(width, distance, tightness, monkeypatch):
+    monkeypatch.setattr(student_t, "_SMALL", 0)
     generator = torch.Generator().manual_seed(width)
     z, location, inverse = (torch.randn(n, width, generator=generator).double() for n in (70, 5, 5))
     arguments = z * distance, location, inverse.abs() * tightness
     expected = student_t.sum_of_logs(*arguments)
-    torch.testing.assert_close(
-        student_t_kernel.sum_of_logs(*arguments), expected, rtol=1e-10, atol=1e-10
-    )
+    torch.testing.assert_close(student_t._sum_of_logs(*arguments), expected, rtol=1e-6, atol=1e-6)
 
 
 def test_a_large_batch_scores_as_its_single_rows_do():
     world = World(classes=30, width=256)
     adapter, (queries, _) = fitted("lira", world.task(2)), world.draw(20)
     together = adapter.head.log_ratios(queries)
-    torch.testing.assert_close(adapter.head.log_ratios(queries[:3]), together[:3])
+    torch.testing.assert_close(
+        adapter.head.log_ratios(queries[:3]), together[:3], atol=1e-4, rtol=1e-6
+    )
 
 
 def test_fine_tuning_scores_each_image_without_it():

@@ -1,4 +1,4 @@
-"""The log-density of a diagonal Student-t for every query and class (Eq. 6), in float64."""
+"""The log-density of a diagonal Student-t for every query and class (Eq. 6)."""
 
 import math
 import shutil
@@ -15,7 +15,7 @@ _WORTH_COMPILING = 500_000_000
 
 def log_density(z: Tensor, location: Tensor, scale_squared: Tensor, nu: Tensor) -> Tensor:
     """Q × D points, C × D parameters and C degrees of freedom to Q × C."""
-    z, location, nu = z.double(), location.double(), nu.double()
+    location, nu = location.double(), nu.double()
     spread = nu[:, None] * scale_squared
     per_dimension = torch.lgamma((nu + 1) / 2) - torch.lgamma(nu / 2) - math.log(math.pi) / 2
     constant = z.shape[1] * per_dimension - spread.log().sum(1) / 2
@@ -32,7 +32,10 @@ def _sum_of_logs(z: Tensor, location: Tensor, inverse_width: Tensor) -> Tensor:
     if z.is_cpu and terms > _SMALL:
         from lira_pl.adapters import student_t_kernel
 
-        return student_t_kernel.sum_of_logs(z, location, inverse_width)
+        sums = student_t_kernel.sum_of_logs(z, location, inverse_width)
+        for row in sums.sum(1).isinf().nonzero():  # Too far from a class for float32.
+            sums[row] = sum_of_logs(z[row], location, inverse_width)
+        return sums
     if z.is_cuda and terms > _WORTH_COMPILING and (fused := _fused_on_gpu()):
         return fused(z, location, inverse_width)
     queries = max(1, (2**24 if z.is_cuda else 2**17) // location.numel())

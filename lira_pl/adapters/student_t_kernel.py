@@ -1,7 +1,7 @@
 """`student_t.sum_of_logs` on the CPU, with one logarithm for each query and class.
 
-A sum of logs is the log of a product. After every eight factors the product's binary exponent is
-moved into an integer, so it cannot overflow until a query is 10¹⁹ widths from a class.
+A sum of logs is the log of a product. After every eight float32 factors, the product's binary
+exponent is moved into an integer. If those eight overflow, the sum is infinite, and is redone.
 """
 
 import math
@@ -10,24 +10,24 @@ from concurrent.futures import ThreadPoolExecutor
 import numba
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 _FACTORS = 8
 _LANES = 64  # Queries that are worked on side by side, and stay in the cache for all the classes.
-_MANTISSA, _EXPONENT_OF_ONE = (1 << 52) - 1, 1023
+_MANTISSA, _BITS_OF_ONE, _EXPONENT_OF_ONE, _OVERFLOW = np.array(
+    [2**23 - 1, 127 << 23, 127, 255], "i4"
+)
+_ONE = np.float32(1)
 
 
 def sum_of_logs(z: Tensor, location: Tensor, inverse_width: Tensor) -> Tensor:
-    padding = (0, -z.shape[1] % _FACTORS)  # A padded dimension's factor is 1.
-    points, slope, offset = (
-        F.pad(values, padding).contiguous().numpy()
-        for values in (z, inverse_width, location * inverse_width)
-    )
+    points, padding = z.float().contiguous().numpy(), ((0, 0), (0, -z.shape[1] % _FACTORS))
+    # A padded dimension's factor is 1.
+    centres, slopes = (np.pad(x.numpy().astype("f4"), padding) for x in (location, inverse_width))
     sums = np.empty((len(z), len(location)))
 
     def work(start: int) -> None:
-        _block(points[start : start + _LANES], slope, offset, sums[start : start + _LANES])
+        _block(points[start : start + _LANES], centres, slopes, sums[start : start + _LANES])
 
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
         list(pool.map(work, range(0, len(z), _LANES)))
@@ -35,23 +35,28 @@ def sum_of_logs(z: Tensor, location: Tensor, inverse_width: Tensor) -> Tensor:
 
 
 @numba.njit(nogil=True, cache=True, fastmath={"contract"})
-def _block(points: np.ndarray, slope: np.ndarray, offset: np.ndarray, sums: np.ndarray) -> None:
+def _block(points: np.ndarray, centres: np.ndarray, slopes: np.ndarray, sums: np.ndarray) -> None:
     queries, width = points.shape
-    z = np.zeros((width, _LANES))
-    for q in range(queries):
-        z[:, q] = points[q]
-    product, exponent = np.empty(_LANES), np.empty(_LANES, np.int64)
-    for c in range(len(slope)):
-        product[:], exponent[:] = 1.0, 0
+    z = np.zeros((centres.shape[1], _LANES), np.float32)
+    for column in range(width):
+        for q in range(queries):
+            z[column, q] = points[q, column]
+    product = np.empty(_LANES, np.float32)
+    exponent, largest = np.empty(_LANES, np.int32), np.empty(_LANES, np.int32)
+    for c in range(len(centres)):
+        product[:], exponent[:], largest[:] = 1, 0, 0
         for first in range(0, width, _FACTORS):
             for q in range(_LANES):
                 p = product[q]
                 for step in range(_FACTORS):
                     d = np.uint64(first + step)  # Unsigned, or Numba checks for a negative index.
-                    u = z[d, q] * slope[c, d] - offset[c, d]
-                    p *= 1.0 + u * u
-                bits = np.float64(p).view(np.int64)
-                exponent[q] += (bits >> 52) - _EXPONENT_OF_ONE
-                product[q] = np.int64(bits & _MANTISSA | _EXPONENT_OF_ONE << 52).view(np.float64)
+                    u = (z[d, q] - centres[c, d]) * slopes[c, d]
+                    p *= _ONE + u * u
+                bits = np.float32(p).view(np.int32)
+                power = np.int32(bits >> 23)
+                exponent[q] += power - _EXPONENT_OF_ONE
+                largest[q] = max(largest[q], power)
+                product[q] = np.int32(bits & _MANTISSA | _BITS_OF_ONE).view(np.float32)
         for q in range(queries):
-            sums[q, c] = math.log(product[q]) + exponent[q] * math.log(2)
+            total = math.log(product[q]) + exponent[q] * math.log(2)
+            sums[q, c] = total if largest[q] < _OVERFLOW else math.inf

@@ -1,10 +1,12 @@
 """The `lira` command. A command's file is imported only once its settings have passed."""
 
+import gc
 import importlib
 import logging
 import signal
 import sys
 from collections.abc import Sequence
+from types import ModuleType
 
 from lira_pl.cli.arguments import parse
 from lira_pl.errors import LiraError
@@ -21,14 +23,23 @@ def main(arguments: Sequence[str] | None = None) -> int:
     signal.signal(signal.SIGTERM, _terminate)
     try:
         command, settings = parse(sys.argv[1:] if arguments is None else arguments)
-        module = importlib.import_module(f"lira_pl.cli.{command.replace('-', '_')}")
-        return module.run(settings) or 0
+        return _import(f"lira_pl.cli.{command.replace('-', '_')}").run(settings) or 0
     except (LiraError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return 130
+
+
+def _import(module: str) -> ModuleType:
+    """torch and Lightning make millions of lasting objects. Not collecting them saves seconds."""
+    gc.disable()
+    try:
+        return importlib.import_module(module)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _terminate(number: int, frame: object) -> None:
