@@ -39,6 +39,7 @@ def _import(module: str) -> ModuleType:
         return importlib.import_module(module)
     finally:
         gc.freeze()
+        gc.set_threshold(50_000)  # More libraries load later.
         gc.enable()
 
 

@@ -16,6 +16,7 @@ from lira_pl.report.study import TITLES, Study
 _STYLE: Any = {
     "text.parse_math": False,  # A $ in a name is a dollar.
     "font.size": 9,
+    "axes.titley": 1.0,  # Placing it automatically would lay out every tick twice.
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,
@@ -47,7 +48,7 @@ def panels(titles: Sequence[str], draw: Callable[[Axes, int], None]) -> bytes:
             [*legend.values()], [*legend], loc="lower center", ncols=per_row, frameon=False
         )
         png = io.BytesIO()
-        figure.savefig(png, format="png", dpi=110)
+        figure.savefig(png, format="png", dpi=110, pil_kwargs={"compress_level": 3})
     return png.getvalue()
 
 
