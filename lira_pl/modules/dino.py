@@ -33,8 +33,9 @@ class DinoHead(nn.Module):
         for inputs in (width, 2048):
             layers += [nn.Linear(inputs, 2048, bias=False), nn.BatchNorm1d(2048), nn.GELU()]
         self.mlp = nn.Sequential(*layers, nn.Linear(2048, 256, bias=False))
-        for layer in self.mlp[::3]:
-            nn.init.trunc_normal_(layer.weight, std=0.02)
+        for layer in self.mlp:
+            if isinstance(layer, nn.Linear):
+                nn.init.trunc_normal_(layer.weight, std=0.02)
         self.prototypes = nn.Parameter(torch.randn(outputs, 256) * 0.02)
 
     def forward(self, features: Tensor) -> Tensor:
