@@ -1,12 +1,10 @@
 """Small tensor operations that many adapters share."""
 
-import platform
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-_HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
+from lira_pl.hardware import HAS_ONEDNN
 
 
 def unit(x: Tensor) -> Tensor:
@@ -17,7 +15,7 @@ def dots(a: Tensor, b: Tensor) -> Tensor:
     """a·bᵀ. oneDNN does a large float32 product up to twice as fast as torch's default."""
     large = a.numel() * len(b) > 8e5
     plain = a.is_cpu and a.dtype == torch.float32 and not (a.requires_grad or b.requires_grad)
-    if large and plain and _HAS_ONEDNN:
+    if large and plain and HAS_ONEDNN:
         return torch.ops.mkldnn._linear_pointwise(a, b, None, "none", [], "")
     return a @ b.T
 

@@ -3,7 +3,6 @@
 On other devices, and below float32, they are the ordinary torch operations.
 """
 
-import platform
 from collections.abc import Callable
 
 import torch
@@ -11,13 +10,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
+from lira_pl.hardware import HAS_ONEDNN
+
 _ACTIVATIONS: dict[str, Callable] = {"none": nn.Identity(), "swish": F.silu, "gelu": F.gelu}
 
 
 def can_fuse(device: torch.device, precision: str) -> bool:
-    on_x86 = platform.machine().lower() in ("x86_64", "amd64")
-    exact_cpu = device.type == "cpu" and precision == "float32"
-    return exact_cpu and on_x86 and torch.backends.mkldnn.is_available()
+    return HAS_ONEDNN and device.type == "cpu" and precision == "float32"
 
 
 class Dense:
