@@ -13,18 +13,18 @@ import numpy as np
 import pandas as pd
 import torch
 
-from benchmarks.sketch import SketchEvidence
 from lira_pl.adapters.algebra import unit
 from lira_pl.adapters.constants import recipes
-from lira_pl.adapters.evidence import Evidence
-from lira_pl.adapters.lira_plus import LiraPlus
+from lira_pl.adapters.lira_plus.evidence import Evidence
+from lira_pl.adapters.lira_plus.model import LiraPlus
 from lira_pl.configs import shipped
 from lira_pl.datamodules.episodes import EpisodeDataModule
-from lira_pl.datamodules.opening import Opener
 from lira_pl.experiments.coefficients import fit_coefficients, score
 from lira_pl.experiments.pool import Pool
 from lira_pl.metrics import functional
-from lira_pl.settings import DEFAULT_SHOTS, Calibration, Datasets, Method
+from lira_pl.settings.common import DEFAULT_SHOTS, Method
+from lira_pl.settings.experiments import Calibration
+from lira_pl.sources.opening import SourceReader
 
 CALIBRATION = shipped("calibration/lira-plus")
 BANKS = [*CALIBRATION["data"], "eurosat-RN50.npz", "eurosat-ViT-B-16.npz"]
@@ -42,11 +42,6 @@ class Unwhitened(Evidence):
 NO_CORRECTION = {"weight_deviation": 0, "scale_deviation": 0}
 VARIANTS = {
     "lira-plus": {},
-    "sketch": {
-        "kind": SketchEvidence,
-        "promise": 0,
-        "settings": {"weight_deviation": 0.4, "scale_deviation": 0.15, "scale_doubt": 0},
-    },
     "no whitening": {"kind": Unwhitened},
     "no CLIP stream": {"without": ("clip",)},
     "no debiased CLIP stream": {"without": ("debiased_clip",)},
@@ -59,10 +54,10 @@ VARIANTS = {
     "no doubt of the scale": {"settings": {"scale_doubt": 0}},
     "no correction": {"settings": NO_CORRECTION},
 }
-ABLATIONS = [name for name in VARIANTS if name != "sketch"]
+ABLATIONS = list(VARIANTS)
 # Each part's banks, methods, and the changes that it makes to an episode.
 PARTS = {
-    "main": [(HARD, ["sketch"], ["all"]), (BANKS, ["lira", "lira-plus"], ["all"])],
+    "main": [(BANKS, ["lira", "lira-plus"], ["all"])],
     "few": [(BANKS, ["lira", "lira-plus"], ["2 classes", "3 classes"])],
     "ablation": [
         (HARD, ABLATIONS, ["all"]),
@@ -143,7 +138,7 @@ def measure(adapter, task, queries, labels):
 
 @cache
 def run(root, bank, method, change):
-    source = Opener(Datasets(root=root)).open(bank)
+    source = SourceReader(root=root).open(bank)
     usual = np.median(np.bincount(source.labels["train"]))
     data = EpisodeDataModule(source, [k for k in DEFAULT_SHOTS if 2 * k <= usual], SEEDS)
     naming = {

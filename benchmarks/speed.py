@@ -19,18 +19,18 @@ import torch
 
 from benchmarks import plain
 from benchmarks.timing import command, processor, script, timed
-from lira_pl.adapters import student_t
 from lira_pl.adapters.algebra import centred, unit
 from lira_pl.adapters.constants import recipes
+from lira_pl.adapters.lira import student_t
 from lira_pl.configs import shipped
 from lira_pl.datamodules.episodes import EpisodeDataModule
-from lira_pl.datamodules.opening import Opener, read_images
 from lira_pl.encoders.encoder import Encoder
 from lira_pl.encoders.encoder_adapter import Design, EncoderAdapter
-from lira_pl.encoders.images import Picture
+from lira_pl.encoders.fast.transformer import TunedVisionTransformer
 from lira_pl.encoders.prompts import class_prompts
-from lira_pl.encoders.transformer import TunedVisionTransformer
-from lira_pl.settings import Datasets, Method
+from lira_pl.images.picture import Picture
+from lira_pl.settings.common import Method
+from lira_pl.sources.opening import SourceReader
 
 CPU = torch.device("cpu")
 IMAGES = {"RN50": 128, "ViT-B-16": 64}  # Half from each dataset.
@@ -46,12 +46,14 @@ def adapter(name):
 
 
 def episodes(bank, shots=None):
-    return EpisodeDataModule(Opener(Datasets()).open(str(bank)), shots, [1, 2, 3])
+    return EpisodeDataModule(SourceReader().open(str(bank)), shots, [1, 2, 3])
 
 
 def images(arguments, scratch):
     """Loading a model is left out on both sides. `start` has it."""
-    sets = [read_images(name, Datasets(root=arguments.root)) for name in ("eurosat", "caltech101")]
+    sets = [
+        SourceReader(root=arguments.root).read_images(name) for name in ("eurosat", "caltech101")
+    ]
     for backbone, count in IMAGES.items():
         tests = [one.splits["test"].pictures for one in sets]
         paths = [

@@ -17,8 +17,8 @@ from lira_pl.adapters.constants import recipes
 from lira_pl.classifier.model import Model
 from lira_pl.classifier.vision import Vision
 from lira_pl.datamodules.episodes import EpisodeDataModule
-from lira_pl.datamodules.opening import Opener
-from lira_pl.settings import Datasets, Method
+from lira_pl.settings.common import Method
+from lira_pl.sources.opening import SourceReader
 
 SHOTS, SEEDS, IMAGES = (1, 2, 4, 16), (1, 2, 3), 600
 
@@ -56,7 +56,7 @@ def measure(data, foreign, recipe, shots, seed):
 
 def main(banks):
     (recipe,) = recipes([Method(name="lira-plus")])
-    sets = [EpisodeDataModule(Opener(Datasets()).open(bank), SHOTS, SEEDS) for bank in banks]
+    sets = [EpisodeDataModule(SourceReader().open(bank), SHOTS, SEEDS) for bank in banks]
     tests = [data.source.read_all("test")[0]["original"] for data in sets]
     rows = []
     for data, own in zip(sets, tests, strict=True):

@@ -9,12 +9,13 @@ import wandb
 from lira_pl.callbacks.base import Finished, GridCallback
 from lira_pl.callbacks.tracking import Tracker, as_image
 from lira_pl.datamodules.episodes import EpisodeDataModule
-from lira_pl.datamodules.source import Source
-from lira_pl.files import fingerprint, write_text
 from lira_pl.report import figures
 from lira_pl.report.naming import method_name
 from lira_pl.report.store import COLUMNS, METRICS, TIMES, Record, ResultStore
 from lira_pl.report.study import Study
+from lira_pl.sources.source import Source
+from lira_pl.storage.atomic import write_text
+from lira_pl.storage.hashing import fingerprint
 
 
 class Dashboard(GridCallback):

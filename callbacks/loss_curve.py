@@ -8,8 +8,8 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 
 from lira_pl.callbacks.tracking import Tracker
 from lira_pl.errors import LiraError
-from lira_pl.files import write_text
-from lira_pl.spreadsheets import csv_text
+from lira_pl.storage.atomic import write_text
+from lira_pl.storage.spreadsheets import csv_text
 
 
 class LossCurve(Callback):

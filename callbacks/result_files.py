@@ -11,13 +11,14 @@ from lightning.pytorch import Trainer
 
 from lira_pl.callbacks.base import Episode, Finished, GridCallback
 from lira_pl.datamodules.episodes import EpisodeDataModule
-from lira_pl.files import replacing, write_text, write_yaml
 from lira_pl.metrics import functional
 from lira_pl.modules.evaluation import AdapterModule
 from lira_pl.report.page import write_report
 from lira_pl.report.store import FORMAT_VERSION, Record, ResultStore
 from lira_pl.report.study import Study
-from lira_pl.spreadsheets import csv_text, from_text
+from lira_pl.storage.atomic import replacing, write_text
+from lira_pl.storage.spreadsheets import csv_text, from_text
+from lira_pl.storage.yaml_files import write_yaml
 
 _NOT_PERCENT = ("nll", "brier", "aurc")
 _PACKAGES = ("lira-pl", "torch", "lightning", "open_clip_torch", "torchmetrics", "numpy", "pillow")

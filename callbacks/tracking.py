@@ -12,8 +12,9 @@ import wandb
 from PIL import Image
 
 from lira_pl.errors import LiraError
-from lira_pl.files import fingerprint, write_text
-from lira_pl.settings import Tracking
+from lira_pl.settings.common import Tracking
+from lira_pl.storage.atomic import write_text
+from lira_pl.storage.hashing import fingerprint
 
 log = logging.getLogger(__name__)
 

@@ -1,1 +1,1 @@
-"""Sources of labelled images or features, and the few-shot episodes drawn from them."""
+"""The LightningDataModules, which draw few-shot episodes and training batches."""

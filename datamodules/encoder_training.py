@@ -14,22 +14,21 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, Sampler
 from tqdm import tqdm
 
-from lira_pl.datamodules.folder import Walker, walk_inputs
-from lira_pl.datamodules.image_set import ImageSet, Split, from_named_rows
-from lira_pl.datamodules.opening import locate, read_images
-from lira_pl.datamodules.sampling import subset_rows
-from lira_pl.encoders.images import Picture, UnreadableImageError, report_unreadable
-from lira_pl.settings import Images
+from lira_pl.images.picture import Picture, UnreadableImageError, report_unreadable
+from lira_pl.sources.folder import Walker, walk_inputs
+from lira_pl.sources.image_set import ImageSet, Split, from_named_rows
+from lira_pl.sources.opening import SourceReader, locate
+from lira_pl.sources.sampling import subset_rows
 
 Crops = Callable[[Image.Image], Sequence[Image.Image]]
 
 
-def read_training_images(data: str, settings: Images, needs_labels: bool) -> ImageSet:
+def read_training_images(data: str, reader: SourceReader, needs_labels: bool) -> ImageSet:
     """A set with no splits is cut as `eval` cuts it, so that its test images stay unseen."""
-    path = locate(data, settings.root)
+    path = locate(data, reader.root)
     if not needs_labels and path and path.is_dir() and not Walker().subfolders(path):
         return from_named_rows(path.name, {"train": [(p, "") for p in walk_inputs(path)]}, path)
-    images = read_images(data, settings)
+    images = reader.read_images(data)
     return images if images.curated else images.with_test_split()
 
 

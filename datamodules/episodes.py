@@ -10,10 +10,10 @@ from torch.utils.data import DataLoader
 
 from lira_pl.adapters import Features, Task
 from lira_pl.adapters.task import QUERIES_PER_BATCH, in_batches, take
-from lira_pl.datamodules.source import Source
-from lira_pl.encoders.images import report_unreadable
 from lira_pl.errors import LiraError
-from lira_pl.settings import DEFAULT_SHOTS
+from lira_pl.images.picture import report_unreadable
+from lira_pl.settings.common import DEFAULT_SHOTS
+from lira_pl.sources.source import Source
 
 
 class EpisodeDataModule(LightningDataModule):

@@ -10,7 +10,10 @@ from PIL import Image, ImageDraw
 
 from lira_pl.adapters import Task
 from lira_pl.adapters.constants import recipes
-from lira_pl.settings import Method
+from lira_pl.encoders.encoder import Encoder
+from lira_pl.encoders.encoder_adapter import Design, EncoderAdapter
+from lira_pl.images.picture import Picture
+from lira_pl.settings.common import Method
 
 REPOSITORY = Path(__file__).parents[1]
 COLOURS = {"blue": (20, 40, 220), "green": (20, 180, 40), "red": (220, 30, 30)}
@@ -23,6 +26,21 @@ def picture(colour, index):
     left, top = 6 + index % 7, 2 + index // 7 % 9
     ImageDraw.Draw(image).rectangle((left, top, left + 28 + index // 63, top + 24), fill=colour)
     return image
+
+
+PICTURES = [Picture(f"{i}", picture(colour, i)) for i in range(3) for colour in COLOURS.values()]
+CPU = torch.device("cpu")
+
+
+def encoder_adapter(vit, kind, trained):
+    adapter = EncoderAdapter(
+        Design(kind, 4, 32, 2, str(vit), Encoder(str(vit)).backbone.fingerprint)
+    ).eval()
+    for parameter in adapter.parameters() if trained else ():
+        torch.nn.init.normal_(
+            parameter, std=0.3, generator=torch.Generator().manual_seed(parameter.numel())
+        )
+    return adapter.requires_grad_(False)
 
 
 def write_shapes(root, train=4, test=3, val=0, colours=COLOURS):

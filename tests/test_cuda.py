@@ -1,12 +1,11 @@
 import pytest
 import torch
 
-from lira_pl.adapters import student_t
+from lira_pl.adapters.lira import student_t
 from lira_pl.adapters.task import moved
 from lira_pl.configs import shipped
 from lira_pl.encoders.encoder import Encoder
-from tests.helpers import World, both_sets, fitted, rows
-from tests.test_encoder import PICTURES
+from tests.helpers import PICTURES, World, both_sets, fitted, rows
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 

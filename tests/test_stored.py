@@ -8,7 +8,7 @@ import pytest
 from lira_pl.adapters.constants import recipes
 from lira_pl.encoders.encoder_adapter import EncoderAdapter
 from lira_pl.report.study import Study
-from lira_pl.settings import Method
+from lira_pl.settings.common import Method
 from tests.helpers import rows
 
 V1 = Path(__file__).parent / "stored/v1"

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lira_pl.products import dots
+from lira_pl.matrices import dots
 
 
 def unit(x: Tensor) -> Tensor:

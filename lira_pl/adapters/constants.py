@@ -10,8 +10,9 @@ from pydantic import AfterValidator, BaseModel, ValidationError
 from lira_pl import configs
 from lira_pl.adapters.registry import Recipe, adapter_class, checked_settings, method_entry
 from lira_pl.errors import LiraError, listed
-from lira_pl.files import require_format, write_yaml
-from lira_pl.settings import Method
+from lira_pl.settings.common import Method
+from lira_pl.storage.formats import require_format
+from lira_pl.storage.yaml_files import read_yaml, write_yaml
 
 FORMAT_VERSION = 1
 
@@ -41,7 +42,7 @@ class Constants(BaseModel):
 
     @classmethod
     def load(cls, path: Path) -> "Constants":
-        content = configs.read_yaml(path)
+        content = read_yaml(path)
         require_format(content.get("format_version", FORMAT_VERSION), FORMAT_VERSION, path)
         try:
             return cls.model_validate(content)

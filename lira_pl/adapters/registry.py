@@ -14,7 +14,7 @@ from pydantic import TypeAdapter, ValidationError
 from lira_pl.adapters.base import Adapter
 from lira_pl.configs import shipped
 from lira_pl.errors import LiraError, listed
-from lira_pl.files import file_digest
+from lira_pl.storage.hashing import file_digest
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from torch import Tensor
 from lira_pl.adapters.algebra import unit
 from lira_pl.adapters.base import Adapter
 from lira_pl.adapters.task import Features, Task
-from lira_pl.products import dots
+from lira_pl.matrices import dots
 
 
 class ZeroShot(Adapter):

@@ -29,15 +29,15 @@ from lira_pl.classifier.inputs import (
 from lira_pl.classifier.model import Model, Prediction
 from lira_pl.classifier.support import Expectation
 from lira_pl.classifier.vision import Vision
-from lira_pl.datamodules.opening import Opener
 from lira_pl.encoders.backbone import canonical_name
 from lira_pl.encoders.encoder import Encoder, encode_sets
-from lira_pl.encoders.images import Picture, report_unreadable
 from lira_pl.encoders.prompts import DEFAULT_TEMPLATES, class_prompts
-from lira_pl.encoders.views import CENTRE, View
 from lira_pl.errors import LiraError, listed
 from lira_pl.hardware import adapter_device, choose_device
-from lira_pl.settings import Adaptation
+from lira_pl.images.picture import Picture, report_unreadable
+from lira_pl.images.views import CENTRE, View
+from lira_pl.settings.classifier import Adaptation
+from lira_pl.sources.opening import SourceReader
 
 log = logging.getLogger(__name__)
 
@@ -89,7 +89,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         features needs no weights. `validation` is a second (X, y), which certifies `accept`.
         """
         settings, y = self._settings(), list(y) if isinstance(y, Iterator) else y
-        opener = Opener(settings, centre_crop=True)
+        reader = SourceReader(**settings.reader_arguments(), centre_crop=True)
         classes, names = _classes(X, y, class_names)
         fitting.choose_recipe(settings, X is not None)  # A mistake shows before the encoding.
         if validation is not None and not (isinstance(validation, tuple) and len(validation) == 2):
@@ -97,25 +97,25 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
 
         encoders, vision = None, Vision(settings.backbone and canonical_name(settings.backbone))
         if text_features is None or not (X is None or _are_features(X)):
-            encoders = opener.encoders
+            encoders = reader.encoders
             vision, logit_scale = Vision.of(encoders), encoders["original"].logit_scale
         if text_features is None:
             prompts = class_prompts(names, settings.template or DEFAULT_TEMPLATES)
-            text = opener.encoders["original"].text(prompts)
+            text = reader.encoders["original"].text(prompts)
         else:
             text = _features(text_features, "text_features")
         if not len(text) == len(names) == len(classes):
             raise LiraError(f"y has {len(classes)} classes. So must class_names and text_features.")
 
-        views = opener.protocol.support_views
-        support = None if X is None else _labelled(X, y, classes, opener, views)
+        views = reader.evaluation_protocol.support_views
+        support = None if X is None else _labelled(X, y, classes, reader, views)
         if support and (width := support.centres.shape[1]) != text.shape[2]:
             raise LiraError(
                 f"The features are {width} wide, and the text's are {text.shape[2]}. Set backbone "
                 "to the one that made them, or give text_features."
             )
-        held_out = _labelled(*validation, classes, opener, CENTRE) if validation else None
-        device = adapter_device(opener.device)
+        held_out = _labelled(*validation, classes, reader, CENTRE) if validation else None
+        device = adapter_device(reader.device)
         self._fitting = fitting.fit(
             settings, classes, text, logit_scale, support, held_out, vision, device
         )
@@ -226,7 +226,7 @@ def _classes(X: Inputs, y: Any, class_names: Any) -> tuple[list[Any], list[str]]
 
 
 def _labelled(
-    X: Inputs, y: Any, classes: list[Any], opener: Opener, views: Sequence[View]
+    X: Inputs, y: Any, classes: list[Any], reader: SourceReader, views: Sequence[View]
 ) -> Labelled:
     pictures = None if _are_features(X) else list(pictures_in(_inputs(X)))
     given, index = np.asarray(y).tolist(), {name: label for label, name in enumerate(classes)}
@@ -237,7 +237,7 @@ def _labelled(
     labels = torch.tensor([index[label] for label in given])
     if pictures is None:
         return Labelled({"original": _features(X, "X")}, labels, [*map(str, range(len(given)))])
-    features, unreadable = encode_sets(opener.encoders, pictures, views)
+    features, unreadable = encode_sets(reader.encoders, pictures, views)
     reasons = {pictures[row].name: why for row, why in unreadable.items()}
     report_unreadable(reasons, skip=False, remedy="leave them out")
     return Labelled(features, labels, [picture.name for picture in pictures])

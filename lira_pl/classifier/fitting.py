@@ -17,8 +17,9 @@ from lira_pl.classifier.model import Model
 from lira_pl.classifier.support import Expectation, cross_validate
 from lira_pl.classifier.vision import Vision
 from lira_pl.errors import LiraError, listed
-from lira_pl.products import dots
-from lira_pl.settings import Adaptation, Method
+from lira_pl.matrices import dots
+from lira_pl.settings.classifier import Adaptation
+from lira_pl.settings.common import Method
 
 log = logging.getLogger(__name__)
 

@@ -12,11 +12,11 @@ from lira_pl.adapters import Features
 from lira_pl.adapters.task import first_views
 from lira_pl.classifier.model import Model, Prediction
 from lira_pl.classifier.vision import Vision
-from lira_pl.datamodules import manifest
-from lira_pl.datamodules.bank import QueryBank, is_bank
-from lira_pl.datamodules.folder import walk_inputs
 from lira_pl.encoders.encoder import Encoder, encode_sets
-from lira_pl.encoders.images import Picture, report_unreadable
+from lira_pl.images.picture import Picture, report_unreadable
+from lira_pl.sources import manifest
+from lira_pl.sources.bank import QueryBank, is_bank
+from lira_pl.sources.folder import walk_inputs
 
 Input = Path | Picture
 Encoders = Callable[[], Mapping[str, Encoder]]  # Called only if there are images.

@@ -16,7 +16,7 @@ from lira_pl.classifier.novelty import Novelty
 from lira_pl.classifier.vision import Vision
 from lira_pl.encoders.encoder_adapter import EncoderAdapter
 from lira_pl.errors import LiraError
-from lira_pl.tensor_files import load_tensors, save_tensors
+from lira_pl.storage.tensor_files import load_tensors, save_tensors
 
 KIND, FORMAT_VERSION = "lira-pl classifier", 1
 

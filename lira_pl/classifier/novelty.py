@@ -9,9 +9,9 @@ from torch import Tensor
 
 from lira_pl.adapters.algebra import unit
 from lira_pl.adapters.base import Fitted
-from lira_pl.adapters.generative_head import GenerativeHead, Prior
+from lira_pl.adapters.lira.generative_head import GenerativeHead, Prior
 from lira_pl.adapters.task import QUERIES_PER_BATCH, Task
-from lira_pl.products import dots
+from lira_pl.matrices import dots
 
 _FOLDS = 4
 _KEPT = 0.96  # The share of known images that should stay under the threshold.

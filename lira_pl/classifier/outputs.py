@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from lira_pl.classifier.model import Prediction
-from lira_pl.encoders.images import Picture, UnreadableImageError
-from lira_pl.encoders.threads import map_on_cores
-from lira_pl.files import replacing, write_text
-from lira_pl.pages import render
-from lira_pl.spreadsheets import as_text, csv_text
+from lira_pl.images.picture import Picture, UnreadableImageError
+from lira_pl.storage.atomic import replacing, write_text
+from lira_pl.storage.pages import render
+from lira_pl.storage.spreadsheets import as_text, csv_text
+from lira_pl.threads import map_on_cores
 
 COLUMNS = ("path", "predicted", "confidence", "novelty", "decision")
 SUFFIXES = (".csv", ".jsonl", ".ndjson")

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import torch
 
-from lira_pl.datamodules.bank import Bank, QueryBank
 from lira_pl.encoders.backbone import display_name
 from lira_pl.encoders.encoder import Encoder, named_encoders
 from lira_pl.encoders.encoder_adapter import EncoderAdapter
 from lira_pl.errors import LiraError
-from lira_pl.settings import Precision
+from lira_pl.settings.common import Precision
+from lira_pl.sources.bank import Bank, QueryBank
 
 
 @dataclass(frozen=True)

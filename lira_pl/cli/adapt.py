@@ -11,17 +11,17 @@ from lira_pl.adapters import Features
 from lira_pl.classifier import fitting
 from lira_pl.classifier.fitting import Fitting, Labelled
 from lira_pl.classifier.vision import Vision
-from lira_pl.datamodules.bank import Bank
-from lira_pl.datamodules.image_set import DEFAULT_SHARES, match_classes, seeded_name
-from lira_pl.datamodules.opening import Opener
-from lira_pl.datamodules.source import Source
 from lira_pl.encoders.encoder_adapter import EncoderAdapter
-from lira_pl.encoders.images import report_unreadable
 from lira_pl.encoders.prompts import DEFAULT_TEMPLATES, class_prompts
 from lira_pl.errors import LiraError, listed
-from lira_pl.files import require_writable
 from lira_pl.hardware import adapter_device
-from lira_pl.settings import Adaptation
+from lira_pl.images.picture import report_unreadable
+from lira_pl.settings.classifier import Adaptation
+from lira_pl.sources.bank import Bank
+from lira_pl.sources.image_set import DEFAULT_SHARES, match_classes, seeded_name
+from lira_pl.sources.opening import SourceReader
+from lira_pl.sources.source import Source
+from lira_pl.storage.outputs import require_writable
 
 log = logging.getLogger(__name__)
 
@@ -35,9 +35,9 @@ def run(settings: Adaptation) -> None:
         raise LiraError('--classes takes two names or more, with spaces between: cat "guinea pig".')
     require_writable(settings.out, ".safetensors", inputs=[settings.encoder_adapter])
     fitting.choose_recipe(settings, bool(settings.data))  # A mistake shows before the encoding.
-    opener = Opener(settings, centre_crop=True)
-    source = opener.open(settings.data, splits=("train", "val")) if settings.data else None
-    vision, support, validation = _vision(source, opener), None, None
+    reader = SourceReader(**settings.reader_arguments(), centre_crop=True)
+    source = reader.open(settings.data, splits=("train", "val")) if settings.data else None
+    vision, support, validation = _vision(source, reader), None, None
 
     if source:
         source.require_every_class()
@@ -45,7 +45,7 @@ def run(settings: Adaptation) -> None:
         most = settings.shots or len(source.labels["train"])
         support = _labelled(source, "train", *source.read_support(most, settings.seed), classes)
     else:
-        encoder, classes = opener.encoders["original"], list(settings.classes or ())
+        encoder, classes = reader.encoders["original"], list(settings.classes or ())
         text = encoder.text(class_prompts(classes, settings.template or DEFAULT_TEMPLATES))
         logit_scale = encoder.logit_scale
     checker, split = _validation_split(settings, source, vision)
@@ -64,7 +64,7 @@ def run(settings: Adaptation) -> None:
         source.require_every_class()
         source.report_short_classes(settings.shots or 1)
 
-    device = adapter_device(opener.device)
+    device = adapter_device(reader.device)
     fitted = fitting.fit(settings, classes, text, logit_scale, support, validation, vision, device)
     fitted.model.save(settings.out)
     sizes = (f"{name} ({n})" for name, n in zip(classes, fitted.task.counts.tolist(), strict=True))
@@ -81,13 +81,13 @@ def run(settings: Adaptation) -> None:
     print(f"Next: lira predict {settings.out} IMAGES_OR_FOLDERS")
 
 
-def _vision(source: Source | None, opener: Opener) -> Vision:
+def _vision(source: Source | None, reader: SourceReader) -> Vision:
     if not isinstance(source, Bank):
-        return Vision.of(opener.encoders)
-    file = opener.settings.encoder_adapter
+        return Vision.of(reader.encoders)
+    file = reader.encoder_adapter
     return replace(
         Vision.of_bank(source),
-        backbone=source.origin.backbone or opener.settings.backbone,
+        backbone=source.origin.backbone or reader.backbone,
         encoder_adapter=EncoderAdapter.load(file) if file else None,
     )
 
@@ -100,9 +100,11 @@ def _validation_split(
         return source if source and "val" in source.labels else None, "val"
     same_eyes = {"backbone": vision.backbone, "precision": vision.precision}
     changes = same_eyes | {"views": 0, "template": None}
-    opener = Opener(settings.model_copy(update=changes), centre_crop=True)
-    checker = opener.open(settings.validation, splits=("train", "val", "test"))
-    replace(vision, adapter_fingerprint=None).require_same(checker.name, _vision(checker, opener))
+    reader = SourceReader(
+        **settings.model_copy(update=changes).reader_arguments(), centre_crop=True
+    )
+    checker = reader.open(settings.validation, splits=("train", "val", "test"))
+    replace(vision, adapter_fingerprint=None).require_same(checker.name, _vision(checker, reader))
     return checker, next(split for split in ("val", "test", "train") if split in checker.labels)
 
 

@@ -10,20 +10,22 @@ from typing import Any, Literal, NoReturn, get_args, get_origin
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
-from lira_pl import __version__, configs, settings
+from lira_pl import __version__, configs
 from lira_pl.errors import LiraError, listed
-from lira_pl.settings import Settings
+from lira_pl.settings import classifier, experiments
+from lira_pl.settings.common import Settings
+from lira_pl.storage.yaml_files import read_yaml
 
 COMMANDS: dict[str, tuple[type[Settings], str]] = {
-    "eval": (settings.Evaluation, "Compare few-shot methods on accuracy and calibration."),
-    "train": (settings.Training, "Train LiRA-CLIP-F, and compare it with LiRA-CLIP."),
-    "embed": (settings.Embedding, "Encode a dataset into a feature bank."),
-    "calibrate": (settings.Calibration, "Fit a method's global constants on a pool of tasks."),
-    "report": (settings.Reporting, "Merge runs into tables, paired tests and figures."),
-    "adapt": (settings.Adaptation, "Make a classifier from a few labelled images."),
-    "predict": (settings.Predicting, "Label images, and set the doubtful ones aside."),
-    "overlap": (settings.Overlap, "Measure how well image similarities part the classes."),
-    "train-encoder": (settings.EncoderTraining, "Train an adapter inside the image encoder."),
+    "eval": (experiments.Evaluation, "Compare few-shot methods on accuracy and calibration."),
+    "train": (experiments.Training, "Train LiRA-CLIP-F, and compare it with LiRA-CLIP."),
+    "embed": (experiments.Embedding, "Encode a dataset into a feature bank."),
+    "calibrate": (experiments.Calibration, "Fit a method's global constants on a pool of tasks."),
+    "report": (experiments.Reporting, "Merge runs into tables, paired tests and figures."),
+    "adapt": (classifier.Adaptation, "Make a classifier from a few labelled images."),
+    "predict": (classifier.Predicting, "Label images, and set the doubtful ones aside."),
+    "overlap": (experiments.Overlap, "Measure how well image similarities part the classes."),
+    "train-encoder": (experiments.EncoderTraining, "Train an adapter inside the image encoder."),
 }
 _POSITIONAL = ("model", "inputs", "runs")
 _METAVARS = {Path: "PATH", int: "N", float: "X"}
@@ -43,7 +45,7 @@ def parse(arguments: Sequence[str]) -> tuple[str, Settings]:
         parser.parse_args(arguments[:1])  # Shows the help or the mistake, and exits.
     given = vars(commands[command].parse_intermixed_args(arguments[1:]))
     file = given.pop("config")
-    stored = configs.read_yaml(_find_config(file)) if file else {}
+    stored = read_yaml(_find_config(file)) if file else {}
     record = stored.pop("record", None)  # What run.yaml says about the run that wrote it.
     if record and given.get("constants") and not given.get("methods"):
         raise LiraError(f"{file} fixes its methods' constants. With --constants, add --methods.")
@@ -114,8 +116,8 @@ def _find_config(name: str) -> Path:
     for path in (Path(name), shipped):
         if path.exists():
             return path
-    experiments = sorted(configs.FOLDER.glob("experiments/*.yaml"))
-    names = listed(f"configs/experiments/{path.name}" for path in experiments)
+    examples = sorted(configs.FOLDER.glob("experiments/*.yaml"))
+    names = listed(f"configs/experiments/{path.name}" for path in examples)
     raise LiraError(f"The config {name} does not exist. These come with the package: {names}.")
 
 

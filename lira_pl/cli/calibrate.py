@@ -1,7 +1,7 @@
 """`lira calibrate`."""
 
 from lira_pl.experiments.calibration import calibrate
-from lira_pl.settings import Calibration
+from lira_pl.settings.experiments import Calibration
 
 
 def run(settings: Calibration) -> None:

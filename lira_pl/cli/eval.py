@@ -1,7 +1,7 @@
 """`lira eval`."""
 
 from lira_pl.experiments.grid import EpisodeGrid
-from lira_pl.settings import Evaluation
+from lira_pl.settings.experiments import Evaluation
 
 
 def run(settings: Evaluation) -> None:

@@ -1,7 +1,7 @@
 """`lira overlap`."""
 
 from lira_pl.experiments.overlap import measure_overlap
-from lira_pl.settings import Overlap
+from lira_pl.settings.experiments import Overlap
 
 
 def run(settings: Overlap) -> None:

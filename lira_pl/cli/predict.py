@@ -14,9 +14,9 @@ from lira_pl.classifier.acceptance import Acceptance
 from lira_pl.classifier.inputs import check_inputs, predictions, read_inputs
 from lira_pl.classifier.model import Model, Prediction
 from lira_pl.errors import LiraError, listed
-from lira_pl.files import require_writable
 from lira_pl.hardware import adapter_device, choose_device
-from lira_pl.settings import Predicting
+from lira_pl.settings.classifier import Predicting
+from lira_pl.storage.outputs import require_writable
 
 
 def run(settings: Predicting) -> int:

@@ -4,7 +4,7 @@ from lira_pl.errors import LiraError, listed
 from lira_pl.report.page import write_report
 from lira_pl.report.store import COLUMNS, ResultStore
 from lira_pl.report.study import Study
-from lira_pl.settings import Reporting
+from lira_pl.settings.experiments import Reporting
 
 
 def run(settings: Reporting) -> None:

@@ -17,7 +17,8 @@ from torch.overrides import TorchFunctionMode
 
 from lira_pl.configs import shipped
 from lira_pl.errors import LiraError, listed
-from lira_pl.files import file_digest, fingerprint, write_text
+from lira_pl.storage.atomic import write_text
+from lira_pl.storage.hashing import file_digest, fingerprint
 
 _HUB = "hf-hub:"
 _CONFIG = "open_clip_config.json"

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import platformdirs
 
-from lira_pl.files import replacing
+from lira_pl.storage.atomic import replacing
 
 
 def default_cache() -> Path:

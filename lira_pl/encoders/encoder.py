@@ -15,12 +15,12 @@ from tqdm import tqdm
 from lira_pl.encoders.backbone import Backbone
 from lira_pl.encoders.cache import FeatureCache, default_cache
 from lira_pl.encoders.encoder_adapter import EncoderAdapter
-from lira_pl.encoders.images import DECODING_VERSION, Picture, UnreadableImageError
-from lira_pl.encoders.views import CENTRE, View
 from lira_pl.errors import LiraError
-from lira_pl.files import fingerprint
 from lira_pl.hardware import choose_device
-from lira_pl.settings import Precision
+from lira_pl.images.picture import DECODING_VERSION, Picture, UnreadableImageError
+from lira_pl.images.views import CENTRE, View
+from lira_pl.settings.common import Precision
+from lira_pl.storage.hashing import fingerprint
 
 if TYPE_CHECKING:
     from lira_pl.encoders.towers import Request, Towers

@@ -16,7 +16,7 @@ from torch.nn.utils.parametrize import register_parametrization
 
 from lira_pl.encoders.backbone import Backbone
 from lira_pl.errors import LiraError
-from lira_pl.tensor_files import checksum, load_tensors, save_tensors
+from lira_pl.storage.tensor_files import checksum, load_tensors, save_tensors
 
 KIND, FORMAT_VERSION = "lira-pl encoder adapter", 1
 

@@ -19,13 +19,13 @@ from torchvision.transforms import Compose
 
 from lira_pl.encoders.backbone import Backbone
 from lira_pl.encoders.encoder_adapter import EncoderAdapter
-from lira_pl.encoders.images import Picture, UnreadableImageError
-from lira_pl.encoders.layers import can_fuse
-from lira_pl.encoders.threads import map_on_cores
-from lira_pl.encoders.transformer import TunedTextTransformer, TunedVisionTransformer, is_plain
-from lira_pl.encoders.views import View
+from lira_pl.encoders.fast.layers import can_fuse
+from lira_pl.encoders.fast.transformer import TunedTextTransformer, TunedVisionTransformer, is_plain
 from lira_pl.errors import LiraError
 from lira_pl.hardware import without_tf32
+from lira_pl.images.picture import Picture, UnreadableImageError
+from lira_pl.images.views import View
+from lira_pl.threads import map_on_cores
 
 Request = tuple[Picture, Sequence[View]]
 Answer = tuple[Picture, Sequence[View], np.ndarray | UnreadableImageError]
@@ -59,7 +59,7 @@ def tuned_image_tower(
 ) -> Callable[[Tensor], Tensor]:
     """The fastest exact form of the image tower. An unfamiliar design runs as open_clip has it."""
     if isinstance(model.visual, ModifiedResNet):
-        from lira_pl.encoders.resnet import TunedResNet  # Only this tower pays for Numba.
+        from lira_pl.encoders.fast.resnet import TunedResNet  # Only this tower pays for Numba.
 
         return TunedResNet(model.visual, fused)
     if is_plain_vit(model.visual):

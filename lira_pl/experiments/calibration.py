@@ -14,8 +14,9 @@ from lira_pl.configs import shipped
 from lira_pl.errors import LiraError, listed
 from lira_pl.experiments.coefficients import fit_coefficients, score
 from lira_pl.experiments.pool import Pool, PoolTask
-from lira_pl.files import plain, require_writable
-from lira_pl.settings import Calibration
+from lira_pl.settings.experiments import Calibration
+from lira_pl.storage.hashing import plain
+from lira_pl.storage.outputs import require_writable
 
 _ENCODING = {"protocol", "views", "crop_area", "template", "precision", "max_per_class"}
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from lira_pl.adapters.algebra import centred
 from lira_pl.adapters.constants import Entry
-from lira_pl.adapters.evidence import Evidence
+from lira_pl.adapters.lira_plus.evidence import Evidence
 from lira_pl.adapters.search import leads_over
 from lira_pl.adapters.task import take
 from lira_pl.experiments.pool import PoolTask

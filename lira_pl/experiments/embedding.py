@@ -2,21 +2,23 @@
 
 import numpy as np
 
-from lira_pl.datamodules.bank import write_bank
-from lira_pl.datamodules.encoded_images import EncodedImages
-from lira_pl.datamodules.opening import Opener
-from lira_pl.encoders.images import report_unreadable
 from lira_pl.errors import LiraError
-from lira_pl.files import require_writable
+from lira_pl.images.picture import report_unreadable
 from lira_pl.modules.processes import launch, wait_for_all
-from lira_pl.settings import Embedding
+from lira_pl.settings.experiments import Embedding
+from lira_pl.sources.bank import write_bank
+from lira_pl.sources.encoded_images import EncodedImages
+from lira_pl.sources.opening import SourceReader
+from lira_pl.storage.outputs import require_writable
 
 
 def embed(settings: Embedding) -> None:
     require_writable(settings.out, ".npz")
     fabric = launch(settings.accelerator, settings.devices)
-    opener = Opener(settings, fabric.device, centre_crop=True)
-    source = opener.open(settings.data)
+    reader = SourceReader(
+        **settings.reader_arguments() | {"accelerator": str(fabric.device)}, centre_crop=True
+    )
+    source = reader.open(settings.data)
     if not isinstance(source, EncodedImages):
         raise LiraError(f"{settings.data} is a bank already. Give --data a set of images.")
     source.text  # noqa: B018 - A bad prompt shows now, and not after hours of encoding.

@@ -15,18 +15,20 @@ from lira_pl.datamodules.encoder_training import (
     merge_training_images,
     read_training_images,
 )
-from lira_pl.datamodules.multi_crop import MultiCrop, dino_crops
 from lira_pl.encoders.backbone import Backbone, display_name
 from lira_pl.encoders.cache import default_cache
 from lira_pl.encoders.encoder_adapter import Design, EncoderAdapter
 from lira_pl.encoders.towers import Preprocessor, is_plain_vit
 from lira_pl.errors import LiraError
-from lira_pl.files import fingerprint, require_writable
 from lira_pl.hardware import without_tf32
+from lira_pl.images.multi_crop import MultiCrop, dino_crops
 from lira_pl.modules.dino import DinoModule
 from lira_pl.modules.encoder_training import SupervisedModule
 from lira_pl.modules.processes import PATIENCE, cluster_layout, quiet_lightning
-from lira_pl.settings import EncoderTraining
+from lira_pl.settings.experiments import EncoderTraining
+from lira_pl.sources.opening import SourceReader
+from lira_pl.storage.hashing import fingerprint
+from lira_pl.storage.outputs import require_writable
 
 # The size, epochs and learning rate of each variant.
 _DEFAULTS = {"bottleneck": (64, 1, 5e-3), "lora": (16, 1, 5e-3), "dino": (64, 10, 5e-5)}
@@ -52,7 +54,8 @@ def train_encoder(settings: EncoderTraining) -> None:
     micro_batch = _micro_batch(settings, ranks, layout["accelerator"])
 
     is_dino = settings.variant == "dino"
-    sets = [read_training_images(data, settings, not is_dino) for data in settings.data]
+    reader = SourceReader(**settings.reader_arguments())
+    sets = [read_training_images(data, reader, not is_dino) for data in settings.data]
     backbone = Backbone.find(settings.backbone or "ViT-B-16", settings.cache or default_cache())
     model = backbone.load()
     if not is_plain_vit(model.visual):

@@ -11,24 +11,24 @@ from tqdm import tqdm
 
 from lira_pl.adapters import Task
 from lira_pl.adapters.constants import recipes
-from lira_pl.adapters.lira_f import LiraF
+from lira_pl.adapters.lira.fine_tuned import LiraF
 from lira_pl.adapters.registry import Recipe
 from lira_pl.callbacks.base import Episode, GridCallback, Series
 from lira_pl.callbacks.console import ConsoleTable
 from lira_pl.callbacks.result_files import ResultFiles
 from lira_pl.callbacks.resuming import LastCheckpoint
 from lira_pl.datamodules.episodes import EpisodeDataModule
-from lira_pl.datamodules.opening import Opener
-from lira_pl.datamodules.source import Source
 from lira_pl.errors import LiraError, listed
 from lira_pl.experiments.identity import is_tuned, resolved_config, series_of
-from lira_pl.files import require_writable
 from lira_pl.hardware import adapter_device
 from lira_pl.modules.evaluation import AdapterModule, clock
 from lira_pl.modules.fine_tuning import FusionModule
 from lira_pl.modules.processes import episode_trainer, launch, wait_for_all
 from lira_pl.report.store import ResultStore
-from lira_pl.settings import Evaluation, Training
+from lira_pl.settings.experiments import Evaluation, Training
+from lira_pl.sources.opening import SourceReader
+from lira_pl.sources.source import Source
+from lira_pl.storage.outputs import require_writable
 
 log = logging.getLogger(__name__)
 
@@ -57,9 +57,11 @@ class EpisodeGrid:
             self.callbacks.append(Dashboard(tracker, self.store, settings.wandb_mistakes))
 
     def run(self) -> None:
-        opener = Opener(self.settings, self.fabric.device)
+        reader = SourceReader(
+            **self.settings.reader_arguments() | {"accelerator": str(self.fabric.device)}
+        )
         # Every dataset is checked before the first is encoded, and let go of once it is done.
-        waiting = [self._episodes(opener.open(data)) for data in self.settings.data]
+        waiting = [self._episodes(reader.open(data)) for data in self.settings.data]
         while waiting:
             self._run_dataset(waiting.pop(0))
         if self.fabric.is_global_zero:

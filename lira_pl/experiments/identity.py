@@ -8,11 +8,12 @@ from typing import Any
 from lira_pl import __version__
 from lira_pl.adapters.registry import Recipe
 from lira_pl.callbacks.base import Series
-from lira_pl.datamodules.opening import locate
-from lira_pl.datamodules.source import Source
 from lira_pl.encoders.backbone import canonical_name
-from lira_pl.files import file_digest, fingerprint, plain, write_bytes
-from lira_pl.settings import Evaluation
+from lira_pl.settings.experiments import Evaluation
+from lira_pl.sources.opening import locate
+from lira_pl.sources.source import Source
+from lira_pl.storage.atomic import write_bytes
+from lira_pl.storage.hashing import file_digest, fingerprint, plain
 
 
 def is_tuned(settings: Evaluation, recipe: Recipe) -> bool:

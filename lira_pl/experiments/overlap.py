@@ -9,21 +9,23 @@ import pandas as pd
 import torch
 import wandb
 
-from lira_pl.adapters.ape import Ape, telling_channels
+from lira_pl.adapters.baselines.ape import Ape, telling_channels
 from lira_pl.callbacks.console import show_table
 from lira_pl.callbacks.tracking import Tracker, as_image
 from lira_pl.configs import shipped
 from lira_pl.datamodules.episodes import EpisodeDataModule
-from lira_pl.datamodules.opening import Opener
-from lira_pl.datamodules.source import Source
 from lira_pl.errors import LiraError
-from lira_pl.files import fingerprint, require_writable, write_bytes
 from lira_pl.hardware import adapter_device
 from lira_pl.metrics import IntraModalOverlap
 from lira_pl.report import figures, tables
 from lira_pl.report.store import read_rows, write_table
 from lira_pl.report.study import OVERLAP_COLUMNS, Study, is_test_subset
-from lira_pl.settings import Overlap
+from lira_pl.settings.experiments import Overlap
+from lira_pl.sources.opening import SourceReader
+from lira_pl.sources.source import Source
+from lira_pl.storage.atomic import write_bytes
+from lira_pl.storage.hashing import fingerprint
+from lira_pl.storage.outputs import require_writable
 
 log = logging.getLogger(__name__)
 
@@ -34,9 +36,9 @@ _PRUNING_SHOTS, _PRUNING_SEED = 16, 1  # The episode on which APE chooses its ch
 def measure_overlap(settings: Overlap) -> None:
     file = settings.out / "overlap.csv"
     require_writable(file)
-    opener, tracker = Opener(settings), Tracker(settings, settings.out)
-    for source in [opener.open(data) for data in settings.data]:
-        metrics = _overlaps(source, settings, adapter_device(opener.device))
+    reader, tracker = SourceReader(**settings.reader_arguments()), Tracker(settings, settings.out)
+    for source in [reader.open(data) for data in settings.data]:
+        metrics = _overlaps(source, settings, adapter_device(reader.device))
         rows = [_row(source, settings, name, metric) for name, metric in metrics.items()]
         table = pd.DataFrame([*read_rows(file, OVERLAP_COLUMNS), *rows], columns=OVERLAP_COLUMNS)
         write_table(file, table.drop_duplicates(["config_hash", "features"], keep="last"))

@@ -11,13 +11,13 @@ from torch import Tensor
 from lira_pl.adapters import Features, Task
 from lira_pl.adapters.algebra import unit
 from lira_pl.adapters.task import first_views, moved, take
-from lira_pl.datamodules.opening import Opener
-from lira_pl.datamodules.sampling import shuffled_classes, subset_rows
-from lira_pl.datamodules.source import Source
-from lira_pl.encoders.images import report_unreadable
 from lira_pl.errors import LiraError
 from lira_pl.hardware import adapter_device
-from lira_pl.settings import Calibration
+from lira_pl.images.picture import report_unreadable
+from lira_pl.settings.experiments import Calibration
+from lira_pl.sources.opening import SourceReader
+from lira_pl.sources.sampling import shuffled_classes, subset_rows
+from lira_pl.sources.source import Source
 
 
 @dataclass(frozen=True)
@@ -41,11 +41,14 @@ class Pool:
     """Only training images are used, for the queries too."""
 
     def __init__(self, settings: Calibration):
-        self.settings, opener = settings, Opener(settings, centre_crop=True)
-        self.device = adapter_device(opener.device)
+        self.settings, reader = (
+            settings,
+            SourceReader(**settings.reader_arguments(), centre_crop=True),
+        )
+        self.device = adapter_device(reader.device)
         self.classes: dict[str, list[str]] = {}
         self.draws: list[_Draw] = []
-        sources = [opener.open(data) for data in settings.data]
+        sources = [reader.open(data) for data in settings.data]
         self.backbones = sorted({source.backbone for source in sources})
         for source in sources:
             count = len(source.class_names)

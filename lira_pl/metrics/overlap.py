@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torchmetrics import Metric
 
-from lira_pl.products import dots
+from lira_pl.matrices import dots
 
 _RESOLUTION = 40_000  # Fixed cells over [-1, 1], which are merged into bins at the end.
 _BLOCK = 1024

@@ -9,8 +9,8 @@ from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 
 from lira_pl.encoders.encoder_adapter import EncoderAdapter
+from lira_pl.encoders.fast.transformer import TunedVisionTransformer
 from lira_pl.encoders.towers import Preprocessor
-from lira_pl.encoders.transformer import TunedVisionTransformer
 
 Batch = tuple[list[Tensor], Tensor]  # Each crop's N × H × W × 3 bytes, and the labels.
 

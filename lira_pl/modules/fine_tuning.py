@@ -8,7 +8,7 @@ from torch.optim.lr_scheduler import LambdaLR
 from torch.utils.data import DataLoader
 
 from lira_pl.adapters import Task
-from lira_pl.adapters.lira_f import Batch, LiraF
+from lira_pl.adapters.lira.fine_tuned import Batch, LiraF
 from lira_pl.adapters.training import sgd, warm_cosine
 from lira_pl.modules.evaluation import AdapterModule
 

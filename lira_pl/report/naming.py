@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from lira_pl.files import fingerprint
+from lira_pl.storage.hashing import fingerprint
 
 _METHOD_SIDE = ("adapter", "encoder_adapter")
 

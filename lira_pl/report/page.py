@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from lira_pl.files import write_text
-from lira_pl.pages import render
 from lira_pl.report import figures, tables
 from lira_pl.report.study import TITLES, Study
 from lira_pl.report.table import Table
+from lira_pl.storage.atomic import write_text
+from lira_pl.storage.pages import render
 
 
 @dataclass

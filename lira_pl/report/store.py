@@ -14,10 +14,11 @@ from typing import Any
 
 import pandas as pd
 
-from lira_pl.configs import read_yaml
 from lira_pl.errors import LiraError, listed
-from lira_pl.files import require_format, write_text
-from lira_pl.spreadsheets import csv_text, from_text
+from lira_pl.storage.atomic import write_text
+from lira_pl.storage.formats import require_format
+from lira_pl.storage.spreadsheets import csv_text, from_text
+from lira_pl.storage.yaml_files import read_yaml
 
 FORMAT_VERSION = 1
 

@@ -12,7 +12,7 @@ from lira_pl.configs import shipped
 from lira_pl.errors import LiraError, listed
 from lira_pl.report.naming import name_series
 from lira_pl.report.store import Record, ResultStore, as_results, read_rows, summarise
-from lira_pl.settings import DEFAULT_SHOTS
+from lira_pl.settings.common import DEFAULT_SHOTS
 
 TITLES = {
     "accuracy": "Accuracy (%)",

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from lira_pl.spreadsheets import csv_text
+from lira_pl.storage.spreadsheets import csv_text
 
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},

@@ -1,0 +1,1 @@
+"""The published methods that LiRA-CLIP is compared with."""

@@ -1,0 +1,51 @@
+"""GDA (Wang et al., 2024): CLIP's logits plus a Gaussian classifier with a shared covariance."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from lira_pl.adapters.algebra import centred, class_means, unit
+from lira_pl.adapters.base import part
+from lira_pl.adapters.mixture import Mixture, Settings
+from lira_pl.adapters.search import Grid, octaves, steps
+from lira_pl.adapters.task import Features, Task
+from lira_pl.adapters.zero_shot import ZeroShot
+from lira_pl.matrices import dots
+
+
+@dataclass(eq=False)
+class Gda(Mixture):
+    alpha: float = 1.0
+    exponent: float = 0.0
+
+    clip: ZeroShot = part(ZeroShot)
+
+    tunable = True
+    linear = ("alpha", "exponent")
+    validation_grid: ClassVar[Grid] = {"alpha": [10.0**p for p in range(-4, 3)], "exponent": [0.0]}
+    pool_grid: ClassVar[Grid] = {"alpha": octaves(-10, 2, 4), "exponent": steps(-0.5, 1.5, 9)}
+
+    def prepare(self, task: Task) -> None:
+        self.clip.fit(task)
+        rows, labels = task.rows()
+        means = class_means(rows, labels, task.classes)
+        residuals = rows - means[labels]
+        scatter = dots(residuals.T, residuals.T).double()
+        trace = float(scatter.trace()) / (len(rows) - 1)
+        if trace < 1e-10:  # One view of one image a class: the reference's precision would be 0.
+            trace = float(rows.var(0).sum()) + 1e-10
+        scatter.diagonal().add_(trace)
+        self.w = rows.shape[1] * torch.linalg.solve(scatter, means.double().T).T
+        self.b = -(self.w * means).sum(1) / 2 - math.log(task.classes)
+
+    def streams(self, queries: Features, shapes: Sequence[Settings]) -> Iterator[Tensor]:
+        gaussian = dots(unit(queries["original"]).double(), self.w) + self.b
+        both = torch.stack([self.clip.logits(queries), centred(gaussian).float()])
+        return (both for _ in shapes)
+
+    def weights(self, settings: Settings) -> Sequence[Any]:
+        return 1.0, settings["alpha"] * self.shots ** settings["exponent"]

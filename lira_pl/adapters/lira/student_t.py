@@ -1,0 +1,49 @@
+"""The log-density of a diagonal Student-t for every query and class (Eq. 6)."""
+
+import math
+import shutil
+from collections.abc import Callable
+from functools import cache
+from importlib.util import find_spec
+
+import torch
+from torch import Tensor
+
+_SMALL = 3_000_000  # Below this many terms, the plain formula ends before a kernel has loaded.
+_WORTH_COMPILING = 500_000_000
+
+
+def log_density(z: Tensor, location: Tensor, scale_squared: Tensor, nu: Tensor) -> Tensor:
+    """Q × D points, C × D parameters and C degrees of freedom to Q × C."""
+    location, nu = location.double(), nu.double()
+    spread = nu[:, None] * scale_squared
+    per_dimension = torch.lgamma((nu + 1) / 2) - torch.lgamma(nu / 2) - math.log(math.pi) / 2
+    constant = z.shape[1] * per_dimension - spread.log().sum(1) / 2
+    return constant - (nu + 1) / 2 * _sum_of_logs(z, location, spread.rsqrt())
+
+
+def sum_of_logs(z: Tensor, location: Tensor, inverse_width: Tensor) -> Tensor:
+    """Σ_d log(1 + ((z_d − m_cd) / width_cd)²), which is nearly all the work."""
+    return ((z[:, None] - location) * inverse_width).square().log1p().sum(2)
+
+
+def _sum_of_logs(z: Tensor, location: Tensor, inverse_width: Tensor) -> Tensor:
+    terms = len(z) * location.numel()
+    if z.is_cpu and terms > _SMALL:
+        from lira_pl.adapters.lira import student_t_kernel
+
+        sums = student_t_kernel.sum_of_logs(z, location, inverse_width)
+        for row in sums.sum(1).isinf().nonzero():  # Too far from a class for float32.
+            sums[row] = sum_of_logs(z[row], location, inverse_width)
+        return sums
+    if z.is_cuda and terms > _WORTH_COMPILING and (fused := _fused_on_gpu()):
+        return fused(z, location, inverse_width)
+    queries = max(1, (2**24 if z.is_cuda else 2**17) // location.numel())
+    return torch.cat([sum_of_logs(part, location, inverse_width) for part in z.split(queries)])
+
+
+@cache
+def _fused_on_gpu() -> Callable[[Tensor, Tensor, Tensor], Tensor] | None:
+    """One Triton kernel, which never stores the Q × C × D terms. Triton needs a C compiler."""
+    can_compile = find_spec("triton") and (shutil.which("gcc") or shutil.which("clang"))
+    return torch.compile(sum_of_logs, dynamic=True) if can_compile else None

@@ -1,0 +1,1 @@
+"""lira-plus, this project's own training-free adapter."""

@@ -1,0 +1,1 @@
+"""The tuned CPU path. Its features equal the plain models'."""

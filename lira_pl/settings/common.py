@@ -1,0 +1,129 @@
+"""The value types, and the settings that several commands share."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+import yaml
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
+
+from lira_pl.storage.yaml_files import parse_yaml
+
+MAX_VIEWS = 1000  # Published protocols use up to 20.
+
+Item = TypeVar("Item")
+Several = Annotated[
+    list[Item],
+    Field(min_length=1),
+    BeforeValidator(lambda given: given if isinstance(given, list | tuple) else [given]),
+    AfterValidator(lambda items: [item for at, item in enumerate(items) if item not in items[:at]]),
+]
+Location = Annotated[Path, AfterValidator(Path.expanduser)]
+Fraction = Annotated[float, Field(gt=0, lt=1)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+Views = Annotated[int, Field(ge=0, le=MAX_VIEWS)]
+Area = Annotated[float, Field(gt=0, le=1)]
+Precision = Literal["float32", "bfloat16", "float16"]
+
+DEFAULT_BACKBONE = "RN50"
+DEFAULT_SHOTS = (1, 2, 4, 8, 16, 32)
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        use_attribute_docstrings=True,
+        validate_default=True,
+        defer_build=True,
+    )
+
+
+class Method(Settings):
+    """A method as a config gives it. The short form is NAME or NAME:SETTING=VALUE,SETTING=VALUE."""
+
+    name: str
+    settings: dict[str, Any] = {}
+    sweep: dict[str, Several[Any]] | list[dict[str, Any]] = {}  # A product, or its points.
+    ablation: str | None = None  # A group of alternatives in the constants file.
+    variant: str | None = None  # The label in results; by default, what was changed.
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, given: Any) -> Any:
+        if not isinstance(given, str):
+            return given
+        name, _, changes = given.partition(":")
+        pairs = [change.partition("=") for change in re.split(r",(?=\w+=)", changes) if change]
+        try:
+            return {"name": name, "settings": {key: parse_yaml(text) for key, _, text in pairs}}
+        except yaml.YAMLError as error:
+            raise ValueError("write it as NAME:SETTING=VALUE,SETTING=VALUE") from error
+
+
+class Machine(Settings):
+    cache: Location | None = None
+    """Where features are kept. By default, lira-pl in your user cache folder."""
+    accelerator: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    """The kind of device."""
+
+
+class Tracking(Settings):
+    wandb: Literal["auto", "online", "offline", "disabled"] = "auto"
+    """auto goes online only if you are logged in, and otherwise stays offline."""
+    wandb_project: str | None = None
+    """The W&B project. By default WANDB_PROJECT, or else lira-pl."""
+    wandb_entity: str | None = None
+    """The W&B team or user. By default WANDB_ENTITY, or else your account's."""
+
+    @field_validator("wandb_project")
+    @classmethod
+    def _project_is_allowed(cls, name: str | None) -> str | None:
+        if name and (len(name) > 128 or set(name) & set("/\\#?%:")):
+            raise ValueError("use at most 128 characters, and none of / \\ # ? % :")
+        return name
+
+
+class Distributed(Settings):
+    devices: PositiveInt | None = None
+    """Processes on this machine. By default 1, or as many as torchrun or SLURM started."""
+
+
+class Images(Machine):
+    root: Location = Path("data")
+    """The folder that holds the benchmarks. A --data path is looked for here too."""
+    download: bool = False
+    """Download a missing benchmark and its official split."""
+    backbone: str | None = None
+    """RN50 (the default), ViT-B-16, an open_clip MODEL:TAG, hf-hub:REPOSITORY, or a folder."""
+    precision: Precision = "float32"
+    """Of the image encoder. Anything below float32 changes some predictions."""
+    skip_unreadable: bool = False
+    """Leave out unreadable images and count them, where the default is to stop."""
+
+    def reader_arguments(self) -> dict[str, Any]:
+        """The keywords of `SourceReader`, and so of `FewShotDataModule`."""
+        names = {*Encoding.model_fields, "max_per_class", "max_val", "max_test"}
+        return {name: value for name, value in self if name in names - {"skip_unreadable"}}
+
+
+class Encoding(Images):
+    encoder_adapter: Location | None = None
+    """A file from `lira train-encoder`, which adds the adapted features."""
+    template: Several[str] | None = None
+    """Prompt templates, with {} for the class name. By default, the dataset's own."""
+    protocol: Literal["clap", "tip"] | None = None
+    """Use the views, crop area, text prototypes and spelling of a published protocol."""
+    views: Views | None = None
+    """Augmented views of each support image. By default 0, or all that a bank has."""
+    crop_area: Area | None = None
+    """The least share of the image that a view keeps. By default 0.5."""

@@ -1,0 +1,1 @@
+"""Folders, manifests, benchmarks and banks, as lists of labelled items and their features."""

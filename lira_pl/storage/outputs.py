@@ -1,0 +1,100 @@
+"""The one rule for outputs, which every command checks before it starts work.
+
+A command replaces only what lira-pl wrote, it never replaces one of its own inputs, and a folder
+of outputs is never read as data.
+"""
+
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from lira_pl.errors import LiraError, listed
+from lira_pl.storage.atomic import write_text
+
+MARKER = ".lira-pl"  # The name of the file that marks a folder of outputs.
+_MARKER_TEXT = "lira-pl writes its outputs here, and never reads this folder as data.\n"
+
+Inputs = Iterable[Path | None]
+IsOurs = Callable[[Path], bool]  # Whether lira-pl wrote this file, judged by its content.
+
+
+def check_output_file(path: Path, *suffixes: str, is_ours: IsOurs, inputs: Inputs = ()) -> None:
+    """Refuse a bad name for one output file before the work, and not after it."""
+    if suffixes and path.suffix.lower() not in suffixes:
+        raise LiraError(f"{path} must be a file that ends in {' or '.join(suffixes)}.")
+    _require_writable(path)
+    if path.is_dir():
+        raise LiraError(f"Cannot write {path}, which is a folder. Give the name of a file.")
+    if not path.exists():
+        return
+    if any(one and one.exists() and path.samefile(one) for one in inputs):
+        raise LiraError(f"{path} is one of the inputs. Choose another name for the output.")
+    if not path.is_file() or (path.stat().st_size and not is_ours(path)):
+        raise LiraError(
+            f"{path} already exists, and lira-pl did not write it as this kind of output. "
+            "Move it away, or choose another name."
+        )
+
+
+def claim_output_folder(
+    folder: Path, names: Iterable[str], *, is_ours: IsOurs = lambda _: False, inputs: Inputs = ()
+) -> None:
+    """Check a folder in which a command writes the files and folders `names`, and make it.
+
+    The marker lists what lira-pl has claimed here. Anything else of those names must pass
+    `is_ours`, which is how the folders of a release without markers are recognised.
+    """
+    _require_writable(folder / MARKER)
+    claimed, targets = _claimed(folder), [folder / name for name in names]
+    given = [one for one in inputs if one and one.exists()]
+    existing = [target for target in targets if os.path.lexists(target)]
+    for target in filter(Path.exists, existing):
+        if any(one.resolve().is_relative_to(target.resolve()) for one in given):
+            raise LiraError(f"{target} is one of the inputs, or holds one. Choose another --out.")
+    if foreign := [t for t in existing if t.name not in claimed and not is_ours(t)]:
+        raise LiraError(
+            f"{listed(foreign)} would be replaced, and was not written by lira-pl. "
+            "Move it away, or choose another --out."
+        )
+    if not claimed.issuperset(target.name for target in targets):
+        listing = sorted(claimed | {target.name for target in targets})
+        write_text(folder / MARKER, _MARKER_TEXT + "".join(f"{name}\n" for name in listing))
+
+
+def is_output(path: Path) -> bool:
+    """Whether a command has claimed this file or folder, or all that this folder holds."""
+    if path.name in _claimed(path.parent):
+        return True
+    if not path.is_dir() or not os.access(path, os.R_OK | os.X_OK):
+        return False
+    claimed, found = _claimed(path), False
+    for entry in path.iterdir():
+        if entry.name.startswith("."):
+            continue
+        if entry.name not in claimed and (entry.is_symlink() or not is_output(entry)):
+            return False
+        found = True
+    return found or bool(claimed)
+
+
+def _claimed(folder: Path) -> set[str]:
+    try:
+        return set((folder / MARKER).read_text("utf-8", "replace").splitlines()[1:])
+    except OSError:
+        return set()
+
+
+def _require_writable(path: Path) -> None:
+    real = Path(os.path.realpath(path))
+    nearest = next(place for place in (real, *real.parents) if os.path.lexists(place))
+    if nearest.is_symlink():  # Only a loop is left unresolved.
+        raise LiraError(f"Cannot write {path}: {nearest} is a loop of links. Choose another place.")
+    folder = real.parent if nearest == real else nearest
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise LiraError(f"Cannot write in {path.parent}. Choose another place.")
+    if nearest == real and not os.access(real, os.W_OK):
+        raise LiraError(f"Cannot write {path}, which is read-only. Choose another name.")
+
+
+def require_writable(path: Path, *suffixes: str, inputs: Inputs = ()) -> None:
+    check_output_file(path, *suffixes, is_ours=lambda _: True, inputs=inputs)

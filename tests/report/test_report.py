@@ -1,0 +1,172 @@
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from lira_pl.configs import shipped
+from lira_pl.report.significance import compare, holm, paired_test
+from lira_pl.report.table import Cell, Table
+from lira_pl.report.tables import Estimate
+from lira_pl.storage.spreadsheets import as_text, from_text
+from tests.helpers import rows, without_times, write_bank
+
+
+def published_cells(method):
+    cells = [
+        {
+            "dataset": dataset,
+            "split": "",
+            "shots": 2**index,
+            "seed": 0,
+            "metric": metric,
+            "value": value or 0,
+        }
+        for dataset, metrics in shipped("published")["RN50"]["none"].items()
+        for metric, methods in metrics.items()
+        for index, value in enumerate(methods[method])
+    ]
+    return (
+        pd.DataFrame(cells)
+        .pivot(index=["dataset", "split", "shots", "seed"], columns="metric", values="value")
+        .reset_index()
+    )
+
+
+@pytest.mark.parametrize(
+    ("metric", "record", "mean", "median", "interval", "p"),
+    [
+        ("accuracy", (24, 12, 0), 0.5044, 0.455, (-0.2297, 1.2495), 0.1939),
+        ("ece", (25, 11, 0), 1.8431, 0.52, (0.7522, 3.0664), 0.00095),
+        ("sel99", (17, 1, 0), 6.8061, 3.105, (3.43, 10.3662), 0.00019),
+    ],
+)
+def test_the_papers_cells_give_its_table_a6(metric, record, mean, median, interval, p):
+    test = compare(published_cells("lira"), published_cells("bayes-adapter"))[metric]
+    assert (test.wins, test.losses, test.ties) == record
+    assert (test.mean, test.median) == pytest.approx((mean, median), abs=5e-5)
+    assert test.interval == pytest.approx(interval, abs=0.12)
+    assert test.p_permutation == pytest.approx(p, rel=0.06, abs=0.001)
+
+
+def test_holm_gives_the_papers_adjustment():
+    assert holm([0.1939, 0.00095, 0.000125, 0.00019]) == pytest.approx(
+        [0.1939, 0.0019, 0.0005, 0.00057]
+    )
+
+
+def test_small_samples_are_exact():
+    test = paired_test(np.array([1.0, 2, 3, 4, 5]), "greater")
+    assert (test.p_sign, test.p_wilcoxon, test.p_permutation) == pytest.approx([1 / 32] * 3)
+    assert paired_test(np.zeros(4), "greater").p_permutation == 1
+
+
+def test_a_failed_selection_is_a_cross():
+    texts = [Estimate(5, 1, failed=failed, seeds=3).text(0) for failed in (0, 1, 3)]
+    assert texts == ["5 ± 1", "5 ± 1 (1✗)", "✗"]
+
+
+def test_names_stay_text():
+    table = Table("t", "", ["m"], [[Cell(r"=a_b|\x 5%", rank=1)]])
+    assert r"\textbf{=a\_b\textbar{}\textbackslash{}x 5\%}" in table.latex()
+    assert r"**=a\_b\|\\x 5%**" in table.markdown()
+    assert table.csv().endswith("'=a_b|\\x 5%\n")
+    names = ["=1+1", "'=1", "-1", "-a", "@x", "001", "'tis"]
+    assert [as_text(name) for name in names] == ["'=1+1", "''=1", "-1", "'-a", "'@x", "001", "'tis"]
+    assert [from_text(as_text(name)) for name in names] == names
+
+
+def test_runs_are_merged(lira):
+    write_bank(Path("eurosat-RN50.npz"), backbone="RN50")
+    write_bank(Path("$<b>_$.npz"), backbone="RN50", seed=1)
+    lira("eval --methods lira --shots 1 2 --out a --data eurosat-RN50.npz $<b>_$.npz")
+    lira("eval --methods zero-shot lira --shots 1 2 --out b --data eurosat-RN50.npz")
+    lira("report a b --out merged")
+    assert len(rows("merged/results.csv")) == 18
+    page = Path("merged/report.html").read_text("utf-8")
+    assert "$&lt;b&gt;_$" in page
+    assert "$<b>" not in page
+    assert "paper 57.53" in page
+    assert "Paired tests of lira" in page
+    assert set(re.findall(r'(?:src|href)="(.{1,5})', page)) == {"data:", "#sect"}
+    summary = {
+        (r["dataset"], r["method"], r["shots"]): float(r["accuracy"])
+        for r in rows("merged/summary.csv")
+    }
+    best = max(summary["eurosat", method, "2"] for method in ("lira", "zero-shot"))
+    assert f"**{best:.2f} ± " in Path("merged/tables.md").read_text("utf-8")
+    assert rf"\textbf{{{best:.2f} $\pm$" in Path("merged/tables.tex").read_text("utf-8")
+    assert len(rows("merged/tables/eurosat-rn50-accuracy.csv")) == 2
+
+
+def test_only_methods_on_the_same_episodes_are_ranked(lira, bank):
+    lira("eval --data toy.npz --shots 1 2 --methods zero-shot --max-test 10")
+    lira("eval --data toy.npz --shots 1 2 --methods zero-shot lira")
+    tables = Path("runs/eval/tables.md").read_text("utf-8")
+    assert "toy, unknown (split bank+test10): Accuracy" in tables
+    assert "toy, unknown (split bank): Accuracy" in tables
+    assert "over toy (split bank) and K = 1, 2," in tables
+    assert "Left out are 6 episodes of toy (split bank+test10)" in tables
+    assert "Paired tests of lira" in tables
+
+
+def test_the_overall_mean_is_over_shared_seeds_or_says_that_there_are_none(lira, bank):
+    lira("eval --data toy.npz --shots 8 --methods zero-shot --seeds 2")
+    lira("eval --data toy.npz --shots 1 --methods lira --seeds 1 2")
+    assert "No episode was run by every method" in Path("runs/eval/tables.md").read_text("utf-8")
+    lira("eval --data toy.npz --shots 1 --methods zero-shot --seeds 2")
+    (shared,) = [
+        r for r in rows("runs/eval/results.csv") if (r["method"], r["seed"]) == ("lira", "2")
+    ]
+    overall = {row["Method"]: row for row in rows("runs/eval/tables/overall-unknown.csv")}
+    assert overall["lira"]["NLL"] == f"{float(shared['nll']):.3f}"
+
+
+def test_a_subset_has_no_published_figure_and_its_rivals_keep_their_tests(lira):
+    write_bank(Path("eurosat-RN50.npz"), backbone="RN50")
+    command = "eval --data eurosat-RN50.npz --shots 1 2 --methods lira"
+    assert "(paper" not in lira(command, "zero-shot", "--max-test", 50)
+    assert "(paper" in lira(command, "tip")
+    tests = rows("runs/eval/tables/paired-tests-of-lira-rn50.csv")
+    assert {row["Against"] for row in tests} == {"zero-shot", "tip"}
+
+
+def test_own_constants_keep_their_name_in_any_order_and_outlast_their_file(lira, bank):
+    lira("calibrate --data toy.npz --methods lira --shots 1 --episodes 1")
+    command = "eval --data toy.npz --shots 1 --seeds 1 --methods zero-shot lira --out"
+    lira(command, "shipped")
+    assert "--constants applies to: lira." in lira(command, "own", "--constants", "fusion.yaml")
+    for order in ("shipped own", "own shipped"):
+        lira(f"report {order}")
+        names = {row["Method"] for row in rows("runs/report/tables/overall-unknown.csv")}
+        assert names == {"zero-shot", "lira", "lira (fusion) †"}
+    assert "add --methods" in lira("eval --config own/run.yaml --constants fusion.yaml", status=1)
+    Path("fusion.yaml").unlink()
+    lira("eval --config own/run.yaml --out again")
+    assert without_times("again/results.csv") == without_times("own/results.csv")
+    assert "such as: runs/report" in lira("report runs", status=1)
+
+
+def test_a_trained_run_shows_its_loss(lira, bank):
+    lira("train --data toy.npz --shots 2 --seeds 1 --methods lira lira-f:epochs=3")
+    assert "<h3>Fine-tuning</h3>" in Path("runs/train/report.html").read_text("utf-8")
+
+
+def test_constants_files_do_not_supersede_across_backbones_or_hide_the_tests(lira):
+    for seed, backbone in enumerate(["one", "two"]):
+        write_bank(Path(f"toy-{backbone}.npz"), backbone=backbone, seed=seed)
+        lira(f"calibrate --data toy-{backbone}.npz --methods lira --shots 1 --episodes 1")
+        command = f"eval --data toy-{backbone}.npz --shots 1 2 --seeds 1 --methods zero-shot lira"
+        lira(command, "--constants", "fusion.yaml")
+    lira(command, "--constants", Path("fusion.yaml").rename("other.yaml"))
+    tables = Path("runs/eval/tables.md").read_text("utf-8")
+    assert "earlier version" not in tables
+    assert "Paired tests of lira, one" in tables
+    assert "Paired tests of lira (other), two" in tables
+
+
+def test_more_seeds_make_a_condition_the_latest(lira, bank):
+    for more in ("--seeds 1", "--seeds 1 --max-test 10", "--seeds 2"):
+        lira(f"eval --data toy.npz --shots 1 --methods zero-shot {more}")
+    assert "over toy (split bank) and" in Path("runs/eval/tables.md").read_text("utf-8")
