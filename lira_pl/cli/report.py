@@ -2,7 +2,7 @@
 
 from lira_pl.errors import LiraError, listed
 from lira_pl.report.page import write_report
-from lira_pl.report.store import COLUMNS, ResultStore
+from lira_pl.report.store import COLUMNS, ResultStore, claim_results_folder
 from lira_pl.report.study import Study
 from lira_pl.settings.experiments import Reporting
 
@@ -19,6 +19,6 @@ def run(settings: Reporting) -> None:
             f"{settings.out} holds a run of its own. Merge it too, or choose another --out."
         )
     store = ResultStore(settings.out)
-    store.results([])  # Only a results.csv of ours may be replaced.
+    claim_results_folder(settings.out, settings.runs)
     store.write_results(study.results[COLUMNS])
     print(f"Wrote {write_report(study, settings.out, settings.reference)}")

@@ -2,6 +2,7 @@
 
 import logging
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,14 +19,13 @@ from lira_pl.errors import LiraError
 from lira_pl.hardware import adapter_device
 from lira_pl.metrics import IntraModalOverlap
 from lira_pl.report import figures, tables
-from lira_pl.report.store import read_rows, write_table
+from lira_pl.report.store import ResultStore, claim_results_folder, write_table
 from lira_pl.report.study import OVERLAP_COLUMNS, Study, is_test_subset
 from lira_pl.settings.experiments import Overlap
 from lira_pl.sources.opening import SourceReader
 from lira_pl.sources.source import Source
 from lira_pl.storage.atomic import write_bytes
 from lira_pl.storage.hashing import fingerprint
-from lira_pl.storage.outputs import require_writable
 
 log = logging.getLogger(__name__)
 
@@ -35,12 +35,12 @@ _PRUNING_SHOTS, _PRUNING_SEED = 16, 1  # The episode on which APE chooses its ch
 
 def measure_overlap(settings: Overlap) -> None:
     file = settings.out / "overlap.csv"
-    require_writable(file)
+    claim_results_folder(settings.out, [*map(Path, settings.data), settings.encoder_adapter])
     reader, tracker = SourceReader(**settings.reader_arguments()), Tracker(settings, settings.out)
     for source in [reader.open(data) for data in settings.data]:
         metrics = _overlaps(source, settings, adapter_device(reader.device))
         rows = [_row(source, settings, name, metric) for name, metric in metrics.items()]
-        table = pd.DataFrame([*read_rows(file, OVERLAP_COLUMNS), *rows], columns=OVERLAP_COLUMNS)
+        table = pd.DataFrame([*ResultStore(settings.out).overlaps(), *rows], columns=OVERLAP_COLUMNS)
         write_table(file, table.drop_duplicates(["config_hash", "features"], keep="last"))
 
         histograms = {}

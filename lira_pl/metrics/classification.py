@@ -56,6 +56,13 @@ class Accuracy(OutcomeMetric):
         return functional.mean(seen.correct)
 
 
+class BalancedAccuracy(OutcomeMetric):
+    higher_is_better = True
+
+    def measure(self, seen: Outcomes) -> float:
+        return functional.balanced_accuracy(seen.label, seen.correct)
+
+
 class NLL(OutcomeMetric):
     def measure(self, seen: Outcomes) -> float:
         return functional.mean(seen.nll)
@@ -109,6 +116,7 @@ def standard_metrics(**kwargs: Any) -> MetricCollection:
     """Every metric of results.csv, sharing one state."""
     metrics: dict[str, Metric | MetricCollection] = {
         "accuracy": Accuracy(**kwargs),
+        "balanced_accuracy": BalancedAccuracy(**kwargs),
         "ece": ECE(**kwargs),
         "aece": AECE(**kwargs),
         "nll": NLL(**kwargs),

@@ -22,6 +22,7 @@ class Outcomes(NamedTuple):
     correct: Tensor
     nll: Tensor
     brier: Tensor
+    label: Tensor
 
 
 def outcomes(logits: Tensor, labels: Tensor) -> Outcomes:
@@ -37,11 +38,25 @@ def outcomes(logits: Tensor, labels: Tensor) -> Outcomes:
     confidence, predicted = probabilities.max(1)
     true = log_probabilities.gather(1, labels.long()[:, None])[:, 0]
     brier = probabilities.square().sum(1) - 2 * true.exp() + 1
-    return Outcomes(predicted, confidence, predicted == labels, -true, brier)
+    return Outcomes(predicted, confidence, predicted == labels, -true, brier, labels.long())
 
 
 def mean(values: Tensor) -> float:
     return statistics.fmean(values.tolist())
+
+
+def balanced_accuracy(labels: Tensor, correct: Tensor) -> float:
+    """The mean of each class's own accuracy, over the classes that have an image."""
+    images = labels.bincount()
+    right = labels.bincount(correct.double())
+    return mean((right / images)[images > 0])
+
+
+def confusion(labels: Tensor, predicted: Tensor) -> Tensor:
+    """The confusion matrix's cells that are not zero, as rows of (label, predicted, images)."""
+    width = int(predicted.max()) + 1
+    cells, images = (labels * width + predicted).unique(return_counts=True)
+    return torch.stack([cells // width, cells % width, images], 1)
 
 
 def reliability(confidence: Tensor, correct: Tensor, bins: int = BINS) -> Tensor:

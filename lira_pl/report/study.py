@@ -11,7 +11,9 @@ import pandas as pd
 from lira_pl.configs import shipped
 from lira_pl.errors import LiraError, listed
 from lira_pl.report.naming import name_series
-from lira_pl.report.store import Record, ResultStore, as_results, read_rows, summarise
+from lira_pl.report.record import Record
+from lira_pl.report.rows import OVERLAP_COLUMNS, as_results, summarise
+from lira_pl.report.store import ResultStore
 from lira_pl.settings.common import DEFAULT_SHOTS
 
 TITLES = {
@@ -24,10 +26,6 @@ TITLES = {
 }
 HIGHER_IS_BETTER = {"accuracy", "sel95", "sel99"}
 FEW_SHOTS = 4  # The paper averages reliable coverage over K ≤ 4.
-OVERLAP_COLUMNS = [
-    *["dataset", "backbone", "features", "overlap", "published", "images", "bins"],
-    *["split", "encoder_adapter", "config_hash"],
-]
 
 
 class Study:
@@ -60,7 +58,7 @@ class Study:
             setups |= store.setups()
             records += (stored := store.records())
             rows += (found := store.results(r.row for r in stored).to_dict("records"))
-            overlaps += (measured := read_rows(folder / "overlap.csv", OVERLAP_COLUMNS))
+            overlaps += (measured := store.overlaps())
             if not found and not measured:
                 inside = listed(sorted(file.parent for file in folder.glob("*/results.csv")))
                 example = f", such as: {inside}" if inside else ""

@@ -116,3 +116,22 @@ def test_many_batches_are_kept_in_order_as_a_few_tensors():
     expected = torch.nn.functional.cross_entropy(logits.double(), labels, reduction="none")
     torch.testing.assert_close(collection["nll"].outcomes.nll, expected)
     assert len(collection["nll"].nll) < 10
+
+
+@pytest.mark.filterwarnings("ignore:y_pred contains classes not in y_true")
+@pytest.mark.parametrize("seed", range(5))
+def test_balanced_accuracy_and_confusion_equal_scikit_learns(seed):
+    from sklearn.metrics import balanced_accuracy_score, confusion_matrix
+
+    generator = torch.Generator().manual_seed(seed)
+    logits = torch.randn(200, 6, generator=generator)
+    labels = torch.tensor([0, 0, 0, 1, 3, 4])[torch.randint(6, (200,), generator=generator)]
+    metrics = standard_metrics()
+    for batch in zip(logits.split(33), labels.split(33), strict=True):
+        metrics.update(*batch)
+    predicted = logits.argmax(1)
+    expected = balanced_accuracy_score(labels, predicted)
+    assert metrics.compute()["balanced_accuracy"].item() == pytest.approx(expected, abs=1e-12)
+    matrix = confusion_matrix(labels, predicted, labels=range(6))
+    cells = [[*at, matrix[at]] for at in zip(*matrix.nonzero(), strict=True)]
+    assert functional.confusion(labels, predicted).tolist() == cells

@@ -1,0 +1,82 @@
+"""Each test image's prediction, saved by episode and then joined into predictions.csv."""
+
+import csv
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from lira_pl.errors import LiraError
+from lira_pl.metrics.functional import Outcomes
+from lira_pl.report.record import Record
+from lira_pl.report.rows import episode_key
+from lira_pl.report.store import FORMAT_VERSION, ResultStore
+from lira_pl.storage.atomic import replacing, write_text
+from lira_pl.storage.spreadsheets import csv_text, from_text
+
+PREDICTIONS, PROBABILITIES = ".predictions.csv", ".probabilities.npz"  # For `ResultStore.path`.
+_NAMING = ["dataset", "backbone", "method", "shots", "seed"]
+
+
+def save_predictions(
+    store: ResultStore, record: Record, seen: Outcomes, test_rows: np.ndarray
+) -> None:
+    """An image is saved as its row in the test split, because its path can change."""
+    names = np.array(record.class_names, dtype=object)
+    columns = test_rows, names[seen.label.numpy()], names[seen.predicted.numpy()], seen.confidence
+    lines = zip(*(column.tolist() for column in columns), strict=True)
+    write_text(store.path(*episode_key(record.row), PREDICTIONS), csv_text(lines))
+
+
+def save_probabilities(
+    store: ResultStore, record: Record, probabilities: Tensor, labels: Tensor, items: Sequence[str]
+) -> None:
+    """The images × classes probabilities, with each image's label and name, as NumPy arrays."""
+    path = store.path(*episode_key(record.row), PROBABILITIES)
+    with replacing(path) as draft, draft.open("wb") as file:
+        np.savez_compressed(
+            file,
+            format_version=FORMAT_VERSION,
+            probabilities=probabilities.detach().cpu().float().numpy(),
+            labels=labels.cpu().numpy(),
+            items=np.array(items, dtype=str),
+            class_names=np.array(record.class_names, dtype=str),
+        )
+
+
+def join_predictions(
+    store: ResultStore, rows: Sequence[Mapping[str, Any]], items: Mapping[str, Sequence[str]]
+) -> None:
+    """Write predictions.csv for these rows of results.csv.
+
+    `items` has the names of the test split's images, for each config hash.
+    """
+    # With a sweep, the method's name alone does not say whose prediction a line is.
+    variant = ["variant"] if any(row["variant"] for row in rows) else []
+    with (
+        replacing(store.folder / "predictions.csv") as draft,
+        draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as joined,
+    ):
+        joined.write(csv_text([[*_NAMING, "item", "label", "predicted", "confidence", *variant]]))
+        for row in rows:
+            before, after = [row[key] for key in _NAMING], [row[key] for key in variant]
+            lines = _read_predictions(store, row, items[row["config_hash"]])
+            joined.write(csv_text([*before, *line, *after] for line in lines))
+
+
+def _read_predictions(
+    store: ResultStore, row: Mapping[str, Any], items: Sequence[str]
+) -> list[list[Any]]:
+    path = store.path(*episode_key(row), PREDICTIONS)
+    try:
+        with path.open(encoding="utf-8", newline="") as file:
+            lines = [
+                [items[int(at)], from_text(label), from_text(predicted), float(confidence)]
+                for at, label, predicted, confidence in csv.reader(file)
+            ]
+    except (ValueError, IndexError, csv.Error):
+        lines = []
+    if len(lines) != row["n_test"]:
+        raise LiraError(f"{path} is damaged. Delete it, and run the command again.")
+    return lines

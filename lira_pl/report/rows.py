@@ -1,0 +1,138 @@
+"""The rows of results.csv and overlap.csv: their columns, their types, and their summary."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Literal
+
+import pandas as pd
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    FiniteFloat,
+    NonNegativeInt,
+    PositiveInt,
+    model_validator,
+)
+
+
+def _blank_as_none(cell: Any) -> Any:
+    return None if cell == "" or cell != cell else cell
+
+
+def _none_as_nan(number: float | None) -> float:
+    return math.nan if number is None else number
+
+
+def _not_nan(number: float) -> float:
+    if math.isnan(number):
+        raise ValueError("NaN is not a measurement")
+    return number
+
+
+Name = Annotated[str, Field(min_length=1)]
+Hash = Annotated[str, Field(pattern=r"^\w+$")]  # It names a folder.
+Percent = Annotated[float, Field(ge=0, le=100)]
+Blankable = BeforeValidator(_blank_as_none), AfterValidator(_none_as_nan)
+OptionalPercent = Annotated[Percent | None, *Blankable]
+Seconds = Annotated[FiniteFloat, Field(ge=0)]
+
+
+class ResultRow(BaseModel, defer_build=True):
+    """One method on one episode. The fields are the columns of results.csv, in their order."""
+
+    dataset: Name
+    backbone: Name
+    method: Name
+    shots: PositiveInt
+    seed: NonNegativeInt
+    n_support: NonNegativeInt
+    n_test: PositiveInt
+    accuracy: Percent
+    ece: Percent
+    aece: Percent
+    nll: Annotated[float, AfterValidator(_not_nan)]  # Infinite if a true class was ruled out.
+    brier: FiniteFloat
+    aurc: FiniteFloat
+    sel95: Percent
+    sel99: Percent
+    sel95_accuracy: OptionalPercent
+    sel99_accuracy: OptionalPercent
+    tuning: Literal["none", "validation"]
+    fit_seconds: Seconds
+    predict_seconds: Seconds
+    variant: str
+    config_hash: Hash
+    split: str
+    in_calibration_pool: bool
+    # Format 2 added these.
+    balanced_accuracy: OptionalPercent = math.nan
+    unlabelled: Literal["none", "test"] = "none"
+    test_subset: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_format_1(cls, row: Any) -> Any:
+        """Format 1 recorded a subset of the test images only in the name of the split."""
+        if isinstance(row, Mapping) and "test_subset" not in row:
+            return {**row, "test_subset": "+test" in str(row.get("split"))}
+        return row
+
+
+class OverlapRow(BaseModel, defer_build=True):
+    """One feature set of one dataset. The fields are the columns of overlap.csv."""
+
+    dataset: Name
+    backbone: Name
+    features: Name
+    overlap: Annotated[float, Field(ge=0, le=1)]
+    published: Annotated[FiniteFloat | None, *Blankable]
+    images: PositiveInt
+    bins: PositiveInt
+    split: str
+    encoder_adapter: str
+    config_hash: Hash
+
+
+COLUMNS = list(ResultRow.model_fields)
+OVERLAP_COLUMNS = list(OverlapRow.model_fields)
+
+METRICS = ["accuracy", "balanced_accuracy", "ece", "aece", "nll", "brier", "aurc", "sel95", "sel99"]
+MEASURES = [*METRICS, "sel95_accuracy", "sel99_accuracy"]
+TIMES = ["fit_seconds", "predict_seconds"]
+EPISODE = ["config_hash", "shots", "seed"]  # These identify a row.
+SERIES = [  # The columns that all the episodes of one config hash share.
+    *["dataset", "backbone", "method", "variant", "tuning", "config_hash", "split"],
+    *["in_calibration_pool", "unlabelled", "test_subset"],
+]
+
+
+def typed_row(row: Mapping[str, Any]) -> dict[str, Any]:
+    """Every column of results.csv with its proper type. A bad row raises `ValueError`."""
+    return dict(ResultRow.model_validate(row))
+
+
+def episode_key(row: Mapping[str, Any]) -> tuple[str, int, int]:
+    return row["config_hash"], row["shots"], row["seed"]
+
+
+def as_results(rows: Iterable[Mapping[str, Any]]) -> pd.DataFrame:
+    """One row an episode, in the order of first appearance. A later row replaces an earlier one."""
+    latest = {episode_key(row): row for row in map(typed_row, rows)}
+    return pd.DataFrame(latest.values(), columns=COLUMNS)
+
+
+def summarise(results: pd.DataFrame) -> pd.DataFrame:
+    """Mean and standard error over the seeds, and the seeds whose selection broke its promise."""
+    failed = {f"sel{n}_failed": results[f"sel{n}_accuracy"] < n for n in (95, 99)}
+    groups = results.assign(**failed).groupby([*SERIES, "shots"], sort=False)
+    seeds, measured = groups.size(), groups[MEASURES + TIMES]
+    means, errors = measured.mean(), measured.sem()
+    # Episodes of format 1 lack this metric, and a mean over only some seeds would mislead.
+    partial = groups["balanced_accuracy"].count() < seeds
+    means.loc[partial, "balanced_accuracy"] = errors.loc[partial, "balanced_accuracy"] = math.nan
+    columns = {"seeds": seeds}
+    for name in MEASURES + TIMES:
+        columns |= {name: means[name], f"{name}_se": errors[name]}
+    return pd.DataFrame(columns | {name: groups[name].sum() for name in failed}).reset_index()
