@@ -12,6 +12,7 @@ from lira_pl.images.views import View
 from tests.helpers import picture
 
 COLOUR = picture((200, 40, 40), 3)
+HEIC = Path(__file__).parent / "turned.heic"
 GREY = COLOUR.convert("L")
 
 
@@ -60,17 +61,37 @@ def test_deep_images_are_scaled(name, dtype, white):
 
 @pytest.mark.parametrize("value", [np.nan, -3000.0, 1e9])
 def test_floats_of_unknown_range_are_refused(value):
-    with pytest.raises(UnreadableImageError, match="scale them"):
+    with pytest.raises(UnreadableImageError, match="--value-range"):
         read("a.tif", Image.fromarray(np.full((4, 4), value, np.float32)))
 
 
-@pytest.mark.parametrize(
-    ("name", "mode"), [("a.jpg", "CMYK"), ("a.heic", "RGB"), ("a.avif", "RGB"), ("a.gif", "P")]
-)
+@pytest.mark.parametrize(("name", "mode"), [("a.jpg", "CMYK"), ("a.avif", "RGB"), ("a.gif", "P")])
 def test_other_formats(name, mode):
     assert_looks_like(
         read(name, COLOUR.convert(mode, dither=Image.Dither.NONE), quality=98), COLOUR, 3
     )
+
+
+def test_a_turned_heic_photograph():
+    assert_looks_like(np.asarray(Picture.at(HEIC).open()).astype(int), COLOUR, 3)
+    assert "HEIF" not in Image.OPEN
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp"])
+@pytest.mark.parametrize(
+    "entry",
+    [
+        struct.pack("<HHI4s", 0x011A, 2, 3, b"72"),  # A resolution that is text.
+        struct.pack("<HHI4s", 0x8825, 2, 3, b"no"),  # So is the pointer to the GPS data.
+        struct.pack("<HHIf", 0x0128, 11, 1, 2.5),  # A unit that is a float.
+    ],
+    ids=range(3),
+)
+def test_a_malformed_exif_tag_loses_neither_the_image_nor_its_orientation(suffix, entry):
+    turned = struct.pack("<HHII", 0x0112, 3, 1, 6)
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + turned + entry + bytes(4)
+    pixels = read(f"a.{suffix}", COLOUR.rotate(90, expand=True), exif=exif, quality=98)
+    assert_looks_like(pixels, COLOUR, 3)
 
 
 def png_header(width, height):
@@ -103,7 +124,8 @@ def encoded(kind):
     ],
     ids=range(7),
 )
-def test_unreadable_files_say_why(content, reason):
+def test_unreadable_files_say_why(content, reason, monkeypatch):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 300_000_000)  # As the command line does.
     Path("a.jpg").write_bytes(content)
     with pytest.raises(UnreadableImageError, match=reason):
         Picture.at(Path("a.jpg")).open()
