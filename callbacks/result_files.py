@@ -73,7 +73,7 @@ class ResultFiles(GridCallback):
             functional.reliability(seen.confidence, seen.correct).tolist(),
             risk[(torch.arange(1, 101) * len(risk) - 1) // 100].round(decimals=6).tolist(),
             list(_predictions(data, seen, worst)),
-            module.adapter.settings,
+            module.adapter.settings_in_use,
             getattr(module, "history", []),
         )
         self.store.save(record)

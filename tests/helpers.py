@@ -9,7 +9,7 @@ import torch
 from PIL import Image, ImageDraw
 
 from lira_pl.adapters import Task
-from lira_pl.adapters.constants import recipes
+from lira_pl.adapters.recipes import method_recipes
 from lira_pl.encoders.encoder import Encoder
 from lira_pl.encoders.encoder_adapter import Design, EncoderAdapter
 from lira_pl.images.picture import Picture
@@ -97,7 +97,7 @@ def both_sets(features):
 
 
 def fitted(method, task):
-    (recipe,) = recipes([Method.model_validate(method)])
+    (recipe,) = method_recipes(**dict(Method.model_validate(method)))
     adapter = recipe.build()
     task.generator.manual_seed(1)
     adapter.fit(task)

@@ -1,6 +1,8 @@
 """One file a method, in plain torch: fit on a support set, then score queries."""
 
-from lira_pl.adapters.base import Adapter
+from lira_pl.adapters.base import Adapter, learned
+from lira_pl.adapters.recipes import create_adapter
+from lira_pl.adapters.registry import list_adapters
 from lira_pl.adapters.task import Features, Task
 
-__all__ = ["Adapter", "Features", "Task"]
+__all__ = ["Adapter", "Features", "Task", "create_adapter", "learned", "list_adapters"]

@@ -12,8 +12,9 @@ def unit(x: Tensor) -> Tensor:
 
 
 def class_means(rows: Tensor, labels: Tensor, classes: int) -> Tensor:
+    """The mean of a class with no rows is zero."""
     sums = rows.new_zeros(classes, *rows.shape[1:]).index_add_(0, labels, rows)
-    return sums / labels.bincount(minlength=classes).view(-1, *[1] * (rows.ndim - 1))
+    return sums / labels.bincount(minlength=classes).clamp(min=1).view(-1, *[1] * (rows.ndim - 1))
 
 
 def ridge_solve(rows: Tensor, targets: Tensor, ridge: float) -> Tensor:

@@ -2,13 +2,14 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import product
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
-from lira_pl.adapters.base import Adapter
+from lira_pl.adapters.base import Adapter, learned
 from lira_pl.adapters.search import (
     Grid,
     distinct,
@@ -23,7 +24,11 @@ from lira_pl.errors import LiraError
 Settings = Mapping[str, Any]
 
 
+@dataclass(eq=False)
 class Mixture(Adapter):
+    shots: float = learned()
+    tuned: dict[str, Any] = field(init=False, repr=False, default_factory=dict)  # Beats settings.
+
     linear: ClassVar[tuple[str, ...]]  # The settings that change the weights and not the streams.
     validation_grid: ClassVar[Grid] = {}  # The published search, for `--tuning validation`.
     pool_grid: ClassVar[Grid] = {}  # The search of `lira calibrate`.
@@ -46,12 +51,17 @@ class Mixture(Adapter):
         self.prepare(task)
         if task.validation and self.tunable:
             right, _ = self.search(self.validation_grid, *task.validation, with_nll=False)
-            vars(self).update(grid_point(self.validation_grid, int(right.argmax())))
+            self.tuned = self.tuned | grid_point(self.validation_grid, int(right.argmax()))
+
+    @property
+    def settings_in_use(self) -> dict[str, Any]:
+        return self.settings | self.tuned
 
     def logits(self, queries: Features) -> Tensor:
         """The weighted sum: Eqs. 16 and 20, for LiRA-CLIP."""
-        (streams,) = self.streams(queries, [self.settings])
-        return torch.einsum("s,sqc->qc", streams.new_tensor(self.weights(self.settings)), streams)
+        settings = self.settings_in_use
+        (streams,) = self.streams(queries, [settings])
+        return torch.einsum("s,sqc->qc", streams.new_tensor(self.weights(settings)), streams)
 
     def search(
         self, grid: Grid, queries: Features, labels: Tensor, with_nll: bool = True
@@ -60,7 +70,7 @@ class Mixture(Adapter):
         linear = [name for name in grid if name in self.linear]
         shaping = [name for name in grid if name not in self.linear]
         shapes = [
-            self.settings | dict(zip(shaping, values, strict=True))
+            self.settings_in_use | dict(zip(shaping, values, strict=True))
             for values in product(*(grid[name] for name in shaping))
         ]
         # Many points of a grid give the same weights on one task. Each is scored only once.
@@ -84,5 +94,5 @@ class Mixture(Adapter):
     def _weights_over(self, grid: Grid) -> Tensor:
         axes = [torch.tensor(values, dtype=torch.float64) for values in grid.values()]
         points = dict(zip(grid, torch.meshgrid(axes, indexing="ij") if axes else (), strict=True))
-        columns = [torch.as_tensor(w).double() for w in self.weights(self.settings | points)]
+        columns = [torch.as_tensor(w).double() for w in self.weights(self.settings_in_use | points)]
         return torch.stack(torch.broadcast_tensors(*columns), -1).view(-1, len(columns)).float()

@@ -1,21 +1,33 @@
 """Everything that an adapter may see."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from lira_pl.adapters.algebra import class_means, unit
-from lira_pl.errors import LiraError
+from lira_pl.adapters.folds import held_out_groups, held_out_images
+from lira_pl.errors import LiraError, listed
 
-FeatureSet = Literal["original", "adapted"]
-Features = Mapping[str, Tensor]  # By set: "original", and "adapted" with an encoder adapter.
+# The name of a feature set. "original" is aligned with the text, "adapted" comes from an encoder
+# adapter, and a backbone may add others of any width.
+FeatureSet = str
+Features = Mapping[FeatureSet, Tensor]
 
 QUERIES_PER_BATCH = 1024
+
+
+def require_sets(features: Features, wanted: Iterable[FeatureSet], reader: str) -> None:
+    if missing := [name for name in wanted if name not in features]:
+        remedy = "an --encoder-adapter" if missing == ["adapted"] else "a backbone that has them"
+        raise LiraError(
+            f"{reader} reads the {listed(missing)} features, and these images have only "
+            f"{listed(features)}. Encode them with {remedy}."
+        )
 
 
 def take(features: Features, rows: Tensor | slice) -> Features:
@@ -32,7 +44,7 @@ def moved(features: Features, device: torch.device | str) -> Features:
 
 
 def in_batches(features: Features, size: int = QUERIES_PER_BATCH) -> Iterator[Features]:
-    for start in range(0, len(features["original"]), size):
+    for start in range(0, len(next(iter(features.values()))), size):
         yield take(features, slice(start, start + size))
 
 
@@ -60,7 +72,7 @@ def checked_features(values: np.ndarray, name: str, dimensions: tuple[int, ...])
 
 @dataclass(frozen=True)
 class Task:
-    """A few-shot task with C classes, each of which has at least one of the N support images."""
+    """A few-shot task with C classes and N support images."""
 
     support: Features  # N × views × D, as the encoder gave them.
     labels: Tensor  # N
@@ -69,6 +81,74 @@ class Task:
     generator: torch.Generator  # On the CPU. The only source of randomness.
     validation: tuple[Features, Tensor] | None = None  # M × D and M, only when tuning is on.
     raw_prototypes: bool = False  # Average the templates without normalising them, as CLAP does.
+    groups: Tensor | None = None  # N. Near-copies of one image share a number.
+    unlabelled: Features | None = None  # M × D: images of these classes that have no label.
+
+    @classmethod
+    def build(
+        cls,
+        support: Features,
+        labels: Tensor | np.ndarray,
+        text: Tensor,
+        logit_scale: float,
+        *,
+        seed: int = 0,
+        raw_prototypes: bool = False,
+        groups: Tensor | np.ndarray | None = None,
+        validation: tuple[Features, Tensor] | None = None,
+        unlabelled: Features | None = None,
+        device: torch.device | str = "cpu",
+    ) -> "Task":
+        """A checked task with a fresh generator. Views and templates may each be left out."""
+        labels, text = torch.as_tensor(labels, dtype=torch.long), with_views(text)
+        require_sets(support, ["original"], "Every task")
+        if (width := support["original"].shape[-1]) != text.shape[2]:
+            raise LiraError(
+                f"The image features are {width} wide, and the text features {text.shape[2]}. "
+                "Encode both with one backbone."
+            )
+        sizes = {len(rows) for rows in (labels, groups, *support.values()) if rows is not None}
+        if len(sizes) > 1 or not ((labels >= 0) & (labels < len(text))).all():
+            raise LiraError(f"Each support image needs one label, from 0 to {len(text) - 1}.")
+        if unlabelled is not None:
+            unlabelled = first_views({name: with_views(x) for name, x in unlabelled.items()})
+        return cls(
+            {name: with_views(values) for name, values in support.items()},
+            labels,
+            text,
+            logit_scale,
+            torch.Generator().manual_seed(seed),
+            validation,
+            raw_prototypes,
+            None if groups is None else torch.as_tensor(groups, dtype=torch.long),
+            unlabelled,
+        ).to(device)
+
+    def outline(self) -> dict[str, Any]:
+        """The task's sizes, as plain values."""
+        return {
+            "counts": self.counts.tolist(),
+            "support": {name: [*values.shape] for name, values in self.support.items()},
+            "text": [*self.text.shape],
+            "unlabelled": self.unlabelled and {n: [*x.shape] for n, x in self.unlabelled.items()},
+        }
+
+    @classmethod
+    def stand_in(cls, outline: Mapping[str, Any]) -> "Task":
+        """A task of random features with the sizes of `outline`."""
+        generator = torch.Generator().manual_seed(0)
+
+        def noise(shapes: Mapping[str, list[int]]) -> Features:
+            return {name: torch.randn(shape, generator=generator) for name, shape in shapes.items()}
+
+        labels = torch.repeat_interleave(torch.tensor(outline["counts"]))
+        text = torch.randn(outline["text"], generator=generator)
+        unlabelled = outline["unlabelled"] and noise(outline["unlabelled"])
+        return cls.build(noise(outline["support"]), labels, text, 1.0, unlabelled=unlabelled)
+
+    @property
+    def seed(self) -> int:
+        return self.generator.initial_seed()
 
     @property
     def classes(self) -> int:
@@ -104,8 +184,16 @@ class Task:
         """N × D: the normalised mean of each image's views."""
         return unit(self.support[features].mean(1))
 
+    def require_text_width(self, features: FeatureSet, reader: str) -> None:
+        """For a method that compares a feature set with the text, channel by channel."""
+        if (width := self.support[features].shape[2]) != self.text.shape[2]:
+            raise LiraError(
+                f"{reader} compares its features with the text, which is {self.text.shape[2]} "
+                f"wide, and the {features} features are {width} wide. Use features=original."
+            )
+
     def class_means(self, values: Tensor) -> Tensor:
-        """The mean over each class, of one row an image."""
+        """The mean over each class, of one row an image. It is zero for an empty class."""
         return class_means(values, self.labels, self.classes)
 
     def to(self, device: torch.device | str) -> "Task":
@@ -116,20 +204,25 @@ class Task:
             labels=self.labels.to(device),
             text=self.text.to(device),
             validation=validation and (moved(validation[0], device), validation[1].to(device)),
+            groups=None if self.groups is None else self.groups.to(device),
+            unlabelled=self.unlabelled and moved(self.unlabelled, device),
         )
 
     def subset(self, rows: Tensor) -> "Task":
-        return replace(self, support=take(self.support, rows), labels=self.labels[rows])
+        groups = None if self.groups is None else self.groups[rows]
+        return replace(
+            self, support=take(self.support, rows), labels=self.labels[rows], groups=groups
+        )
 
     def folds(self, count: int) -> Iterator[tuple["Task", Tensor]]:
         """Class-balanced cross-validation: yield a smaller task and the rows held out of it.
 
-        The only image of a class is never held out.
+        A group stays in one fold, and a class's only image or group is never held out.
         """
-        order = self.labels.argsort(stable=True)
-        starts = self.counts.cumsum(0) - self.counts
-        rank = order.argsort() - starts[self.labels]
-        for fold in range(count):
-            held_out = (rank % count == fold) & (self.counts[self.labels] > 1)
+        if self.groups is None:
+            masks = held_out_images(self.labels, count)
+        else:
+            masks = held_out_groups(self.labels, self.groups, count)
+        for held_out in masks:
             if held_out.any():
                 yield self.subset(~held_out), held_out.nonzero()[:, 0]

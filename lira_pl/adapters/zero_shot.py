@@ -1,14 +1,22 @@
 """CLIP's own classifier (Radford et al., 2021): Eq. 12 of the LiRA-CLIP paper."""
 
+from dataclasses import dataclass
+
 from torch import Tensor
 
 from lira_pl.adapters.algebra import unit
-from lira_pl.adapters.base import Adapter
+from lira_pl.adapters.base import Adapter, learned
 from lira_pl.adapters.task import Features, Task
 from lira_pl.matrices import dots
 
 
+@dataclass(eq=False)
 class ZeroShot(Adapter):
+    weights: Tensor = learned()
+    logit_scale: float = learned()
+
+    allows_empty_classes = True
+
     def fit(self, task: Task) -> None:
         self.weights = unit(task.prototypes)
         self.logit_scale = task.logit_scale

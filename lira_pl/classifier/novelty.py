@@ -1,8 +1,6 @@
 """How unlike every class an image is. It works beside any adapter, from the support set alone."""
 
 import math
-from collections.abc import Mapping
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -34,12 +32,11 @@ class Novelty(Fitted):
     def score(self, queries: Tensor) -> Tensor:
         if not self.folds:
             return (1 - dots(unit(queries), self.keys).amax(1)) / self.usual_distance
-        heads = [vars(self)[f"head{fold}"] for fold in range(self.folds)]
+        heads = [getattr(self, f"head{fold}") for fold in range(self.folds)]
         return self._combine(torch.stack([self._signs(head, queries) for head in heads]).mean(0))
 
-    def load_state(self, state: Mapping[str, Any]) -> None:
-        vars(self).update({f"head{fold}": GenerativeHead() for fold in range(state["folds"])})
-        super().load_state(state)
+    def new_part(self, name: str) -> GenerativeHead:
+        return GenerativeHead()
 
     def _fit_likelihoods(self, task: Task) -> None:
         """The heads of the folds are kept, so a new image is scored just as a held-out one was."""
@@ -48,7 +45,8 @@ class Novelty(Fitted):
         self.text = unit(task.prototypes)
         signs = []
         for smaller, held_out in task.folds(_FOLDS):
-            head = vars(self)[f"head{self.folds}"] = GenerativeHead()
+            head = GenerativeHead()
+            setattr(self, f"head{self.folds}", head)
             head.fit(smaller, Prior())
             batches = task.as_queries["original"][held_out].split(QUERIES_PER_BATCH)
             signs += [self._signs(head, batch) for batch in batches]

@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 import torch
 
+from lira_pl.adapters import create_adapter
 from lira_pl.adapters.registry import adapter_class
 from lira_pl.adapters.task import take
 from lira_pl.configs import shipped
@@ -17,6 +18,13 @@ every_method = pytest.mark.parametrize("method", METHODS)
 
 def quick(method):
     return f"{method}:epochs=30" if hasattr(adapter_class(method), "epochs") else method
+
+
+@pytest.mark.parametrize(
+    "method", [m for m, e in shipped("methods").items() if "settings" not in e]
+)
+def test_the_bare_class_is_the_named_method(method):
+    assert adapter_class(method)().settings == create_adapter(method).settings
 
 
 @every_method

@@ -8,6 +8,7 @@ from pydantic import Field
 from torch import Tensor
 
 from lira_pl.adapters.algebra import unit
+from lira_pl.adapters.base import calibrated, learned
 from lira_pl.adapters.baselines.tip import Tip
 from lira_pl.adapters.mixture import Settings
 from lira_pl.adapters.search import Grid, octaves, steps
@@ -17,9 +18,15 @@ from lira_pl.matrices import dots
 
 @dataclass(eq=False)
 class Ape(Tip):
-    gamma: float = 0.1
+    alpha: float = calibrated("ape")
+    beta: float = calibrated("ape")
+    exponent: float = calibrated("ape")
+    gamma: float = calibrated("ape")
     keep: Annotated[float, Field(gt=0, le=1)] = 0.7  # The share of channels; 1 prunes none.
     similarity_weight: float = 0.7
+
+    channels: Tensor = learned()
+    surprise: Tensor = learned()
 
     validation_grid: ClassVar[Grid] = {**Tip.validation_grid, "gamma": steps(0, 1.425, 20)}
     pool_grid: ClassVar[Grid] = {
@@ -30,6 +37,7 @@ class Ape(Tip):
     }
 
     def prepare(self, task: Task) -> None:
+        task.require_text_width(self.features, type(self).__name__)
         super().prepare(task)
         self.channels = telling_channels(task, self.keys, self.keep, self.similarity_weight)
         self.keys = unit(self.keys[:, self.channels])

@@ -1,17 +1,22 @@
 """CLAP (Silva-Rodríguez et al., 2024): a probe held near the prototypes that CLIP gets right."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from torch import Tensor
 
 from lira_pl.adapters.algebra import unit
+from lira_pl.adapters.base import learned
 from lira_pl.adapters.baselines.linear_head import LinearHead
 from lira_pl.adapters.task import Task
 from lira_pl.matrices import dots
 
 
+@dataclass(eq=False)
 class Clap(LinearHead):
     """The loss is CE + (1/C)·Σ_c λ_c·‖w_c − τ_c‖²."""
+
+    penalty: Tensor = learned()
 
     def start(self, task: Task) -> list[Tensor]:
         rows, labels = task.rows()

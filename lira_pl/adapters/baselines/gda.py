@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from lira_pl.adapters.algebra import centred, class_means, unit
-from lira_pl.adapters.base import part
+from lira_pl.adapters.base import calibrated, learned, part
 from lira_pl.adapters.mixture import Mixture, Settings
 from lira_pl.adapters.search import Grid, octaves, steps
 from lira_pl.adapters.task import Features, Task
@@ -19,10 +19,12 @@ from lira_pl.matrices import dots
 
 @dataclass(eq=False)
 class Gda(Mixture):
-    alpha: float = 1.0
-    exponent: float = 0.0
+    alpha: float = calibrated("gda")
+    exponent: float = calibrated("gda")
 
     clip: ZeroShot = part(ZeroShot)
+    w: Tensor = learned()
+    b: Tensor = learned()
 
     tunable = True
     linear = ("alpha", "exponent")

@@ -8,7 +8,7 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 
 from lira_pl.adapters.algebra import unit
-from lira_pl.adapters.base import Adapter
+from lira_pl.adapters.base import Adapter, learned
 from lira_pl.adapters.task import Features, Task
 from lira_pl.adapters.training import logit_gradient, sgd, train, warm_cosine
 from lira_pl.matrices import dots
@@ -21,6 +21,9 @@ class LinearHead(Adapter):
     epochs: PositiveInt = 300
     batch_size: PositiveInt = 256
     learning_rate: PositiveFloat = 0.1
+
+    weights: Tensor = learned()
+    logit_scale: float = learned()
 
     def start(self, task: Task) -> list[Tensor]:
         """The parameters before training."""

@@ -8,7 +8,7 @@ from pydantic import PositiveInt
 from torch import Tensor
 
 from lira_pl.adapters.algebra import unit
-from lira_pl.adapters.base import Adapter
+from lira_pl.adapters.base import Adapter, learned
 from lira_pl.adapters.task import Features, Task, take
 from lira_pl.adapters.training import logit_gradient, sgd, train
 from lira_pl.matrices import dots
@@ -19,6 +19,11 @@ class LpPlusPlus(Adapter):
     steps: PositiveInt = 300
     # Step a by the sum of all its gradients so far, as the reference does.
     accumulate: bool = False
+
+    text: Tensor = learned()
+    w: Tensor = learned()
+    b: Tensor = learned()
+    a: Tensor = learned()
 
     tunable = True
 

@@ -11,7 +11,7 @@ from pydantic import PositiveFloat
 from torch import Tensor
 
 from lira_pl.adapters.algebra import unit
-from lira_pl.adapters.base import part
+from lira_pl.adapters.base import learned, part
 from lira_pl.adapters.mixture import Mixture, Settings
 from lira_pl.adapters.search import Grid, steps
 from lira_pl.adapters.task import Features, Task
@@ -29,6 +29,8 @@ class Proker(Mixture):
     ridge: PositiveFloat | None = None
 
     clip: ZeroShot = part(ZeroShot)
+    rows: Tensor = learned()
+    coefficients: Tensor = learned()
 
     tunable = True
     linear = ()
@@ -42,11 +44,11 @@ class Proker(Mixture):
             self.rows, labels = task.keys(), task.labels
         self.residual = F.one_hot(labels, task.classes) - dots(self.rows, self.clip.weights)
         beta, ridge = _TRANSFERRED[min(round(math.log2(task.shots)), len(_TRANSFERRED) - 1)]
-        self.beta, self.ridge = self.beta or beta, self.ridge or ridge
+        self.tuned = {"beta": self.beta or beta, "ridge": self.ridge or ridge}
 
     def fit(self, task: Task) -> None:
         super().fit(task)
-        self.coefficients = self._solve(dots(self.rows, self.rows), self.settings)
+        self.coefficients = self._solve(dots(self.rows, self.rows), self.settings_in_use)
         del self.residual  # Only tuning needs it, and it would be saved.
 
     def streams(self, queries: Features, shapes: Sequence[Settings]) -> Iterator[Tensor]:

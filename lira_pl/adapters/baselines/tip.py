@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from lira_pl.adapters.algebra import unit
-from lira_pl.adapters.base import part
+from lira_pl.adapters.base import learned, part
 from lira_pl.adapters.mixture import Mixture, Settings
 from lira_pl.adapters.search import Grid, steps
 from lira_pl.adapters.task import Features, FeatureSet, Task
@@ -30,6 +30,9 @@ class Tip(Mixture):
     features: FeatureSet = "original"
 
     clip: ZeroShot = part(ZeroShot)
+    keys: Tensor = learned()
+    labels: Tensor = learned()
+    shares: Tensor = learned()
 
     tunable = True
     linear: ClassVar[tuple[str, ...]] = ("alpha", "exponent")

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from lira_pl.adapters.base import calibrated, learned
 from lira_pl.adapters.baselines.tip import Tip
 from lira_pl.adapters.mixture import Settings
 from lira_pl.adapters.search import Grid, octaves, steps
@@ -21,7 +22,13 @@ _RANGE_SAMPLE = 1024
 class TipX(Tip):
     """Tip-Adapter's logit − γ·Σ_{i in c} KL(p(x) ‖ p_i), rescaled to the affinities' range."""
 
-    gamma: float = 0.0
+    alpha: float = calibrated("tip-x")
+    beta: float = calibrated("tip-x")
+    exponent: float = calibrated("tip-x")
+    gamma: float = calibrated("tip-x")
+
+    class_signatures: Tensor = learned()
+    slope: float = learned()
 
     linear = ("alpha", "gamma", "exponent")
     validation_grid: ClassVar[Grid] = {**Tip.validation_grid, "gamma": steps(0, 30, 50)}

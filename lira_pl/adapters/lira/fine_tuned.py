@@ -48,8 +48,8 @@ class LiraF(Lira):
         A head is far too sure of the images that built it, so each image is scored by one built
         without it. The only image of a class has no such score, and informs γ_clip alone.
         """
-        self.delta = task.text.new_zeros(len(THETA))
         super().fit(task)
+        self.delta = task.text.new_zeros(len(THETA))
         streams = task.text.new_zeros(2, len(task.labels), task.classes)
         streams[0] = self.weights(self.settings)[0] * self.clip.logits(task.as_queries)
         frozen = {field.name: getattr(self, field.name) for field in fields(Lira) if field.init}

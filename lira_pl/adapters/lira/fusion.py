@@ -9,7 +9,7 @@ from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
 from lira_pl.adapters.algebra import z_score
-from lira_pl.adapters.base import part
+from lira_pl.adapters.base import calibrated, learned, part
 from lira_pl.adapters.lira.generative_head import GenerativeHead, Prior
 from lira_pl.adapters.mixture import Mixture, Settings
 from lira_pl.adapters.search import Grid, octaves, steps
@@ -29,12 +29,12 @@ class Gate(NamedTuple):
 class Lira(Mixture):
     """Each weight is its constant times K^exponent. With both exponents 0, this is Eq. 16."""
 
-    gamma_clip: PositiveFloat = 1.0  # Eq. 15
-    gamma_llr: PositiveFloat = 1.0
+    gamma_clip: PositiveFloat = calibrated("lira")  # Eq. 15
+    gamma_llr: PositiveFloat = calibrated("lira")
     alpha: NonNegativeFloat = 1.0  # Only α·γ_llr matters, so calibration leaves α at 1.
-    clip_exponent: float = 0.0
-    llr_exponent: float = 0.0
-    gate: Gate = Gate()
+    clip_exponent: float = calibrated("lira")
+    llr_exponent: float = calibrated("lira")
+    gate: Gate = calibrated("lira")
     gate_slope: PositiveFloat = 5.0
     gate_threshold: float = 0.5
     kappa0: PositiveFloat = Prior().kappa
@@ -46,6 +46,8 @@ class Lira(Mixture):
 
     clip: ZeroShot = part(ZeroShot)
     head: GenerativeHead = part(GenerativeHead)
+    mean_raw_gate: Tensor = learned()
+    floor: float = learned()
 
     linear = ("gamma_clip", "gamma_llr", "clip_exponent", "llr_exponent")
     pool_grid: ClassVar[Grid] = {
@@ -57,6 +59,7 @@ class Lira(Mixture):
     }
 
     def prepare(self, task: Task) -> None:
+        task.require_text_width(self.features, type(self).__name__)
         self.clip.fit(task)
         self.head.fit(task, Prior(self.kappa0, self.alpha0, self.beta0), self.features)
         gates, variances = [], []

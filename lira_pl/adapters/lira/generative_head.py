@@ -1,12 +1,13 @@
 """LiRA-CLIP's text-conditioned generative model (Eqs. 1 to 10)."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from lira_pl.adapters.algebra import class_means, unit
-from lira_pl.adapters.base import Fitted
+from lira_pl.adapters.base import Fitted, learned
 from lira_pl.adapters.lira.student_t import log_density
 from lira_pl.adapters.task import FeatureSet, Task
 
@@ -21,8 +22,15 @@ class Prior(NamedTuple):
     beta: float = 0.05
 
 
+@dataclass(eq=False)
 class GenerativeHead(Fitted):
     """A diagonal Student-t predictive for each class, and one more for the background."""
+
+    mean: Tensor = learned()
+    deviation: Tensor = learned()
+    location: Tensor = learned()
+    scale_squared: Tensor = learned()
+    nu: Tensor = learned()
 
     def fit(self, task: Task, prior: Prior, features: FeatureSet = "original") -> None:
         z, labels = task.rows(features)  # Eq. 1

@@ -27,7 +27,7 @@ class Whitening(Fitted):
         shrunk = variance.lerp(variance.mean(), _PRIOR_IMAGES / (len(task.labels) + _PRIOR_IMAGES))
         self.deviation = (shrunk + 1e-10).sqrt()
 
-    def __call__(self, rows: Tensor) -> Tensor:
+    def forward(self, rows: Tensor) -> Tensor:
         return (rows - self.mean) / self.deviation
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 from typing import Annotated
 
@@ -12,7 +12,7 @@ from pydantic import Field, NonNegativeFloat
 from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
-from lira_pl.adapters.base import Adapter, part
+from lira_pl.adapters.base import Adapter, calibrated, part
 from lira_pl.adapters.lira_plus.evidence import Evidence
 from lira_pl.adapters.task import Features, FeatureSet, Task, take
 
@@ -25,7 +25,7 @@ class LiraPlus(Adapter):
     """The task's description predicts each stream's weight, and its images correct that."""
 
     # By stream, then by descriptor: log weight = Σ coefficient × descriptor.
-    coefficients: dict[str, dict[str, float]] = field(default_factory=dict)
+    coefficients: dict[str, dict[str, float]] = calibrated("lira-plus")
     weight_deviation: NonNegativeFloat = 0.2  # Of the prior on each log weight's correction,
     scale_deviation: NonNegativeFloat = 0.05  # and on a correction that they share.
     scale_doubt: Annotated[float, Field(ge=0, lt=1)] = 0.4

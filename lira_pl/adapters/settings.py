@@ -1,0 +1,70 @@
+"""An adapter's settings: their defaults, and the check of each value against its field's type."""
+
+from collections.abc import Mapping
+from dataclasses import Field, dataclass, fields
+from functools import cache
+from typing import Any, get_type_hints
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+
+from lira_pl import configs
+from lira_pl.errors import LiraError, listed
+from lira_pl.storage.yaml_files import read_yaml
+
+
+@dataclass(frozen=True)
+class _Calibrated:
+    method: str
+
+
+def calibrated(method: str) -> Any:
+    """Declare a setting whose default is the shipped constant of that name for `method`."""
+    return _Calibrated(method)
+
+
+@cache
+def shipped_constants() -> list[dict[str, Any]]:
+    """The content of each file in configs/constants. Callers must not change it."""
+    return [read_yaml(path) for path in sorted((configs.FOLDER / "constants").glob("*.yaml"))]
+
+
+@cache
+def setting_fields(kind: type) -> dict[str, Field]:
+    return {field.name: field for field in fields(kind) if field.init}
+
+
+def checked_settings(kind: type, settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: checked_setting(kind, name, value) for name, value in settings.items()}
+
+
+def checked_setting(kind: type, name: str, value: Any) -> Any:
+    """The value, converted to the type of its field."""
+    known = setting_fields(kind)
+    if name not in known:
+        others = listed(known, 30) or "none, as settings are the fields of a @dataclass"
+        raise LiraError(f"{kind.__name__} has no setting {name!r}. It has: {others}.")
+    if isinstance(value, _Calibrated):
+        files = (file["methods"] for file in shipped_constants())
+        value = next(f[value.method] for f in files if value.method in f)["settings"][name]
+    elif value is known[name].default:
+        return value
+    try:
+        (checked,) = _validator(kind, name).validate_python((value,))
+    except ValidationError as error:
+        reason = error.errors()[0]["msg"]
+        raise LiraError(f"{kind.__name__}: {name} is {value!r}. {reason}.") from error
+    if isinstance(value, bool) and not isinstance(checked, bool):
+        raise LiraError(f"{kind.__name__}: {name} is {value!r}. Give a number.")
+    return checked
+
+
+@cache
+def _validator(kind: type, name: str) -> TypeAdapter:
+    # Inside a tuple, because pydantic takes no config for a type that has one of its own.
+    wrapped: Any = tuple[_type_hints(kind)[name]]  # type: ignore[misc,valid-type]
+    return TypeAdapter(wrapped, config=ConfigDict(arbitrary_types_allowed=True))
+
+
+@cache
+def _type_hints(kind: type) -> dict[str, Any]:
+    return get_type_hints(kind, include_extras=True)
