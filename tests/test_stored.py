@@ -33,5 +33,5 @@ def test_constants_and_an_encoder_adapter():
 def test_results_are_read_and_added_to(lira):
     out = shutil.copytree(V1 / "results", Path("results"))
     lira("eval --methods zero-shot --shots 1 --seeds 1 --out results --data", V1 / "bank.npz")
-    assert rows(out / "results.csv")[0] == rows(V1 / "results/results.csv")[0]
+    assert rows(out / "results.csv")[0].items() >= rows(V1 / "results/results.csv")[0].items()
     assert len(Study.read([out]).records) == 2

@@ -3,15 +3,18 @@
 import argparse
 import difflib
 import inspect
+import reprlib
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
+import yaml
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
 from lira_pl import __version__, configs
-from lira_pl.errors import LiraError, listed
+from lira_pl.errors import LiraError, listed, printable
 from lira_pl.settings import classifier, experiments
 from lira_pl.settings.common import Settings
 from lira_pl.storage.yaml_files import read_yaml
@@ -33,7 +36,7 @@ _METAVARS = {Path: "PATH", int: "N", float: "X"}
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"error: {message}. See `{self.prog} --help`.\n")
+        self.exit(2, f"error: {printable(message)}. See `{self.prog} --help`.\n")
 
 
 def parse(arguments: Sequence[str]) -> tuple[str, Settings]:
@@ -43,19 +46,44 @@ def parse(arguments: Sequence[str]) -> tuple[str, Settings]:
         if misplaced := [word for word in arguments if word in commands]:
             parser.error(f"the command comes first, as in `lira {misplaced[0]} ...`")
         parser.parse_args(arguments[:1])  # Shows the help or the mistake, and exits.
-    given = vars(commands[command].parse_intermixed_args(arguments[1:]))
+    model = COMMANDS[command][0]
+    words = [plain for word in arguments[1:] for plain in _from_sweep_form(word, model)]
+    given = vars(commands[command].parse_intermixed_args(words))
     file = given.pop("config")
-    stored = read_yaml(_find_config(file)) if file else {}
+    path = _find_config(file) if file else None
+    stored = read_yaml(path) if path else {}
     record = stored.pop("record", None)  # What run.yaml says about the run that wrote it.
     if record and given.get("constants") and not given.get("methods"):
         raise LiraError(f"{file} fixes its methods' constants. With --constants, add --methods.")
     values = {str(key).replace("-", "_"): value for key, value in stored.items()}
+    if len(values) < len(stored):
+        raise LiraError(f"{file} has one key twice, with - and with _. Keep only one.")
     values |= {key: value for key, value in given.items() if value not in (None, [])}
-    model = COMMANDS[command][0]
     try:
-        return command, model.model_validate(values)
+        return command, model.model_validate(values).read_from(path)
     except ValidationError as error:
         raise LiraError(f"{_explain(error, model, file)} See `lira {command} --help`.") from error
+
+
+def _from_sweep_form(word: str, model: type[Settings]) -> list[str]:
+    """A W&B agent writes Python's values: --max_test=4, --shots=[1, 2] and --download=True."""
+    flag, equals, text = word.partition("=")
+    name = flag.removeprefix("--").replace("-", "_")
+    if not flag.startswith("--") or name not in model.model_fields:
+        return [word]
+    parts, flag = list(_unfold(model.model_fields[name].annotation)), _flag(name)
+    if bool in parts and text.lower() in ("true", "false"):
+        return [flag if text.lower() == "true" else flag.replace("--", "--no-", 1)]
+    if text == "None" and type(None) in parts:
+        return []
+    if _takes_several(parts) and text.startswith("["):
+        with suppress(yaml.YAMLError):
+            return [flag, *map(str, yaml.load(text, yaml.BaseLoader))]
+    return [flag + equals + text]
+
+
+def _takes_several(parts: Sequence[Any]) -> bool:
+    return any(get_origin(part) in (list, tuple) for part in parts)
 
 
 def _parsers() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.ArgumentParser]]:
@@ -81,7 +109,7 @@ def _parsers() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.ArgumentP
 def _add(parser: argparse.ArgumentParser, name: str, field: FieldInfo) -> None:
     """Values stay text here. The settings convert and check them, as they do a config's."""
     parts = list(_unfold(field.annotation))
-    several = any(get_origin(part) is list for part in parts)
+    several = _takes_several(parts)
     default = None if field.is_required() else field.default
     shown = " ".join(map(str, default)) if isinstance(default, list) else default
     about = f"{field.description} Default: {shown}" if shown else field.description
@@ -123,7 +151,7 @@ def _find_config(name: str) -> Path:
 
 def _explain(error: ValidationError, model: type[Settings], file: str | None) -> str:
     first = error.errors()[0]
-    name, *inner = map(str, first["loc"])
+    name, *inner = map(str, first["loc"] or ["config"])
     if first["type"] == "extra_forbidden":
         key = [name, *inner][-1]
         close = [] if inner else difflib.get_close_matches(key, model.model_fields, 1)
@@ -132,6 +160,7 @@ def _explain(error: ValidationError, model: type[Settings], file: str | None) ->
         )
     if first["type"] == "missing":
         return f"{_flag(name)} is required." if not inner else f"{_flag(name)} needs a {inner[-1]}."
-    if first["type"] == "string_type":  # YAML reads 001 as a number, and yes as true.
+    if first["type"] == "string_type":  # YAML reads 1.10 as the number 1.1.
         return f"{file}: {name} holds {first['input']!r}, which is not text. Put it in quotes."
-    return f"{_flag(name)} is {first['input']!r}. {first['msg']}."
+    reason = first["msg"].removeprefix("Value error, ")
+    return f"{_flag(name)} is {reprlib.repr(first['input'])}. {reason[:1].upper()}{reason[1:]}."

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 import yaml
 from pydantic import (
@@ -11,7 +11,9 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    FiniteFloat,
     PositiveInt,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
@@ -21,11 +23,17 @@ from lira_pl.storage.yaml_files import parse_yaml
 MAX_VIEWS = 1000  # Published protocols use up to 20.
 
 Item = TypeVar("Item")
+
+
+def _distinct(items: list[Item]) -> list[Item]:
+    return list({repr(item): item for item in items}.values())
+
+
 Several = Annotated[
     list[Item],
     Field(min_length=1),
     BeforeValidator(lambda given: given if isinstance(given, list | tuple) else [given]),
-    AfterValidator(lambda items: [item for at, item in enumerate(items) if item not in items[:at]]),
+    AfterValidator(_distinct),
 ]
 Location = Annotated[Path, AfterValidator(Path.expanduser)]
 Fraction = Annotated[float, Field(gt=0, lt=1)]
@@ -34,6 +42,20 @@ Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Views = Annotated[int, Field(ge=0, le=MAX_VIEWS)]
 Area = Annotated[float, Field(gt=0, le=1)]
 Precision = Literal["float32", "bfloat16", "float16"]
+
+
+def _rising(pair: tuple[float, float]) -> tuple[float, float]:
+    if pair[0] >= pair[1]:
+        raise ValueError("give the value of black, and then the higher value of white")
+    return pair
+
+
+ValueRange = Annotated[tuple[FiniteFloat, FiniteFloat], AfterValidator(_rising)]
+BandNumbers = Annotated[
+    tuple[PositiveInt, ...],
+    Field(min_length=1, max_length=3),
+    BeforeValidator(lambda given: given if isinstance(given, list | tuple) else [given]),
+]
 
 DEFAULT_BACKBONE = "RN50"
 DEFAULT_SHOTS = (1, 2, 4, 8, 16, 32)
@@ -46,6 +68,25 @@ class Settings(BaseModel):
         validate_default=True,
         defer_build=True,
     )
+    _config: Path | None = None
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _true_is_not_one(cls, given: Any, info: ValidationInfo) -> Any:
+        values = given if isinstance(given, list | tuple) else [given]
+        is_switch = cls.model_fields[str(info.field_name)].annotation in (bool, bool | None)
+        if not is_switch and any(isinstance(value, bool) for value in values):
+            raise ValueError("it takes a value, not true or false. Put text in quotes")
+        return given
+
+    def read_from(self, config: Path | None) -> Self:
+        self._config = config
+        return self
+
+    @property
+    def config_file(self) -> Path | None:
+        """The --config that these settings came from, which no output may replace."""
+        return self._config
 
 
 class Method(Settings):
@@ -98,13 +139,33 @@ class Distributed(Settings):
     """Processes on this machine. By default 1, or as many as torchrun or SLURM started."""
 
 
-class Images(Machine):
+class Pixels(Settings):
+    framing: Literal["squash", "pad", "native"] | None = None
+    """How an image becomes square. Your own images are squashed, and benchmarks are cropped."""
+    value_range: ValueRange | None = None
+    """The values of black and white in 16-bit or float files. By default they are measured."""
+    bands: BandNumbers | None = None
+    """The bands to show as red, green and blue, or one to show as grey. The first band is 1."""
+
+
+class ManifestColumns(Settings):
+    path_column: str | None = None
+    """The manifest's column of file names, if its header does not make that clear."""
+    label_column: str | None = None
+    """The manifest's column of classes."""
+    split_column: str | None = None
+    """The manifest's column that says train, val or test."""
+    group_column: str | None = None
+    """The manifest's column that names each image's patient, video or other group."""
+
+
+class Images(Pixels, ManifestColumns, Machine):
     root: Location = Path("data")
     """The folder that holds the benchmarks. A --data path is looked for here too."""
     download: bool = False
     """Download a missing benchmark and its official split."""
     backbone: str | None = None
-    """RN50 (the default), ViT-B-16, an open_clip MODEL:TAG, hf-hub:REPOSITORY, or a folder."""
+    """RN50 (the default), ViT-B-16, siglip2, A+B, MODEL:TAG, hf-hub:REPOSITORY or a folder."""
     precision: Precision = "float32"
     """Of the image encoder. Anything below float32 changes some predictions."""
     skip_unreadable: bool = False
@@ -121,6 +182,8 @@ class Encoding(Images):
     """A file from `lira train-encoder`, which adds the adapted features."""
     template: Several[str] | None = None
     """Prompt templates, with {} for the class name. By default, the dataset's own."""
+    descriptions: Location | None = None
+    """A YAML or JSON file with several sentences for each class, which join its prompts."""
     protocol: Literal["clap", "tip"] | None = None
     """Use the views, crop area, text prototypes and spelling of a published protocol."""
     views: Views | None = None

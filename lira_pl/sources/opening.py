@@ -16,12 +16,15 @@ from lira_pl.encoders.encoder import Encoder, named_encoders
 from lira_pl.encoders.encoder_adapter import EncoderAdapter
 from lira_pl.errors import LiraError
 from lira_pl.hardware import choose_device
+from lira_pl.images.rules import Framing
 from lira_pl.settings.common import (
     DEFAULT_BACKBONE,
     Area,
+    BandNumbers,
     Location,
     Precision,
     Several,
+    ValueRange,
     Views,
 )
 from lira_pl.sources import manifest
@@ -72,6 +75,14 @@ class SourceReader:
     max_per_class: PositiveInt | None = None
     max_val: PositiveInt | None = None
     max_test: PositiveInt | None = None
+    descriptions: Location | None = None
+    framing: Framing | None = None
+    value_range: ValueRange | None = None
+    bands: BandNumbers | None = None
+    path_column: str | None = None
+    label_column: str | None = None
+    split_column: str | None = None
+    group_column: str | None = None
     centre_crop: bool = False  # Make view 0 of a support image the plain one in any protocol.
 
     @cached_property

@@ -17,6 +17,8 @@ from lira_pl.sources.sampling import SPLIT_SEED, subset_rows, support_rows
 
 log = logging.getLogger(__name__)
 
+_LIMITED = "+"  # In the name of a split, this comes before each limit.
+
 
 @dataclass(frozen=True)
 class EvaluationProtocol:
@@ -48,7 +50,7 @@ class Limits:
         """The split's name, with each limit that leaves something out."""
         limits = {"train": f"{self.per_class}-a-class", "val": self.val, "test": self.test}
         cut = [s for s, values in labels.items() if len(self.rows(s, values)) < len(values)]
-        return whole + "".join(f"+{split}{limits[split]}" for split in cut)
+        return whole + "".join(f"{_LIMITED}{split}{limits[split]}" for split in cut)
 
 
 class Source(ABC):
@@ -107,6 +109,11 @@ class Source(ABC):
 
     def picture(self, split: str, row: int) -> Picture | None:
         return None
+
+    @property
+    def is_test_subset(self) -> bool:
+        """Whether a limit left test images out, now or when a bank was made."""
+        return _LIMITED + "test" in self.split_name
 
     @property
     def unreadable_items(self) -> dict[str, str]:

@@ -300,7 +300,7 @@ def test_a_failed_fit_leaves_the_classifier_as_it_was(shapes, vit, gelu_vit):
 
 
 def test_yaml_does_not_turn_class_names_into_numbers(lira):
-    Path("c.yaml").write_text("classes: [001, 010]")
+    Path("c.yaml").write_text("classes: [1.10, 1.1]")
     assert "in quotes" in lira("adapt --config c.yaml", status=1)
 
 
