@@ -2,6 +2,7 @@
 
 import json
 import logging
+from dataclasses import replace
 from pathlib import Path
 
 from lira_pl.errors import LiraError, listed
@@ -27,7 +28,8 @@ def read_benchmark(file: Path, root: Path, get_missing: bool = False) -> ImageSe
     can_list = has_split_file or all((folder / needed).exists() for needed in layout.needs)
     if not (images.is_dir() and can_list):
         raise _not_found(name, dataset, folder)
-    if file not in BENCHMARKS.values() and not has_split_file:
+    shipped = file.resolve() in map(Path.resolve, BENCHMARKS.values())
+    if not shipped and not has_split_file:
         _require_what_it_names(file, dataset, folder)
     try:
         listing: Listing = (
@@ -57,20 +59,22 @@ def read_benchmark(file: Path, root: Path, get_missing: bool = False) -> ImageSe
         )
 
     split_name = split_file.stem if has_split_file else "official"
+    templates = dataset.templates, dataset.clap_templates
+    found = ImageSet(name, class_names, splits, split_name, folder, *templates, curated=shipped)
     if "all" in splits:
-        splits, split_name = splits["all"].cut(dataset.shares), seeded_name(dataset.shares)
+        whole = replace(found, splits={"train": first}, split_name=seeded_name(dataset.shares))
+        found = whole.cut_by_seed(dataset.shares)
     elif not has_split_file and not layout.official:
-        splits |= splits["train"].cut([0.8], ("train", "val"))
-        split_name = f"official-test-seed{SPLIT_SEED}-80/20"
+        found = found.cut_by_seed([0.8], ("train", "val"))
+        found = replace(found, split_name=f"official-test-seed{SPLIT_SEED}-80/20")
     if not has_split_file and split_file.suffix == ".json":
         log.warning(
             "%s is missing, so the split is %s, and results will differ a little from published "
             "ones.%s",
-            *(split_file, split_name),
+            *(split_file, found.split_name),
             " --download gets the file." if dataset.has_public_split else "",
         )
-    templates = dataset.templates, dataset.clap_templates
-    return ImageSet(name, class_names, splits, split_name, folder, *templates, curated=True)
+    return found
 
 
 def _require_what_it_names(file: Path, dataset: Description, folder: Path) -> None:

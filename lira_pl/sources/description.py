@@ -1,5 +1,6 @@
 """What a dataset's YAML file says."""
 
+import re
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -41,7 +42,7 @@ class Description(Settings):
     shares: tuple[Fraction, Fraction] = DEFAULT_SHARES
     ignore: list[str] = []
     rename: dict[str, str] = {}
-    strip: str = ""  # A regular expression to remove from each class folder's name.
+    strip: re.Pattern[str] = re.compile("")  # What to remove from each class folder's name.
 
     @classmethod
     def load(cls, path: Path) -> "Description":

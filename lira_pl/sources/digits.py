@@ -18,7 +18,8 @@ def read_digits() -> ImageSet:
     return ImageSet(
         "digits",
         [str(digit) for digit in range(10)],
-        {"train": Split(pictures, digits.target.astype(np.int64))},
+        # Each digit was written on its own, so there are no copies to seek.
+        {"train": Split(pictures, digits.target.astype(np.int64), copies=np.arange(len(grey)))},
         "all",
         templates=['a photo of the number: "{}".'],
     )

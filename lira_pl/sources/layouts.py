@@ -36,7 +36,7 @@ def _by_class(images: Path, classes: list[tuple[Path, str]]) -> Iterator[Row]:
 def _class_folders(folder: Path, dataset: Description) -> Listing:
     images = folder / dataset.images
     kept = [c for c in Walker().subfolders(images) if c.name not in dataset.ignore]
-    named = [(c, dataset.rename.get(c.name, re.sub(dataset.strip, "", c.name))) for c in kept]
+    named = [(c, dataset.rename.get(c.name, dataset.strip.sub("", c.name))) for c in kept]
     return {"all": list(_by_class(images, named))}
 
 

@@ -1,0 +1,51 @@
+"""Groupings: arrays that give each row a group number, from 0 up in order of first appearance."""
+
+import numpy as np
+from scipy.sparse import coo_array, csr_array
+from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
+
+# The two ends of a longer chain of near-copies, such as a film, need have nothing in common.
+LONGEST_CHAIN = 100
+
+NO_LINKS = np.empty((0, 2), np.int64)
+
+
+def numbered(names: np.ndarray) -> np.ndarray:
+    """The grouping in which rows of the same name or number share a group."""
+    _, firsts, groups = np.unique(names, return_index=True, return_inverse=True)
+    return firsts.argsort().argsort()[groups]
+
+
+def named_groups(names: np.ndarray) -> np.ndarray:
+    """Like `numbered`, for text, where a row with an empty name is a group of its own."""
+    return numbered(np.where(names == "", -1 - np.arange(len(names)), numbered(names)))
+
+
+def joined(*groupings: np.ndarray) -> np.ndarray:
+    """Rows share a group if they do in any of the groupings, or are connected through others."""
+    links = []
+    for grouping in groupings:
+        _, firsts, groups = np.unique(grouping, return_index=True, return_inverse=True)
+        links.append(np.column_stack([np.arange(len(groups)), firsts[groups]]))
+    return connected(len(groupings[0]), np.concatenate(links))
+
+
+def connected(count: int, links: np.ndarray) -> np.ndarray:
+    """The grouping of `count` rows in which the two rows of each link share a group."""
+    return numbered(connected_components(_graph(count, links), directed=False)[1])
+
+
+def chained(count: int, links: np.ndarray) -> np.ndarray:
+    """Like `connected`, but a group beyond `LONGEST_CHAIN` is cut into stretches of neighbours."""
+    groups = connected(count, links)
+    sizes, graph = np.bincount(groups), _graph(count, links)
+    for group in np.flatnonzero(sizes > LONGEST_CHAIN):
+        rows = np.flatnonzero(groups == group)
+        from_end_to_end = rows[reverse_cuthill_mckee(graph[rows][:, rows])]
+        for stretch in np.array_split(from_end_to_end, -(-len(rows) // LONGEST_CHAIN)):
+            groups[stretch] = count + stretch[0]
+    return numbered(groups)
+
+
+def _graph(count: int, links: np.ndarray) -> csr_array:
+    return coo_array((np.ones(len(links)), tuple(links.T)), (count, count)).tocsr()
