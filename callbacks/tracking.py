@@ -1,18 +1,16 @@
 """W&B runs that never prompt, never hang for long, and never fail the work that they mirror."""
 
-import io
 import logging
 import os
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import wandb
-from PIL import Image
 
-from lira_pl.errors import LiraError
-from lira_pl.settings.common import Tracking
+from lira_pl.errors import LiraError, printable
 from lira_pl.storage.atomic import write_text
 from lira_pl.storage.hashing import fingerprint
 
@@ -36,28 +34,45 @@ _PATIENCE: dict[str, Any] = {
     "finish_timeout": 120,
     "finish_timeout_raises": True,
 }
+_MODES = ("auto", "online", "offline", "disabled")
 _ONE_RUN: dict[str, Any] = {
     "reinit": "create_new",  # A run of the user's own is left alone.
     "sagemaker_disable": True,  # It would add the host's name and the job's arguments.
     "use_dot_wandb": False,
 }
+# These would put all our runs into one, or into an older run.
+_RESUMING, _IDENTIFYING = ("resume", "resume_from", "fork_from"), ("run_id", "sweep_id")
 # The server refuses longer ones, and an offline run would find that out only when it is synced.
 _LONGEST_NAME, _LONGEST_JOB_TYPE = 128, 64
 
 
 class Tracker:
-    def __init__(self, settings: Tracking, folder: Path):
-        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
-        # Tables are staged here, so that they last as long as the runs that need them.
-        os.environ.setdefault("WANDB_DATA_DIR", str(folder.absolute() / "wandb"))
-        self.asked, self.folder = settings.wandb, folder
-        self.project, self.entity = settings.wandb_project, settings.wandb_entity
+    """Starts runs whose local files go in `folder`. `mode` is what --wandb takes."""
+
+    def __init__(
+        self,
+        folder: Path | str,
+        mode: str = "auto",
+        project: str | None = None,
+        entity: str | None = None,
+    ):
+        if hasattr(folder, "wandb"):  # TRANSITION
+            folder, mode, project, entity = (
+                mode,
+                folder.wandb,
+                folder.wandb_project,
+                folder.wandb_entity,
+            )
+        if mode not in _MODES:
+            raise LiraError(f"The W&B mode is {mode!r}. Choose from {', '.join(_MODES)}.")
+        self.asked, self.folder, self.project, self.entity = mode, Path(folder), project, entity
         self.mode: Any = "disabled"
+        self.sweep_is_waiting = False  # Whether a sweep's agent still expects a run from us.
         if self.asked == "disabled":
             return
         try:
             # What the user has set in the environment and in W&B's settings files.
-            self._ambient = wandb.setup(wandb.Settings(silent=True, **_PRIVATE)).settings
+            self._ambient = wandb.setup().settings
         except Exception as error:
             if self.asked == "online":
                 raise LiraError(
@@ -68,8 +83,11 @@ class Tracker:
         self.mode = _mode(self.asked, self._ambient.mode)
         self.project = self.project or self._ambient.project or "lira-pl"
         self.entity = self.entity or self._ambient.entity
+        self.sweep_is_waiting = bool(self._ambient.sweep_id)
 
-    def start(self, name: str, job_type: str, config: dict[str, Any], group: str) -> wandb.Run:
+    def start(
+        self, name: str, job_type: str, config: dict[str, Any], group: str, joins_sweep: bool = True
+    ) -> wandb.Run:
         """Always a new run, numbered if the name has been used.
 
         Resuming is not safe: logged steps cannot be changed, an offline run cannot see what it
@@ -79,12 +97,9 @@ class Tracker:
         namesakes = self.folder / "wandb/started" / fingerprint([name, self.project, self.entity])
         earlier = len(list(namesakes.glob("*")))
         number = f" ({earlier + 1})" if earlier else ""
-        # An id in the environment would put all our runs into one. A sweep's goes to the first.
-        ambient = self._ambient
-        ambient.resume = ambient.resume_from = ambient.fork_from = None
-        if not ambient.sweep_id:
-            ambient.run_id = None
-        try:
+        # A run of the user's own has taken the sweep's place already.
+        in_sweep = joins_sweep and self.sweep_is_waiting and not wandb.run
+        with _ignoring(self._ambient, _RESUMING if in_sweep else _RESUMING + _IDENTIFYING):
             run = wandb.init(
                 project=self.project,
                 entity=self.entity,
@@ -96,8 +111,8 @@ class Tracker:
                 mode=self.mode,
                 settings=wandb.Settings(silent=True, **_PRIVATE, **_PATIENCE, **_ONE_RUN),
             )
-        finally:
-            ambient.sweep_id = None
+        if in_sweep:
+            self.sweep_is_waiting = False
         write_text(namesakes / run.id, "")
         if self.mode == "online":
             log.info("W&B: %s", run.url)
@@ -121,29 +136,53 @@ class Tracker:
         config: dict[str, Any],
         group: str,
         fill: Callable[[wandb.Run], None],
+        joins_sweep: bool = True,
     ) -> bool:
         """Make one whole run, and say whether that worked."""
 
         def whole_run() -> None:
-            run, exit_code = self.start(name, job_type, config, group), 1
+            run, exit_code = self.start(name, job_type, config, group, joins_sweep), 1
             try:  # `with run` would print a traceback, even for Ctrl-C.
                 fill(run)
                 exit_code = 0
             finally:
                 run.finish(exit_code)
 
-        return self.attempt(whole_run)
+        with _staging_in(self.folder.absolute() / "wandb"):
+            return self.attempt(whole_run)
 
     def print_sync_command(self) -> None:
         runs = self.folder / "wandb"
         markers = (file.with_suffix(".wandb.synced") for file in runs.glob("offline-run-*/*.wandb"))
         if self.asked != "disabled" and not all(marker.exists() for marker in markers):
             pattern = f"{shlex.quote(str(runs))}/offline-run-*"
-            print(f"There are offline W&B runs. To upload: wandb sync {pattern}")
+            print(f"There are offline W&B runs. To upload: wandb sync {printable(pattern)}")
 
 
-def as_image(png: bytes) -> wandb.Image:
-    return wandb.Image(Image.open(io.BytesIO(png)))
+@contextmanager
+def _ignoring(ambient: wandb.Settings, names: tuple[str, ...]) -> Iterator[None]:
+    """Start a run without these settings of the environment, which `wandb.init` cannot unset."""
+    found = {name: getattr(ambient, name) for name in names}
+    try:
+        for name in names:
+            setattr(ambient, name, None)
+        yield
+    finally:
+        for name, value in found.items():
+            setattr(ambient, name, value)
+
+
+@contextmanager
+def _staging_in(folder: Path) -> Iterator[None]:
+    """Keep an offline run's tables beside it. W&B has only a variable for this, and no setting."""
+    if "WANDB_DATA_DIR" in os.environ:
+        yield
+        return
+    os.environ["WANDB_DATA_DIR"] = str(folder)
+    try:
+        yield
+    finally:
+        del os.environ["WANDB_DATA_DIR"]
 
 
 def _shortened(text: str, longest: int) -> str:

@@ -1,8 +1,8 @@
-"""How well image-to-image cosines part the classes, for original, adapted and pruned features."""
+"""How well image-to-image cosines part the classes, in each set of features."""
 
 import logging
 from functools import partial
-from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -12,19 +12,22 @@ import wandb
 
 from lira_pl.adapters.baselines.ape import Ape, telling_channels
 from lira_pl.callbacks.console import show_table
-from lira_pl.callbacks.tracking import Tracker, as_image
+from lira_pl.callbacks.tracking import Tracker
+from lira_pl.callbacks.wandb_charts import plotly_chart
 from lira_pl.configs import shipped
 from lira_pl.datamodules.episodes import EpisodeDataModule
-from lira_pl.errors import LiraError
+from lira_pl.errors import LiraError, printable
 from lira_pl.hardware import adapter_device
 from lira_pl.metrics import IntraModalOverlap
-from lira_pl.report import figures, tables
-from lira_pl.report.store import ResultStore, claim_results_folder, write_table
-from lira_pl.report.study import OVERLAP_COLUMNS, Study, is_test_subset
+from lira_pl.report.csv_files import write_table
+from lira_pl.report.overlap import histogram_chart, overlap_table
+from lira_pl.report.page import write_report
+from lira_pl.report.rows import OVERLAP_COLUMNS
+from lira_pl.report.store import Histogram, ResultStore, claim_results_folder
+from lira_pl.report.study import Study
 from lira_pl.settings.experiments import Overlap
-from lira_pl.sources.opening import SourceReader
+from lira_pl.sources.opening import SourceReader, locate
 from lira_pl.sources.source import Source
-from lira_pl.storage.atomic import write_bytes
 from lira_pl.storage.hashing import fingerprint
 
 log = logging.getLogger(__name__)
@@ -34,27 +37,28 @@ _PRUNING_SHOTS, _PRUNING_SEED = 16, 1  # The episode on which APE chooses its ch
 
 
 def measure_overlap(settings: Overlap) -> None:
-    file = settings.out / "overlap.csv"
-    claim_results_folder(settings.out, [*map(Path, settings.data), settings.encoder_adapter])
-    reader, tracker = SourceReader(**settings.reader_arguments()), Tracker(settings, settings.out)
+    inputs = [locate(data, settings.root) for data in settings.data]
+    claim_results_folder(settings.out, [*inputs, settings.encoder_adapter, settings.config_file])
+    store, reader = ResultStore(settings.out), SourceReader(**settings.reader_arguments())
+    tracker = Tracker(settings.out, settings.wandb, settings.wandb_project, settings.wandb_entity)
     for source in [reader.open(data) for data in settings.data]:
         metrics = _overlaps(source, settings, adapter_device(reader.device))
         rows = [_row(source, settings, name, metric) for name, metric in metrics.items()]
-        table = pd.DataFrame([*ResultStore(settings.out).overlaps(), *rows], columns=OVERLAP_COLUMNS)
-        write_table(file, table.drop_duplicates(["config_hash", "features"], keep="last"))
+        histograms = [_histogram(metric) for metric in metrics.values()]
+        for row, histogram in zip(rows, histograms, strict=True):
+            store.save_histogram(row, histogram)
+        table = pd.DataFrame([*store.overlaps(), *rows], columns=OVERLAP_COLUMNS)
+        latest = table.drop_duplicates(["config_hash", "features"], keep="last")
+        write_table(settings.out / "overlap.csv", latest)
 
-        histograms = {}
-        for row, metric in zip(rows, metrics.values(), strict=True):
-            edges, same, different = (values.numpy() for values in metric.histograms())
-            title = f"{source.name}, {row['features']}: {row['overlap']:.3f}"
-            histograms[title] = edges, same / same.sum(), different / different.sum()
-        png = figures.overlap_histograms(histograms)
-        write_bytes(settings.out / f"{source.name}-{rows[-1]['config_hash'][:6]}.png", png)
         group = f"{source.name}/{source.backbone}"
         config = {"dataset": source.name, "backbone": source.backbone, **source.identity}
-        tracker.mirror(f"{group}/overlap", "overlap", config, group, partial(_fill, rows, png))
-    show_table(tables.overlap_table(Study.read([settings.out])))
-    print(f"\nThe table and the plots are in {settings.out}")
+        fill = partial(_fill, rows, histograms)
+        tracker.mirror(f"{group}/overlap", "overlap", config, group, fill)
+    study = Study.read([settings.out])
+    page = write_report(study, settings.out)
+    show_table(overlap_table(study))
+    print(printable(f"The table and the plots are in {settings.out}: open {page}"))
     tracker.print_sync_command()
 
 
@@ -96,7 +100,7 @@ def _row(source: Source, settings: Overlap, name: str, metric: IntraModalOverlap
         "backbone": source.backbone,
         "features": name,
         "overlap": round(float(metric.compute()), 6),
-        "published": "" if is_test_subset(source.split_name) else paper.get(name, ""),
+        "published": None if source.is_test_subset else paper.get(name),
         "images": len(source.labels["test"]) - len(source.unreadable_rows("test")),
         "bins": settings.bins,
         "split": source.split_name,
@@ -107,8 +111,19 @@ def _row(source: Source, settings: Overlap, name: str, metric: IntraModalOverlap
     }
 
 
-def _fill(rows: list[dict[str, Any]], png: bytes, run: wandb.Run) -> None:
-    run.log(
-        {f"overlap/{row['features']}": row["overlap"] for row in rows}
-        | {"figures/overlap": as_image(png)}
+def _histogram(metric: IntraModalOverlap) -> Histogram:
+    edges, same, different = (values.double() for values in metric.histograms())
+    return Histogram(
+        edges=edges.tolist(),
+        same=(same / same.sum()).tolist(),
+        different=(different / different.sum()).tolist(),
     )
+
+
+def _fill(rows: list[dict[str, Any]], histograms: list[Histogram], run: wandb.Run) -> None:
+    logged: dict[str, Any] = {}
+    for row, histogram in zip(rows, histograms, strict=True):
+        chart = histogram_chart(SimpleNamespace(**row), histogram)
+        logged[f"overlap/{row['features']}"] = row["overlap"]
+        logged[f"cosines/{row['features']}"] = plotly_chart(chart)
+    run.log(logged)

@@ -1,62 +1,103 @@
-"""Telling series apart: which were run on the same episodes, and what to call each."""
+"""Telling series apart: which of them were run on the same episodes, and what to call each.
+
+A series is the rows of one config hash. A condition is a dataset with its backbone, split, prompts,
+protocol and unlabelled images. Only the series of one condition are ranked against each other.
+"""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
+from lira_pl.errors import LiraError
 from lira_pl.storage.hashing import fingerprint
 
+Setups = Mapping[str, Mapping[str, Any]]  # The content of setup.yaml, by config hash.
+Series = dict[str, Any]
+
+NAMING_COLUMNS = {
+    "config_hash": object,
+    "name": object,  # Unique within a condition. It is what --reference takes.
+    "label": object,  # The name as it is shown, with the method's display name.
+    "constants": object,  # The name of the user's constants file, if there is one.
+    "earlier": bool,  # Whether the method was run again with other settings or code.
+    "condition": object,
+    "details": object,  # The end of `condition`, which tells it from the dataset's others.
+    "latest": bool,  # Whether this is the dataset's condition that last gained an episode.
+    "encoder_adapter": object,
+    "other_settings": object,  # A hash of the settings, apart from the choice of features.
+}
 _METHOD_SIDE = ("adapter", "encoder_adapter")
+_NOT_FACTS = (*_METHOD_SIDE, "protocol", "dataset", "backbone", "unlabelled")
+_SHORT_HASH = 6
 
 
-def method_name(row: Mapping[str, Any]) -> str:
+def parse_display_names(entries: Iterable[str] | None) -> dict[str, str]:
+    """Read entries such as `lira=LiRA-CLIP`."""
+    names = {}
+    for entry in entries or ():
+        method, _, shown = (part.strip() for part in entry.partition("="))
+        if not (method and shown):
+            raise LiraError(f"Write the display name {entry!r} as METHOD=NAME, as in lira=LiRA.")
+        names[method] = shown
+    return names
+
+
+def method_name(row: Mapping[str, Any], display_names: Mapping[str, str] | None = None) -> str:
+    method = (display_names or {}).get(row["method"], row["method"])
     tuned = "(tuned)" if row["tuning"] == "validation" else ""
-    return " ".join(filter(None, [row["method"], row["variant"], tuned]))
+    return " ".join(filter(None, [method, row["variant"], tuned]))
 
 
-def name_series(results: pd.DataFrame, setups: Mapping[str, Mapping[str, Any]]) -> pd.DataFrame:
-    """For each config hash, its `label`, its `condition`, and whether that condition is `latest`.
+def setting_title(backbone: str, unlabelled: str) -> str:
+    return backbone if unlabelled == "none" else f"{backbone}, unlabelled {unlabelled} images"
 
-    A condition is a dataset with its backbone, split, prompts and protocol. Only series of one
-    condition may be ranked against each other.
-    """
+
+def name_series(
+    results: pd.DataFrame, setups: Setups, display_names: Mapping[str, str]
+) -> pd.DataFrame:
+    """One row for each config hash, with the `NAMING_COLUMNS`."""
     series = results.drop_duplicates("config_hash").to_dict("records")
-    conditions: dict[str, list[dict[str, Any]]] = defaultdict(list)
-    versions: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)  # The last, by constants.
     last_rows = {config_hash: at for at, config_hash in enumerate(results["config_hash"])}
-    for row in sorted(series, key=lambda row: last_rows[row["config_hash"]]):
-        setup = setups.get(row["config_hash"], {})
-        facts = {"split": row["split"], **setup, **setup.get("protocol", {})}
-        row["facts"] = {k: v for k, v in facts.items() if k not in (*_METHOD_SIDE, "protocol")}
-        row["title"] = f"{row['dataset']}, {row['backbone']}"
-        conditions[row["title"]].append(row["facts"])
-        row["constants"] = setup.get("adapter", {}).get("constants", "")
-        row["version"] = fingerprint([setup.get(key) for key in _METHOD_SIDE])
-        versions[row["backbone"], method_name(row)][row["constants"]] = row["version"]
-    for row in series:
-        facts, others = row["facts"], conditions[row["title"]]
-        own = _telling_facts(facts, others)
-        row["condition"] = f"{row['title']} ({', '.join(own)})" if own else row["title"]
-        row["latest"] = facts == others[-1]
-        row["label"] = method_name(row)
-        last = versions[row["backbone"], row["label"]]
-        if row["constants"] and len(last) > 1:
-            row["label"] += f" ({row['constants']})"
-        if row["version"] != last[row["constants"]]:
-            row["label"] += f" #{row['version'][:6]}"
-    names = pd.DataFrame(
-        series, columns=["config_hash", "label", "condition", "latest"], dtype=object
-    )
-    # Rows whose setup.yaml is gone can be told apart only by their hash.
-    alike = names.duplicated(["condition", "label"], keep="last")
-    names.loc[alike, "label"] += " #" + names.loc[alike, "config_hash"].str[:6]
-    return names.astype({"latest": bool})
+    oldest_first = sorted(series, key=lambda one: last_rows[one["config_hash"]])
+    _find_conditions(oldest_first, setups)
+    _find_versions(oldest_first, setups)
+    for one in series:
+        one["name"] = method_name(one) + one["suffix"]
+        one["label"] = method_name(one, display_names) + one["suffix"]
+    names = pd.DataFrame(series, columns=list(NAMING_COLUMNS)).astype(NAMING_COLUMNS)
+    # Two series can still read alike, if their setup.yaml is gone or they share a display name.
+    names["earlier"] |= names.duplicated(["condition", "name"], keep="last")
+    for column in ("name", "label"):
+        alike = names.duplicated(["condition", column], keep="last")
+        names.loc[alike, column] += " #" + names.loc[alike, "config_hash"].str[:_SHORT_HASH]
+    return names
+
+
+def _find_conditions(oldest_first: Sequence[Series], setups: Setups) -> None:
+    by_title: dict[str, list[Series]] = defaultdict(list)
+    for one in oldest_first:
+        by_title[f"{one['dataset']}, {setting_title(one['backbone'], one['unlabelled'])}"] += [one]
+    for title, group in by_title.items():
+        every = [_facts(one, setups.get(one["config_hash"])) for one in group]
+        known = [f for one, f in zip(group, every, strict=True) if one["config_hash"] in setups]
+        for one, facts in zip(group, every, strict=True):
+            told = _telling_facts(facts, every)
+            one["details"] = f" ({', '.join(told)})" if told else ""
+            one["condition"] = title + one["details"]
+            one["latest"] = facts == (known or every)[-1]
+
+
+def _facts(series: Series, setup: Mapping[str, Any] | None) -> dict[str, Any]:
+    if setup is None:
+        return {"split": series["split"], "setup": "unknown"}
+    facts = {"split": series["split"], **setup, **setup.get("protocol", {})}
+    return {key: value for key, value in facts.items() if key not in _NOT_FACTS}
 
 
 def _telling_facts(facts: Mapping[str, Any], others: Sequence[Mapping[str, Any]]) -> list[str]:
-    """Just enough of them to part this condition from the others."""
+    """Just enough of a condition's facts to tell it from the others."""
     told = []
     for key, value in facts.items():
         alike = [other for other in others if other.get(key) == value]
@@ -64,3 +105,24 @@ def _telling_facts(facts: Mapping[str, Any], others: Sequence[Mapping[str, Any]]
             told.append(f"{key} {value}")
         others = alike
     return told
+
+
+def _find_versions(oldest_first: Sequence[Series], setups: Setups) -> None:
+    """Mark a method's earlier versions, and name its constants files if it has several."""
+    newest: dict[tuple[str, ...], dict[str, str]] = defaultdict(dict)  # By method, then constants.
+    for one in oldest_first:
+        setup = setups.get(one["config_hash"], {})
+        adapter = setup.get("adapter", {})
+        settings = {k: v for k, v in adapter.get("settings", {}).items() if k != "features"}
+        one["constants"] = adapter.get("constants", "")
+        one["encoder_adapter"] = str(setup.get("encoder_adapter") or "")
+        one["other_settings"] = fingerprint([repr(settings), one["tuning"]])
+        one["version"] = fingerprint([setup.get(key) for key in _METHOD_SIDE]) if setup else ""
+        one["versions"] = newest[one["backbone"], one["unlabelled"], method_name(one)]
+        if setup:
+            one["versions"][one["constants"]] = one["version"]
+    for one in oldest_first:
+        constants, version = one["constants"], one["version"]
+        one["earlier"] = bool(version) and version != one["versions"][constants]
+        one["suffix"] = f" ({constants})" if constants and len(one["versions"]) > 1 else ""
+        one["suffix"] += f" #{version[:_SHORT_HASH]}" if one["earlier"] else ""

@@ -1,45 +1,101 @@
-"""report.html, and its tables as files."""
+"""report.html, and the same tables and figures as files."""
 
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from lira_pl.report import figures, tables
-from lira_pl.report.study import TITLES, Study
+from lira_pl import __version__
+from lira_pl.report import classes, figures, overlap, tables
+from lira_pl.report.charts import Chart
+from lira_pl.report.owned_folder import OwnedFolder, file_stems
+from lira_pl.report.paired_tables import paired_tables
+from lira_pl.report.rows import CLASS_COLUMNS
+from lira_pl.report.study import Study
 from lira_pl.report.table import Table
 from lira_pl.storage.atomic import write_text
+from lira_pl.storage.hashing import fingerprint
 from lira_pl.storage.pages import render
+from lira_pl.storage.spreadsheets import csv_text
 
 
 @dataclass
 class Section:
     title: str
     tables: list[Table]
-    figures: dict[str, bytes] = field(default_factory=dict)
+    charts: dict[str, list[Chart]] = field(default_factory=dict)  # By heading.
 
 
 def write_report(study: Study, folder: Path, reference: str = "lira") -> Path:
-    sections = [Section("Summary", list(tables.overall_tables(study)))]
-    for title, summary in study.by_dataset():
-        shown = [tables.metric_table(study, title, summary, metric) for metric in TITLES]
-        drawn = {
-            "Each metric against shots": figures.against_shots(study, summary),
-            "Reliability diagrams": figures.reliability_diagrams(study, summary),
-            "Risk against coverage": figures.risk_coverage_curves(study, summary),
-        }
-        if losses := figures.loss_curves(study, summary):
-            drawn["Fine-tuning"] = losses
-        sections.append(Section(title, [*shown, tables.cost_table(study, title, summary)], drawn))
-    sections.append(Section("Paired tests", list(tables.significance_tables(study, reference))))
-    if not study.overlaps.empty:
-        gain = figures.overlap_against_gain(study)
-        drawn = {"Overlap reduction against accuracy gain": gain} if gain else {}
-        sections.append(Section("Overlap", [tables.overlap_table(study)], drawn))
-    sections = [section for section in sections if section.tables]
-
-    every_table = [table for section in sections for table in section.tables]
-    write_text(folder / "tables.md", "\n".join(table.markdown() for table in every_table))
-    write_text(folder / "tables.tex", "\n".join(table.latex() for table in every_table))
-    for table in every_table:
-        write_text(folder / "tables" / f"{table.file_stem}.csv", table.csv())
-    write_text(page := folder / "report.html", render("report", sections=sections))
+    sections = [section for section in _sections(study, reference) if section.tables]
+    _write_tables([table for section in sections for table in section.tables], folder)
+    charts = [chart for s in sections for group in s.charts.values() for chart in group]
+    pictures = _write_figures(charts, folder / "figures")
+    if len(study.results):
+        lines = [CLASS_COLUMNS, *classes.per_class_rows(study)]
+        write_text(folder / "per_class.csv", csv_text(lines))
+    write_text(page := folder / "report.html", render("report", sections=sections, png=pictures))
     return page
+
+
+def _sections(study: Study, reference: str) -> Iterator[Section]:
+    yield Section("Summary", [*tables.overall_tables(study), *tables.dataset_tables(study)])
+    for condition, summary in study.by_dataset():
+        by_class = classes.class_table(study, condition, summary)
+        confusion = classes.confusion_chart(study, condition, summary, reference)
+        charts: dict[str, Iterable[Chart | None]] = {
+            "Each metric against shots": figures.against_shots(summary).values(),
+            "Reliability diagrams": figures.reliability_diagrams(study, summary).values(),
+            "Risk against coverage": figures.risk_coverage_curves(study, summary).values(),
+            "Fine-tuning": figures.loss_curves(study, summary).values(),
+            "Confusion matrix": [confusion],
+        }
+        yield Section(
+            condition,
+            [*tables.shot_tables(study, condition, summary), *filter(None, [by_class])],
+            {heading: list(filter(None, group)) for heading, group in charts.items()},
+        )
+    yield Section("Paired tests", list(paired_tables(study, reference)))
+    if len(study.overlaps):
+        drawn: dict[str, list[Chart]] = {
+            "Cosines of pairs of images": list(overlap.histogram_charts(study)),
+            "Overlap reduction against accuracy gain": list(overlap.gain_charts(study)),
+        }
+        yield Section("Overlap", [overlap.overlap_table(study)], drawn)
+
+
+def _write_tables(every_table: Sequence[Table], folder: Path) -> None:
+    texts = {}
+    for table, stem in zip(every_table, file_stems(t.title for t in every_table), strict=True):
+        label = stem if stem.isascii() else fingerprint(stem)  # pdfLaTeX's labels are ASCII.
+        texts |= {f"{stem}.csv": table.csv(), f"{stem}.tex": table.latex(f"tab:{label}")}
+    owned = OwnedFolder(folder / "tables")
+    changed = {name: text for name, text in texts.items() if not owned.is_current(name, text)}
+    owned.update(texts, {n: text.encode(errors="backslashreplace") for n, text in changed.items()})
+    write_text(folder / "tables.md", "\n".join(table.markdown() for table in every_table))
+    write_text(folder / "tables.tex", "\n".join(texts[n] for n in texts if n.endswith(".tex")))
+
+
+def _write_figures(charts: Sequence[Chart], folder: Path) -> dict[str, bytes]:
+    """Draw the charts that have changed, and return every chart's PNG by its name."""
+    owned = OwnedFolder(folder)
+    stems = dict(zip(file_stems(chart.name for chart in charts), charts, strict=True))
+    sources = {
+        f"{stem}.{kind}": fingerprint([repr(chart), __version__])
+        for stem, chart in stems.items()
+        for kind in ("pdf", "png", "csv")
+    }
+    changed = {Path(name).stem for name in sources if not owned.is_current(name, sources[name])}
+    # A name in another script is always drawn again, since its font may have been installed.
+    stale = {s: c for s, c in stems.items() if s in changed or not "".join(c.texts).isascii()}
+    contents = {}
+    if stale:
+        from lira_pl.report.drawing import draw  # Importing matplotlib takes a third of a second.
+
+        for (stem, chart), drawn in zip(stale.items(), draw([*stale.values()]), strict=True):
+            data = csv_text(chart.rows()).encode(errors="backslashreplace")
+            contents |= {f"{stem}.pdf": drawn.pdf, f"{stem}.png": drawn.png, f"{stem}.csv": data}
+    owned.update(sources, contents)
+    return {
+        chart.name: contents.get(f"{stem}.png") or (folder / f"{stem}.png").read_bytes()
+        for stem, chart in stems.items()
+    }

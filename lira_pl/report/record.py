@@ -1,18 +1,19 @@
 """What is kept of one method on one episode."""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import numpy as np
-import torch
 from pydantic import AfterValidator, Field, FiniteFloat, NonNegativeInt, PositiveInt
 from pydantic.dataclasses import dataclass
 from typing_extensions import TypedDict
 
-from lira_pl.metrics import functional
-from lira_pl.metrics.functional import BINS, Outcomes
 from lira_pl.report.rows import typed_row
 
+if TYPE_CHECKING:
+    from lira_pl.metrics.functional import Outcomes
+
+BINS = 10  # Of the reliability diagram.
 COVERAGES = 100  # The risk curve is kept at every whole percent.
 MISTAKES = 8  # Enough to see a pattern in, and few enough to look at.
 
@@ -52,7 +53,7 @@ class Record:
     def of(
         cls,
         row: Mapping[str, Any],
-        seen: Outcomes,
+        seen: "Outcomes",
         class_names: Sequence[str],
         *,
         test_rows: np.ndarray | None = None,
@@ -60,6 +61,8 @@ class Record:
         history: Sequence[dict[str, float]] = (),
     ) -> Self:
         """`test_rows` says where each image is in the test split, if some were left out."""
+        from lira_pl.metrics import functional  # Reading records must not wait for torch.
+
         wrong = (~seen.correct).nonzero()[:, 0]
         worst = wrong[seen.confidence[wrong].argsort(descending=True, stable=True)[:MISTAKES]]
         mistakes = [
@@ -72,10 +75,10 @@ class Record:
             for image in worst.tolist()
         ]
         risk = functional.risk_curve(seen.confidence, seen.correct)
-        covered = (torch.arange(1, COVERAGES + 1) * len(risk) - 1) // COVERAGES
+        covered = (np.arange(1, COVERAGES + 1) * len(risk) - 1) // COVERAGES
         return cls(
             row={**row, "n_test": len(seen.correct)},
-            reliability=functional.reliability(seen.confidence, seen.correct).tolist(),
+            reliability=functional.reliability(seen.confidence, seen.correct, BINS).tolist(),
             risk=risk[covered].round(decimals=6).tolist(),
             mistakes=mistakes,
             settings=dict(settings or {}),

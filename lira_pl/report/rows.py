@@ -1,4 +1,4 @@
-"""The rows of results.csv and overlap.csv: their columns, their types, and their summary."""
+"""The rows of the CSV files of results: their columns, their types, and their summary."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -95,7 +95,26 @@ class OverlapRow(BaseModel, defer_build=True):
     config_hash: Hash
 
 
+class ClassRow(BaseModel, defer_build=True):
+    """One class in one episode. The fields are the columns of per_class.csv."""
+
+    dataset: Name
+    backbone: Name
+    method: Name
+    shots: PositiveInt
+    seed: NonNegativeInt
+    tuning: Literal["none", "validation"]
+    variant: str
+    config_hash: Hash
+    split: str
+    unlabelled: Literal["none", "test"]
+    label: str
+    n_test: NonNegativeInt
+    accuracy: OptionalPercent
+
+
 COLUMNS = list(ResultRow.model_fields)
+CLASS_COLUMNS = list(ClassRow.model_fields)
 OVERLAP_COLUMNS = list(OverlapRow.model_fields)
 
 METRICS = ["accuracy", "balanced_accuracy", "ece", "aece", "nll", "brier", "aurc", "sel95", "sel99"]

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from lira_pl.report.study import FEW_SHOTS, HIGHER_IS_BETTER
+from lira_pl.report.study import COVERAGE_METRICS, FEW_SHOTS, HIGHER_IS_BETTER
 
 Alternative = Literal["two-sided", "greater"]
 
@@ -74,7 +74,7 @@ def compare(ours: pd.DataFrame, theirs: pd.DataFrame) -> dict[str, PairedTest]:
     few_shots = cells[cells.index.get_level_values("shots") <= FEW_SHOTS]
     tests = {}
     for metric in metrics:
-        gains = (few_shots if metric.startswith("sel") else cells)[metric].dropna().to_numpy()
+        gains = (few_shots if metric in COVERAGE_METRICS else cells)[metric].dropna().to_numpy()
         if len(gains) > 1:
             tests[metric] = paired_test(
                 gains if metric in HIGHER_IS_BETTER else -gains, FAMILY[metric]

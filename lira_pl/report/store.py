@@ -4,27 +4,34 @@ episodes/CONFIG_HASH/ holds setup.yaml, which says what the hash stands for, and
 each finished episode. results.csv is made from the records, and keeps a row whose record is gone.
 """
 
-import csv
 import json
 import logging
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import pandas as pd
-from pydantic import BaseModel
+from pydantic import BaseModel, FiniteFloat, model_validator
 
-from lira_pl.errors import LiraError, listed
+from lira_pl.errors import LiraError
+from lira_pl.report.csv_files import read_header, read_rows, write_table
 from lira_pl.report.ownership import NAMES, is_ours
 from lira_pl.report.record import Record
-from lira_pl.report.rows import OverlapRow, ResultRow, as_results, episode_key, summarise
-from lira_pl.report.rows import COLUMNS as COLUMNS, METRICS as METRICS, TIMES as TIMES  # noqa
+from lira_pl.report.rows import (
+    COLUMNS,
+    ClassRow,
+    OverlapRow,
+    ResultRow,
+    as_results,
+    episode_key,
+    summarise,
+)
 from lira_pl.storage.atomic import write_text
 from lira_pl.storage.formats import require_format
+from lira_pl.storage.hashing import fingerprint
 from lira_pl.storage.outputs import Inputs, claim_output_folder
-from lira_pl.storage.spreadsheets import csv_text, from_text
-from lira_pl.storage.yaml_files import read_yaml
+from lira_pl.storage.yaml_files import read_yaml, write_yaml
 
 log = logging.getLogger(__name__)
 
@@ -42,8 +49,23 @@ def claim_results_folder(folder: Path, inputs: Inputs = ()) -> None:
         if not any(path.resolve().is_relative_to(own.resolve()) for own in repeatable)
     ]
     claim_output_folder(folder, NAMES, is_ours=is_ours, inputs=others)
-    _read_header(folder / "results.csv", ResultRow)
-    _read_header(folder / "overlap.csv", OverlapRow)
+    read_header(folder / "results.csv", ResultRow)
+    read_header(folder / "overlap.csv", OverlapRow)
+
+
+class Histogram(BaseModel, defer_build=True):
+    """The share of the same-class and of the different-class pairs in each bin of cosines."""
+
+    format_version: int = FORMAT_VERSION
+    edges: list[FiniteFloat]
+    same: list[FiniteFloat]
+    different: list[FiniteFloat]
+
+    @model_validator(mode="after")
+    def _has_a_share_for_each_bin(self) -> Self:
+        if not len(self.edges) - 1 == len(self.same) == len(self.different):
+            raise ValueError("the edges do not match the bins")
+        return self
 
 
 @dataclass(frozen=True)
@@ -92,6 +114,15 @@ class ResultStore:
                 log.warning("%s is damaged, so the report knows less about those results.", path)
         return found
 
+    def write_setups(self, setups: Mapping[str, Mapping[str, Any]]) -> None:
+        for config_hash, setup in setups.items():
+            write_yaml(self.series_folder(config_hash) / "setup.yaml", setup)
+
+    def holds_a_run(self) -> bool:
+        """Whether results were measured here, and not only merged from other folders."""
+        measured = [self.folder / "run.yaml", self.folder / "overlap.csv"]
+        return any(map(Path.exists, measured)) or any(self.folder.glob("episodes/*/shots*.json"))
+
     def results(self, more: Iterable[Mapping[str, Any]]) -> pd.DataFrame:
         """The rows of results.csv, and then these. The records replace any rows that it lost."""
         rows = read_rows(self.folder / "results.csv", ResultRow)
@@ -103,11 +134,34 @@ class ResultStore:
         return as_results([*rows, *restored, *more])
 
     def write_results(self, results: pd.DataFrame) -> None:
-        write_table(self.folder / "results.csv", results)
+        write_table(self.folder / "results.csv", results[COLUMNS])
         write_table(self.folder / "summary.csv", summarise(results))
 
     def overlaps(self) -> list[dict[str, Any]]:
         return read_rows(self.folder / "overlap.csv", OverlapRow)
+
+    def per_class(self) -> list[dict[str, Any]]:
+        return read_rows(self.folder / "per_class.csv", ClassRow)
+
+    def save_histogram(self, row: Mapping[str, Any], histogram: Histogram) -> None:
+        write_text(self._histogram_path(row), histogram.model_dump_json())
+
+    def histograms(self, rows: Iterable[Mapping[str, Any]]) -> dict[tuple[str, str], Histogram]:
+        """Those of these rows of overlap.csv that have one, by config hash and feature set."""
+        found = {}
+        for row in rows:
+            path = self._histogram_path(row)
+            try:
+                histogram = Histogram.model_validate_json(path.read_bytes())
+            except (OSError, ValueError):
+                continue
+            require_format(histogram.format_version, FORMAT_VERSION, path)
+            found[row["config_hash"], row["features"]] = histogram
+        return found
+
+    def _histogram_path(self, row: Mapping[str, Any]) -> Path:
+        name = fingerprint([row["config_hash"], row["features"]])
+        return self.folder / "histograms" / f"{name}.json"
 
 
 def _is_whole(setup: Mapping[str, Any]) -> bool:
@@ -119,46 +173,3 @@ def _is_whole(setup: Mapping[str, Any]) -> bool:
         and "version" in adapter  # It is written last, so a file that was cut short lacks it.
         and isinstance(setup.get("protocol", {}), dict)
     )
-
-
-def read_rows(path: Path, kind: type[BaseModel]) -> list[dict[str, Any]]:
-    """The typed rows of one of our CSV files. A damaged line is left out, with a warning."""
-    if not (header := _read_header(path, kind)):
-        return []
-    rows, damaged = [], []
-    with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
-        reader = csv.reader(file)
-        next(reader)
-        while True:
-            try:
-                if any(cells := next(reader)):
-                    rows.append(dict(kind(**dict(zip(header, map(from_text, cells), strict=True)))))
-            except (ValueError, csv.Error):
-                damaged.append(reader.line_num)
-            except StopIteration:
-                break
-    if damaged:
-        log.warning("%s is damaged, and these lines are left out: %s.", path, listed(damaged))
-    return rows
-
-
-def _read_header(path: Path, kind: type[BaseModel]) -> list[str]:
-    """The columns, or none if the file is missing or ends within its header."""
-    if not path.exists():
-        return []
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        line = file.readline()
-    if ",".join(kind.model_fields).startswith(line):
-        return []
-    header = [name.strip('"') for name in line.strip().split(",")]
-    required = {name for name, field in kind.model_fields.items() if field.is_required()}
-    if different := (required - set(header)) | (set(header) - set(kind.model_fields)):
-        raise LiraError(
-            f"{path} was not written by lira-pl, or was edited: its columns differ in "
-            f"{listed(sorted(different), 3)}. Move it away, or choose another --out."
-        )
-    return header
-
-
-def write_table(path: Path, table: pd.DataFrame) -> None:
-    write_text(path, csv_text([list(table.columns), *table.itertuples(index=False)]))

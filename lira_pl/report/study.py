@@ -1,97 +1,106 @@
 """Results from any number of runs, arranged for comparison."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from copy import copy
-from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import pandas as pd
 
-from lira_pl.configs import shipped
 from lira_pl.errors import LiraError, listed
-from lira_pl.report.naming import name_series
+from lira_pl.report.naming import Setups, method_name, name_series
 from lira_pl.report.record import Record
-from lira_pl.report.rows import OVERLAP_COLUMNS, as_results, summarise
-from lira_pl.report.store import ResultStore
-from lira_pl.settings.common import DEFAULT_SHOTS
+from lira_pl.report.rows import OVERLAP_COLUMNS, as_results, episode_key, summarise
+from lira_pl.report.store import Histogram, ResultStore
 
 TITLES = {
     "accuracy": "Accuracy (%)",
+    "balanced_accuracy": "Balanced accuracy (%)",
     "ece": "ECE (%)",
     "aece": "AECE (%)",
     "nll": "NLL",
     "sel95": "Sel@95 (%)",
     "sel99": "Sel@99 (%)",
 }
-HIGHER_IS_BETTER = {"accuracy", "sel95", "sel99"}
+COVERAGE_METRICS = {"sel95", "sel99"}
+HIGHER_IS_BETTER = {"accuracy", "balanced_accuracy", *COVERAGE_METRICS}
 FEW_SHOTS = 4  # The paper averages reliable coverage over K ≤ 4.
 
 
 class Study:
+    """`results` has a row for each episode, and `summary` one for each series and number of shots.
+
+    Both also have the columns that `naming.name_series` works out.
+    """
+
     def __init__(
         self,
         results: pd.DataFrame,
         records: Iterable[Record] = (),
-        overlaps: Sequence[dict[str, Any]] = (),
-        setups: Mapping[str, Mapping[str, Any]] | None = None,
+        setups: Setups | None = None,
+        display_names: Mapping[str, str] | None = None,
     ):
-        names = self._names = name_series(results, setups or {})
+        self.setups = setups or {}
+        names = name_series(results, self.setups, display_names or {})
         self.results, self.summary = results.merge(names), summarise(results).merge(names)
-        self.labels = list(names["label"].unique())
-        self.overlaps = pd.DataFrame(overlaps, columns=OVERLAP_COLUMNS).drop_duplicates()
-        self.records: dict[tuple[str, int], dict[int, Record]] = {}  # By hash and shots, then seed.
+        self.overlaps = pd.DataFrame(columns=OVERLAP_COLUMNS)
+        self.histograms: dict[tuple[str, str], Histogram] = {}  # By config hash and feature set.
+        self.per_class: list[dict[str, Any]] = []  # The rows of episodes whose records are gone.
+        self._records: dict[tuple[str, int], dict[int, Record]] = {}
         for record in records:
-            row = record.row
-            self.records.setdefault((row["config_hash"], row["shots"]), {})[row["seed"]] = record
+            config_hash, shots, seed = episode_key(record.row)
+            self._records.setdefault((config_hash, shots), {})[seed] = record
 
     @classmethod
-    def of(cls, records: Sequence[Record]) -> "Study":
-        return cls(as_results([record.row for record in records]), records)
+    def of(
+        cls,
+        records: Sequence[Record],
+        display_names: Mapping[str, str] | None = None,
+        setups: Setups | None = None,
+    ) -> Self:
+        return cls(as_results(record.row for record in records), records, setups, display_names)
 
     @classmethod
-    def read(cls, folders: Sequence[Path]) -> "Study":
-        records, rows, overlaps = [], [], []
-        setups: dict[str, dict[str, Any]] = {}
-        for folder in folders:
-            store = ResultStore(folder)
-            setups |= store.setups()
-            records += (stored := store.records())
-            rows += (found := store.results(r.row for r in stored).to_dict("records"))
-            overlaps += (measured := store.overlaps())
+    def read(cls, folders: Sequence[Path], display_names: Mapping[str, str] | None = None) -> Self:
+        records, rows, overlaps, per_class = [], [], [], []
+        setups, histograms = {}, {}
+        for store in map(ResultStore, folders):
+            stored, measured = store.records(), store.overlaps()
+            found = store.results(record.row for record in stored).to_dict("records")
             if not found and not measured:
-                inside = listed(sorted(file.parent for file in folder.glob("*/results.csv")))
-                example = f", such as: {inside}" if inside else ""
-                raise LiraError(f"{folder} holds no results. Give a run's --out folder{example}.")
-        return cls(as_results(rows), records, overlaps, setups)
+                raise _no_results(store.folder)
+            if sum(bool(record.confusion) for record in stored) < len(found):
+                per_class += store.per_class()
+            records += stored
+            rows += found
+            overlaps += measured
+            setups |= store.setups()
+            histograms |= store.histograms(measured)
+        study = cls(as_results(rows), records, setups, display_names)
+        study.histograms, study.per_class = histograms, per_class
+        study.overlaps = pd.DataFrame(overlaps, columns=OVERLAP_COLUMNS).drop_duplicates(
+            ["config_hash", "features"], keep="last"
+        )
+        return study
 
-    def only(self, episodes: pd.DataFrame) -> "Study":
-        """The study of some rows of `results`."""
-        part = copy(self)
-        part.results, part.summary = episodes, summarise(episodes).merge(self._names)
-        return part
+    def records(self, row: Any) -> list[Record]:
+        """The records of the seeds behind one row of the summary."""
+        return list(self._records.get((row.config_hash, row.shots), {}).values())
 
     def by_dataset(self) -> Iterator[tuple[str, pd.DataFrame]]:
         """The summary of each condition, with its title."""
         return iter(self.summary.groupby("condition", sort=False))
 
 
-def is_test_subset(split: str) -> bool:
-    """Such a result cannot stand beside a published one."""
-    return "+test" in split
+def find_label(rows: pd.DataFrame, wanted: str) -> str | None:
+    """The label of the method that the user means, among rows of the results or the summary."""
+    series = rows.drop_duplicates("config_hash").to_dict("records")
+    exact = [one for one in series if wanted in (one["name"], one["label"])]
+    # A method that ran with several constants files is meant with the last of them.
+    current = [one for one in series if method_name(one) == wanted and not one["earlier"]]
+    return (exact or current)[-1]["label"] if exact or current else None
 
 
-def published(row: Any, metric: str) -> float | None:
-    """The papers' figure for a row of the summary. It is NaN for their ✗."""
-    figures: Any = _published()
-    for key in (row.backbone, row.tuning, row.dataset, metric, row.method.removesuffix("-literal")):
-        figures = figures.get(key, {})
-    by_shots = dict(zip(DEFAULT_SHOTS, figures, strict=False))
-    if row.variant or is_test_subset(row.split) or row.shots not in by_shots:
-        return None
-    return float("nan") if by_shots[row.shots] is None else by_shots[row.shots]
-
-
-@cache
-def _published() -> dict[str, Any]:
-    return shipped("published")
+def _no_results(folder: Path) -> LiraError:
+    inside = listed(sorted(file.parent for file in folder.glob("*/results.csv")))
+    example = f", such as: {inside}" if inside else ""
+    return LiraError(f"{folder} holds no results. Give a run's --out folder{example}.")

@@ -1,8 +1,9 @@
-"""A table of figures, as Markdown, CSV and LaTeX."""
+"""A table of results, as Markdown, CSV and LaTeX."""
 
 import re
 from dataclasses import dataclass
 
+from lira_pl.errors import printable
 from lira_pl.storage.spreadsheets import csv_text
 
 _LATEX = {
@@ -19,14 +20,17 @@ _LATEX = {
     "✗": r"$\times$",
     "≤": r"$\le$",
     "†": r"\dag{}",
-    "\n": " ",
 }
+# A table that is too wide for the page is scaled down, if the document has loaded graphicx.
+_FIT_TO_PAGE = (
+    r"\ifdim\wd0>\linewidth\ifdefined\resizebox\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi\fi"
+)
 
 
 @dataclass(frozen=True)
 class Cell:
     text: str
-    rank: int = 0  # 1 is the best in its column, and 2 the second best.
+    rank: int = 0  # 1 is the best of its comparison, and 2 the second best.
     published: str = ""
 
     @property
@@ -41,10 +45,6 @@ class Table:
     header: list[str]
     rows: list[list[Cell]]
 
-    @property
-    def file_stem(self) -> str:
-        return re.sub(r"\W+", "-", self.title.lower()).strip("-")[-120:]
-
     def markdown(self) -> str:
         marks = {1: "**{}**", 2: "<u>{}</u>"}
         lines = [[_markdown(name) for name in self.header], ["---"] * len(self.header)]
@@ -58,27 +58,38 @@ class Table:
     def csv(self) -> str:
         return csv_text([self.header, *([c.text + c.aside for c in row] for row in self.rows)])
 
-    def latex(self) -> str:
-        """Needs the booktabs package."""
+    def latex(self, label: str) -> str:
+        """A float with a caption and a label. It needs the booktabs package."""
         marks = {1: r"\textbf{%s}", 2: r"\underline{%s}"}
-        rows = (
-            " & ".join(marks.get(c.rank, "%s") % _latex(c.text) + _latex(c.aside) for c in row)
-            for row in self.rows
-        )
+        rows = []
+        for row in self.rows:
+            rows.append([marks.get(cell.rank, "%s") % _latex(cell.text) for cell in row])
+            if any(cell.published for cell in row):
+                rows.append([r"\quad\textit{paper}", *(_latex(c.published) for c in row[1:])])
         lines = [
-            r"\begin{table}\centering",
+            r"\begin{table}[htbp]\centering\small",
             rf"\caption{{{_latex(self.title)}. {_latex(self.note)}}}",
-            rf"\begin{{tabular}}{{l{'r' * (len(self.header) - 1)}}}\toprule",
+            rf"\label{{{label}}}",
+            rf"\sbox0{{\begin{{tabular}}{{l{'r' * (len(self.header) - 1)}}}\toprule",
             " & ".join(map(_latex, self.header)) + r" \\ \midrule",
-            *(row + r" \\" for row in rows),
-            r"\bottomrule\end{tabular}\end{table}",
+            *(" & ".join(row) + r" \\" for row in rows),
+            r"\bottomrule\end{tabular}}",
+            _FIT_TO_PAGE,
+            r"\usebox0",
+            r"\end{table}",
         ]
         return "\n".join(lines) + "\n"
 
 
+def one_line(text: str) -> str:
+    """Line breaks become spaces, and other control codes become visible."""
+    return printable(" ".join(text.splitlines()))
+
+
 def _latex(text: str) -> str:
-    return text.translate(str.maketrans(_LATEX))
+    escaped = one_line(text).translate(str.maketrans(_LATEX))
+    return re.sub(r"-(?=-)", "-{}", escaped)  # TeX would join two hyphens into a dash.
 
 
 def _markdown(text: str) -> str:
-    return re.sub(r"[\\`*_|<>\[\]&]", r"\\\g<0>", text).replace("\n", " ")
+    return re.sub(r"[\\`*_|<>\[\]&~$]", r"\\\g<0>", one_line(text))

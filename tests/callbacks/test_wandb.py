@@ -1,18 +1,20 @@
 """Real offline runs, read back from their logs."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import wandb
+from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
 
 from lira_pl.callbacks import tracking
 from lira_pl.errors import LiraError
 from lira_pl.modules.encoder_training import EncoderModule
-from lira_pl.settings.common import Tracking
-from tests.helpers import rows, wandb_runs
+from tests.helpers import rows, wandb_runs, write_bank
 
 pytestmark = pytest.mark.usefixtures("no_report")
 
@@ -64,12 +66,25 @@ def unreachable(monkeypatch):
 
 
 def mirror(name="name", job_type="job", group="group", **settings):
-    tracker = tracking.Tracker(Tracking(wandb="offline", **settings), Path("out"))
+    tracker = tracking.Tracker("out", "offline", **settings)
     assert tracker.mirror(name, job_type, {}, group, lambda _: None)
 
 
+def method_runs(folder):
+    return [run for run in wandb_runs(folder) if run["group"] != "comparison"]
+
+
+def comparisons(folder):
+    return [run for run in wandb_runs(folder) if run["group"] == "comparison"]
+
+
 def names(folder):
-    return sorted(run["name"] for run in wandb_runs(folder))
+    return sorted(run["name"] for run in method_runs(folder))
+
+
+def media(run, pattern):
+    (file,) = (run["folder"] / "files/media").glob(pattern)
+    return json.loads(file.read_text())
 
 
 def everything_logged(run):
@@ -87,10 +102,10 @@ def test_dashboard(lira, shapes, vit):
     )
     assert "wandb sync runs/eval/wandb/offline-run-*" in lira(*command)
     lira(*command)  # Finished episodes are not logged twice.
-    runs = {run["name"]: run for run in wandb_runs("runs")}
+    runs = {run["name"]: run for run in method_runs("runs")}
     group = f"shapes/{vit.name}"
     assert sorted(runs) == [f"{group}/lira alpha=2", f"{group}/zero-shot"]
-    assert len(list(wandb_runs("runs"))) == 2
+    assert len(list(wandb_runs("runs"))) == 3
     run = runs[f"{group}/lira alpha=2"]
     assert (run["group"], run["host"]) == (group, "private")
     assert b"mean_accuracy" in run["raw"]
@@ -103,13 +118,70 @@ def test_dashboard(lira, shapes, vit):
             assert logged[f"standard_error/{metric}"] == pytest.approx(
                 float(summary[f"{metric}_se"])
             )
-    media = run["folder"] / "files/media"
-    assert len(json.loads(next(media.glob("table/episodes*")).read_text())["data"]) == 6
-    assert sorted(png.name.split("_")[0] for png in media.rglob("*.png")) == ["reliability", "risk"]
-    assert all(
-        private not in everything_logged(run)
-        for private in (b"red4.png", bytes(shapes), bytes(vit))
-    )
+    assert len(media(run, "table/episodes*")["data"]) == 6
+    risk = media(run, "table/**/risk_coverage*")
+    assert risk["columns"] == ["coverage", "risk", "shots"]
+    assert risk["data"][-1] == [
+        100,
+        pytest.approx(100 - run["history"][1]["accuracy"], abs=1e-3),
+        "K = 2",
+    ]
+    assert run["raw"].count(b"wandb/line/v0") >= 2
+    assert not list(Path("runs/eval/wandb").rglob("*.png"))
+    for run in wandb_runs("runs"):
+        for private in (b"red4.png", bytes(shapes), bytes(vit)):
+            assert private not in everything_logged(run)
+
+
+def test_one_run_overlays_the_methods_of_every_dataset(lira, bank):
+    write_bank(Path("other.npz"), seed=1)
+    lira("eval --wandb offline --methods zero-shot lira --shots 1 2 --data toy.npz other.npz")
+    (run,) = comparisons("runs")
+    assert run["name"] == "comparison/toy+other"
+    summary = [
+        r for r in rows("runs/eval/summary.csv") if (r["dataset"], r["method"]) == ("other", "lira")
+    ]
+    mean, error = (np.array([float(row[key]) for row in summary]) for key in ("nll", "nll_se"))
+    *_, band, line = media(run, "plotly/other-unknown/nll_*")["data"]
+    assert (line["name"], line["x"], line["line"]["color"]) == ("lira", [1, 2], "#0072b2")
+    assert line["y"] == pytest.approx(mean, abs=1e-5)
+    assert band["y"] == pytest.approx([*(mean + error), *(mean - error)[::-1]], abs=1e-5)
+    for chart in ("reliability_K1", "risk_coverage_K2"):
+        traces = media(run, f"plotly/toy-unknown/{chart}_*")["data"]
+        assert [trace["name"] for trace in traces] == ["zero-shot", "lira"]
+    assert len(media(run, "table/summary*")["data"]) == 8
+
+
+def test_a_sweeps_trial_is_the_comparison_even_if_it_was_finished(lira, bank, environment, started):
+    trial = {
+        "max_test": {"value": 4},
+        "shots": {"value": [1, 2]},
+        "save_predictions": {"value": False},
+    }
+    Path("trial.yaml").write_text(json.dumps(trial))
+    arguments = create_sweep_command_args({"args": trial})["args"]
+    for run_id in ("first", "second"):
+        environment(RUN_ID=run_id, SWEEP_ID="sweep", SWEEP_PARAM_PATH="trial.yaml")
+        lira("eval --data toy.npz --methods lira --wandb offline", *arguments)
+    assert [run.sweep_id or None for run in started] == [None, "sweep", "sweep"]
+    assert [run.run_id for run in started[1:]] == ["first", "second"]
+    results = rows("runs/eval/results.csv")
+    assert {(row["shots"], row["n_test"]) for row in results} == {("1", "4"), ("2", "4")}
+    for run in comparisons("runs"):
+        assert run["config"]["max_test"] == 4
+        assert run["history"][0]["mean_nll"] == pytest.approx(
+            np.mean([float(r["nll"]) for r in results])
+        )
+
+
+def test_the_environment_and_the_users_own_settings_are_left_as_they_were(environment, monkeypatch):
+    monkeypatch.delenv("WANDB_DATA_DIR")
+    environment(RUN_ID="theirs", CONSOLE="wrap")
+    settings, variables = wandb.setup().settings.model_dump(), dict(os.environ)
+    tracker = tracking.Tracker("out", "offline")
+    tracker.mirror("a", "job", {}, "group", lambda run: run.log({"t": wandb.Table(["x"], [[1]])}))
+    assert (wandb.setup().settings.model_dump(), dict(os.environ)) == (settings, variables)
+    assert list(Path("out/wandb/artifacts/staging").iterdir())
 
 
 def test_mistakes_are_uploaded_only_when_asked_for(lira, shapes, vit):
@@ -117,13 +189,13 @@ def test_mistakes_are_uploaded_only_when_asked_for(lira, shapes, vit):
         "eval --wandb offline --wandb-mistakes --methods zero-shot --shots 1 --seeds 1 --data shapes --backbone",
         vit,
     )
-    (run,) = wandb_runs("runs")
+    (run,) = method_runs("runs")
     assert b"shapes/test/" in everything_logged(run)
 
 
 def test_training_curves(lira, bank):
     lira("train --wandb offline --methods lira-f:epochs=5 --shots 2 --seeds 1 2 --data", bank)
-    (run,) = wandb_runs("runs")
+    (run,) = method_runs("runs")
     epochs = [row for row in run["history"] if "epoch" in row]
     assert len(epochs) == 5
     assert {f"training/{name}_K2" for name in ("loss", "gamma_clip", "gamma_llr", "alpha")} < set(
@@ -136,7 +208,7 @@ def test_a_failure_online_goes_on_offline(lira, bank, unreachable):
     printed = lira("eval --wandb online --methods zero-shot lira --shots 1 --data", bank)
     assert "W&B failed" in printed
     assert "wandb sync" in printed
-    assert unreachable == ["online", "offline", "offline"]
+    assert unreachable == ["online", "offline", "offline", "offline"]
     assert names("runs") == ["toy/unknown/lira", "toy/unknown/zero-shot"]
 
 
@@ -176,7 +248,7 @@ def test_resumed_encoder_training_is_numbered_and_whole(lira, shapes, vit, monke
 def test_more_shots_make_a_numbered_run(lira, bank):
     for shots in ([1], [1, 2], [1], [2, 1]):
         lira(EVAL, "offline", "--shots", *shots)
-    assert {run["name"]: run["config"]["shots"] for run in wandb_runs("runs")} == {
+    assert {run["name"]: run["config"]["shots"] for run in method_runs("runs")} == {
         "toy/unknown/zero-shot": [1],
         "toy/unknown/zero-shot (2)": [1, 2],
     }
@@ -185,10 +257,10 @@ def test_more_shots_make_a_numbered_run(lira, bank):
 def test_an_offline_run_is_not_doubled_online(lira, bank, unreachable):
     lira(EVAL, "offline", "--shots", 1)
     assert "wandb sync" in lira(EVAL, "online", "--shots", 1)
-    (log,) = Path("runs/eval/wandb").glob("offline-run-*/*.wandb")
-    Path(f"{log}.synced").touch()  # As `wandb sync` does.
+    for log in Path("runs/eval/wandb").glob("offline-run-*/*.wandb"):
+        Path(f"{log}.synced").touch()  # As `wandb sync` does.
     assert "wandb sync" not in lira(EVAL, "online", "--shots", 1)
-    assert unreachable == ["offline"]
+    assert unreachable == ["offline", "offline"]
     shutil.rmtree("runs/eval/wandb")
     lira(EVAL, "offline", "--shots", 1)
     assert names("runs") == ["toy/unknown/zero-shot"]
@@ -212,7 +284,7 @@ def test_the_project_comes_from_the_flag_then_the_environment(environment, start
     mirror()
     environment(PROJECT="theirs", ENTITY="team")
     mirror()
-    mirror(wandb_project="ours", wandb_entity="me")
+    mirror(project="ours", entity="me")
     assert [(run.project, run.entity or None) for run in started] == [
         ("lira-pl", None),
         ("theirs", "team"),
@@ -236,8 +308,9 @@ def test_variables_that_describe_one_run_are_ignored(environment, started):
 
 def test_only_the_first_run_is_the_sweeps(environment, started):
     environment(RUN_ID="trial", SWEEP_ID="sweep", PROJECT="theirs")
-    mirror("a")
-    mirror("b")
+    tracker = tracking.Tracker("out", "offline")
+    for name in "ab":
+        tracker.mirror(name, "job", {}, "group", lambda _: None)
     first, second = started
     assert (first.run_id, first.sweep_id, first.project) == ("trial", "sweep", "theirs")
     assert second.run_id != "trial"
@@ -254,8 +327,8 @@ def test_sagemaker_does_not_rename_the_group(environment, started, monkeypatch):
 
 def pretend(monkeypatch, mode, logged_in):
     """W&B's answers about its mode and the login, without starting it."""
-    ambient = SimpleNamespace(mode=mode, project=None, entity=None)
-    monkeypatch.setattr(wandb, "setup", lambda _: SimpleNamespace(settings=ambient))
+    ambient = SimpleNamespace(mode=mode, project=None, entity=None, sweep_id=None)
+    monkeypatch.setattr(wandb, "setup", lambda: SimpleNamespace(settings=ambient))
     monkeypatch.setattr(wandb, "login", lambda prompt, verify: logged_in and not (prompt or verify))
 
 
@@ -271,27 +344,27 @@ def pretend(monkeypatch, mode, logged_in):
 )
 def test_auto_follows_the_mode_and_the_login(monkeypatch, ambient, logged_in, mode):
     pretend(monkeypatch, ambient, logged_in)
-    assert tracking.Tracker(Tracking(), Path()).mode == mode
+    assert tracking.Tracker("out").mode == mode
 
 
 def test_an_online_run_of_the_users_own_is_a_login(monkeypatch):
     pretend(monkeypatch, "online", False)
     monkeypatch.setattr(wandb, "run", SimpleNamespace(offline=False, disabled=False))
-    assert tracking.Tracker(Tracking(), Path()).mode == "online"
+    assert tracking.Tracker("out").mode == "online"
 
 
 @pytest.mark.parametrize(("ambient", "cause"), [("online", "a login"), ("offline", "WANDB_MODE")])
 def test_online_says_why_it_cannot_be(monkeypatch, ambient, cause):
     pretend(monkeypatch, ambient, False)
     with pytest.raises(LiraError, match=cause):
-        tracking.Tracker(Tracking(wandb="online"), Path())
+        tracking.Tracker("out", "online")
 
 
 def test_a_setup_that_fails_stops_only_online(monkeypatch):
-    def fail(_):
+    def fail():
         raise wandb.errors.UsageError("Invalid project name")
 
     monkeypatch.setattr(wandb, "setup", fail)
-    assert tracking.Tracker(Tracking(), Path()).mode == "disabled"
+    assert tracking.Tracker("out").mode == "disabled"
     with pytest.raises(LiraError, match="Invalid project name"):
-        tracking.Tracker(Tracking(wandb="online"), Path())
+        tracking.Tracker("out", "online")

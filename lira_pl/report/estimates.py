@@ -1,0 +1,106 @@
+"""Means over seeds with their standard errors, and the published figures beside them."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cache
+from statistics import fmean
+from typing import Any, NamedTuple
+
+from lira_pl.configs import shipped
+from lira_pl.report.study import COVERAGE_METRICS, HIGHER_IS_BETTER
+from lira_pl.report.table import Cell
+from lira_pl.settings.common import DEFAULT_SHOTS
+
+_PUBLISHED_AS = {"lira-literal": "lira"}  # Both are readings of the same paper.
+
+
+class Estimate(NamedTuple):
+    mean: float
+    error: float
+    published: float | None = None
+    failed: int = 0  # Seeds whose selection broke its promise, out of `seeds`.
+    seeds: int = 1
+
+    @classmethod
+    def of(cls, row: Any, metric: str) -> "Estimate":
+        """From one row of the summary."""
+        mean, error = getattr(row, metric), getattr(row, f"{metric}_se")
+        failed = getattr(row, f"{metric}_failed", 0)
+        return cls(mean, error, published(row, metric), failed, row.seeds)
+
+    @classmethod
+    def over(cls, episodes: Sequence[Any], metric: str) -> "Estimate | None":
+        """From one method's rows of the results. Each dataset and number of shots counts once.
+
+        A seed's support sets are nested, so its shots are averaged before the error is taken.
+        """
+        if not episodes:
+            return None
+        cells: dict[tuple[str, int], list[Any]] = defaultdict(list)
+        by_seed: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
+        for row in episodes:
+            cells[row.dataset, row.shots].append(row)
+            by_seed[row.dataset][row.seed].append(getattr(row, metric))
+        errors = [
+            _standard_error([fmean(values) for values in seeds.values()])
+            * fmean(dataset == its_dataset for its_dataset, _ in cells)
+            for dataset, seeds in by_seed.items()
+        ]
+        mean = fmean(fmean(getattr(row, metric) for row in rows) for rows in cells.values())
+        paper = [published(rows[0], metric) for rows in cells.values()]
+        known = [0 if math.isnan(figure) else figure for figure in paper if figure is not None]
+        return cls(mean, math.hypot(*errors), fmean(known) if len(known) == len(paper) else None)
+
+    def text(self, digits: int = 2) -> str:
+        if math.isnan(self.mean):
+            return ""
+        if self.failed == self.seeds:
+            return "✗"
+        error = "" if math.isnan(self.error) else f" ± {self.error:.{digits}f}"
+        return f"{self.mean:.{digits}f}{error}" + (f" ({self.failed}✗)" if self.failed else "")
+
+
+def ranked_cells(estimates: Sequence[Estimate | None], metric: str) -> list[Cell]:
+    """The cells of one comparison, with the best two marked."""
+    digits = 3 if metric == "nll" else 2
+    scores = [
+        round(one.mean, digits) if one and one.failed < one.seeds else math.nan for one in estimates
+    ]
+    contenders = {score for score in scores if not math.isnan(score)}
+    if metric in COVERAGE_METRICS:
+        contenders.discard(0)  # Selecting nothing wins nothing.
+    podium = sorted(contenders, reverse=metric in HIGHER_IS_BETTER)[:2] if len(scores) > 1 else []
+
+    def cell(estimate: Estimate, score: float) -> Cell:
+        paper = estimate.published
+        aside = "" if paper is None else "✗" if math.isnan(paper) else f"{paper:.2f}"
+        return Cell(estimate.text(digits), podium.index(score) + 1 if score in podium else 0, aside)
+
+    return [cell(e, score) if e else Cell("") for e, score in zip(estimates, scores, strict=True)]
+
+
+def published(row: Any, metric: str) -> float | None:
+    """The papers' figure for a row of the results or the summary. It is NaN for their ✗."""
+    if row.variant or row.test_subset or row.unlabelled != "none":
+        return None
+    figures: Any = _published()
+    method = _PUBLISHED_AS.get(row.method, row.method)
+    for key in (row.backbone, row.tuning, row.dataset, metric, method):
+        figures = figures.get(key, {})
+    by_shots = dict(zip(DEFAULT_SHOTS, figures, strict=False))
+    if row.shots not in by_shots:
+        return None
+    return math.nan if by_shots[row.shots] is None else by_shots[row.shots]
+
+
+@cache
+def _published() -> dict[str, Any]:
+    return shipped("published")
+
+
+def _standard_error(values: Sequence[float]) -> float:
+    if (count := len(values)) < 2:
+        return math.nan
+    mean = fmean(values)
+    return math.sqrt(sum((value - mean) ** 2 for value in values) / (count - 1) / count)

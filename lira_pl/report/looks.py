@@ -1,0 +1,70 @@
+"""How a method is drawn. It depends on the method alone, so it is the same in every report."""
+
+import colorsys
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from lira_pl.storage.hashing import fingerprint
+
+Dash = Literal["solid", "dashed", "dashdot", "dotted"]
+MARKERS = "osD^vPX<>"
+
+# The methods that are most often compared have Okabe and Ito's colours, which colour-blind readers
+# can tell apart. The markers tell the others apart.
+_BUILT_IN = {
+    "zero-shot": ("#7f7f7f", "X"),
+    "lira": ("#0072b2", "o"),
+    "lira-plus": ("#d55e00", "s"),
+    "lira-f": ("#56b4e9", "D"),
+    "lira-literal": ("#332288", "v"),
+    "clap": ("#009e73", "^"),
+    "bayes-adapter": ("#cc79a7", "P"),
+    "tip": ("#e69f00", "<"),
+    "lp": ("#000000", ">"),
+    "zs-lp": ("#6b4c3b", "o"),
+    "lp++": ("#882255", "D"),
+    "taskres": ("#999933", "s"),
+    "crossmodal": ("#44aa99", "v"),
+    "tip-f": ("#a6761d", "X"),
+    "tip-x": ("#ee3377", ">"),
+    "ape": ("#117733", "P"),
+    "gda": ("#aa4499", "<"),
+    "proker": ("#b2182b", "^"),
+    "timo": ("#7b68ee", "D"),
+}
+# In degrees. The orange of lira-plus and the blue of lira are left out.
+_HUES = [*range(50, 180, 10), *range(250, 360, 10)]
+_LIGHTNESS, _SATURATION = (0.3, 0.4, 0.5), 0.7  # Dark enough to be seen on white.
+
+
+@dataclass(frozen=True)
+class Look:
+    colour: str
+    marker: str = "o"
+    dash: Dash = "solid"
+
+
+def method_look(row: Any) -> Look:
+    """For a row of the summary. Only a method's plain, latest form has a solid line."""
+    changed, dash = row.variant or row.constants, _dash(row)
+    if row.method in _BUILT_IN and not changed:
+        return Look(*_BUILT_IN[row.method], dash)
+    return look_from([row.method, row.variant, row.constants], dash)
+
+
+def _dash(row: Any) -> Dash:
+    if row.earlier:
+        return "dotted"
+    if row.tuning == "validation":
+        return "dashed"
+    return "dashdot" if row.variant or row.constants else "solid"
+
+
+def look_from(name: object, dash: Dash = "solid") -> Look:
+    """A colour and a marker that are chosen by the hash of a name."""
+    hue, shade, marker = bytes.fromhex(fingerprint(name))[:3]
+    channels = colorsys.hls_to_rgb(
+        _HUES[hue % len(_HUES)] / 360, _LIGHTNESS[shade % len(_LIGHTNESS)], _SATURATION
+    )
+    colour = "#" + bytes(round(255 * channel) for channel in channels).hex()
+    return Look(colour, MARKERS[marker % len(MARKERS)], dash)

@@ -1,0 +1,139 @@
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from sklearn.metrics import recall_score
+
+from lira_pl.errors import LiraError
+from lira_pl.report.estimates import Estimate
+from lira_pl.report.naming import parse_display_names
+from lira_pl.report.page import write_report
+from lira_pl.report.study import Study
+from lira_pl.report.table import Cell, Table
+from lira_pl.storage.spreadsheets import as_text, from_text
+from tests.helpers import rows
+
+pytestmark = pytest.mark.usefixtures("no_drawing")
+
+
+def table(stem):
+    return {next(iter(row.values())): row for row in rows(f"runs/report/tables/{stem}.csv")}
+
+
+def test_a_failed_selection_is_a_cross():
+    texts = [Estimate(5, 1, failed=failed, seeds=3).text(0) for failed in (0, 1, 3)]
+    assert texts == ["5 ± 1", "5 ± 1 (1✗)", "✗"]
+
+
+def test_names_stay_text():
+    shown = Table("t\r\nu", "", ["m"], [[Cell("a\rb\x1b--c")], [Cell(r"=a_b|\x 5%", rank=1)]])
+    latex, markdown = shown.latex("tab:t"), shown.markdown()
+    assert r"\textbf{=a\_b\textbar{}\textbackslash{}x 5\%}" in latex
+    assert r"a b\textbackslash{}x1b-{}-c \\" in latex
+    assert r"**=a\_b\|\\x 5%**" in markdown
+    assert markdown.startswith("## t u\n")
+    assert not set("\r\x1b") & set(latex + markdown)
+    assert shown.csv().endswith("'=a_b|\\x 5%\n")
+    names = ["=1+1", "'=1", "-1", "-a", "@x", "001", "'tis"]
+    assert [as_text(name) for name in names] == ["'=1+1", "''=1", "-1", "'-a", "'@x", "001", "'tis"]
+    assert [from_text(as_text(name)) for name in names] == names
+
+
+def test_a_name_that_looks_like_one_of_our_marks_is_only_a_name(lira, write_run):
+    write_run("run", dataset="eurosat", split="mine+test", test_subset=False)
+    for variant in ("try #2", "(other)", "++"):
+        write_run("run", dataset="eurosat", split="mine+test", test_subset=False, variant=variant)
+    lira("report run")
+    overall = table("overall-rn50")
+    assert list(overall) == ["lira", "lira try #2", "lira (other)", "lira ++"]
+    assert "paper" in overall["lira"]["Accuracy (%)"]
+    assert "earlier version" not in Path("runs/report/tables.md").read_text("utf-8")
+    assert len(table("paired-tests-of-lira-rn50")) == 3
+
+
+def test_an_earlier_version_is_marked_and_not_in_the_overall_table(lira, write_run):
+    for code in ("old", "new"):
+        write_run("run", setup={"adapter": {"code": code}})
+    lira("report run")
+    assert list(table("overall-rn50")) == ["lira"]
+    assert re.fullmatch(r"lira #\w{6},lira", ",".join(table("toy-rn50-nll")))
+
+
+def test_runs_with_unlabelled_images_are_never_ranked_or_paired_with_the_others(lira, write_run):
+    for method, unlabelled in [
+        ("lira", "none"),
+        ("tip", "none"),
+        ("lira", "test"),
+        ("gda", "test"),
+    ]:
+        write_run("run", method, dataset="eurosat", unlabelled=unlabelled)
+    lira("report run")
+    for setting, rival in [("rn50", "tip"), ("rn50-unlabelled-test-images", "gda")]:
+        assert (
+            list(table(f"overall-{setting}"))
+            == list(table(f"eurosat-{setting}-ece"))
+            == ["lira", rival]
+        )
+        assert list(table(f"paired-tests-of-lira-{setting}")) == [rival]
+        assert ("paper" in table(f"overall-{setting}")["lira"]["ECE (%)"]) == (rival == "tip")
+
+
+def test_methods_by_datasets(lira, write_run):
+    for method, dataset in [("lira", "x"), ("lira", "y"), ("tip", "y")]:
+        write_run("run", method, dataset=dataset, seeds=(1, 2, 3))
+    lira("report run")
+    results = pd.read_csv("run/results.csv").query("method == 'lira'")
+    by_seed = results.pivot_table("accuracy", "seed", "dataset")
+    errors = stats.sem(by_seed)
+    found = table("by-dataset-rn50-accuracy")
+    assert found["lira"]["y"] == f"{by_seed['y'].mean():.2f} ± {errors[1]:.2f}"
+    assert (
+        found["lira"]["Mean"] == f"{results['accuracy'].mean():.2f} ± {np.hypot(*errors) / 2:.2f}"
+    )
+    assert (found["tip"]["x"], found["tip"]["Mean"]) == ("", "")
+
+
+def test_per_class_results_equal_scikit_learns_recall_and_survive_a_second_merge(lira, write_run):
+    written = write_run("run", classes=["a", "=b", "c"])
+    lira("report run")
+    lines = rows("runs/report/per_class.csv")
+    assert list(lines[0])[-3:] == ["label", "n_test", "accuracy"]
+    recalls = [100 * recall_score(seen.label, seen.predicted, average=None) for _, seen in written]
+    assert [float(line["accuracy"]) for line in lines] == pytest.approx(np.ravel(recalls))
+    assert [int(line["n_test"]) for line in lines[:3]] == written[0][1].label.bincount().tolist()
+    assert table("toy-rn50-accuracy-by-class")["'=b"]["lira"] == f"{np.mean(recalls[2:], 0)[1]:.2f}"
+    lira("report runs/report --out again")
+    assert rows("again/per_class.csv") == lines
+
+
+def test_a_second_merge_still_keeps_the_conditions_apart(lira, write_run):
+    write_run("run", "lira", setup={"protocol": {"views": 0}})
+    write_run("run", "tip", setup={"protocol": {"views": 10}})
+    lira("report run --out first")
+    lira("report first")
+    assert list(table("toy-rn50-views-10-nll")) == ["tip"]
+
+
+def test_display_names(write_run):
+    write_run("run")
+    write_run("run", variant="α=2")
+    write_run("run", "tip")
+    study = Study.read([Path("run")], parse_display_names(["lira=LiRA (κ=1)"]))
+    write_report(study, Path("runs/report"))
+    assert list(table("overall-rn50")) == ["LiRA (κ=1)", "LiRA (κ=1) α=2", "tip"]
+    assert "Paired tests of LiRA (κ=1), RN50" in Path("runs/report/report.html").read_text("utf-8")
+    with pytest.raises(LiraError, match="METHOD=NAME"):
+        parse_display_names(["lira"])
+
+
+def test_each_latex_table_has_its_own_file_caption_and_label(lira, write_run):
+    for dataset in ("a b", "a-b", "猫" * 100):
+        write_run("run", dataset=dataset, shots=[1], seeds=[1])
+    lira("report run")
+    texts = [file.read_text("utf-8") for file in Path("runs/report/tables").glob("*.tex")]
+    assert len(texts) == Path("runs/report/tables.md").read_text("utf-8").count("## ") == 32
+    assert all(text.count(r"\caption{") == 1 for text in texts)
+    assert len({re.search(r"\\label\{tab:([a-z0-9-]+)\}", text)[1] for text in texts}) == 32
