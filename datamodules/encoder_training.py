@@ -14,13 +14,31 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, Sampler
 from tqdm import tqdm
 
-from lira_pl.images.picture import Picture, UnreadableImageError, report_unreadable
+from lira_pl.encoders.preprocessing import Preprocessing
+from lira_pl.errors import UnreadableImageError
+from lira_pl.images.multi_crop import MultiCrop
+from lira_pl.images.picture import Picture, report_unreadable
+from lira_pl.images.views import View
 from lira_pl.sources.folder import Walker, walk_inputs
 from lira_pl.sources.image_set import ImageSet, Split, from_named_rows
 from lira_pl.sources.opening import SourceReader, locate
 from lira_pl.sources.sampling import subset_rows
 
-Crops = Callable[[Image.Image], Sequence[Image.Image]]
+Crops = Callable[[Picture], Sequence[Image.Image]]
+
+_ROOM_TO_CROP = 2  # DINO's crops are cut from a frame this many times the encoder's size.
+
+
+def plain_view(preprocessing: Preprocessing, picture: Picture) -> list[Image.Image]:
+    """Supervised training sees an image as the frozen encoder does."""
+    size, native = preprocessing.size, preprocessing.resize_and_crop
+    return [View().pixels(picture, picture.open(), size, native)]
+
+
+def random_views(crops: MultiCrop, side: int, picture: Picture) -> list[Image.Image]:
+    """Under rules that keep the whole image, the crops reach the ends of a wide one too."""
+    size = (_ROOM_TO_CROP * side,) * 2
+    return crops(View().pixels(picture, picture.open(), size, native=lambda image: image))
 
 
 def read_training_images(data: str, reader: SourceReader, needs_labels: bool) -> ImageSet:
@@ -75,7 +93,7 @@ class _Stream(Dataset):
         row = self.order[position]
         with torch.random.fork_rng([]):  # torchvision's transforms draw from the global generator.
             torch.default_generator.manual_seed(self.seed * 1_000_003 + position)
-            crops = self.crops(self.images.pictures[row].open())
+            crops = self.crops(self.images.pictures[row])
         return [torch.from_numpy(np.array(crop)) for crop in crops], self.images.labels[row]
 
 

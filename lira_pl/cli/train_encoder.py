@@ -1,7 +1,7 @@
 """`lira train-encoder`."""
 
 from lira_pl.experiments.encoder_training import train_encoder
-from lira_pl.settings.experiments import EncoderTraining
+from lira_pl.settings.encoders import EncoderTraining
 
 
 def run(settings: EncoderTraining) -> None:

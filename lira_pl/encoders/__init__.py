@@ -1,1 +1,1 @@
-"""Frozen CLIP: reading images, prompts, the tuned paths and the feature cache."""
+"""From pixels and prompts to named sets of features. `extractor.FeatureExtractor` is the way in."""

@@ -1,187 +1,132 @@
 """Finding a backbone's weights, and naming them so that features are never mixed up.
 
-Importing open_clip takes seconds, so it is imported only when a model is really needed: a run on
-cached features gets by with the small record kept here.
+Importing open_clip or timm takes seconds, and so does hashing the weights. Both are done once for
+a model: later runs get by with its record in the cache, for as long as its files are unchanged.
 """
 
-import json
-import logging
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
-import torch
-from torch import nn
-from torch.overrides import TorchFunctionMode
-
-from lira_pl.configs import shipped
-from lira_pl.errors import LiraError, listed
-from lira_pl.storage.atomic import write_text
-from lira_pl.storage.hashing import file_digest, fingerprint
-
-_HUB = "hf-hub:"
-_CONFIG = "open_clip_config.json"
-# open_clip reads only the first of these that a folder has. Other programs may add the rest.
-_PREFERRED_WEIGHTS = (
-    *("open_clip_model.safetensors", "open_clip_pytorch_model.safetensors"),
-    *("open_clip_pytorch_model.bin", "open_clip_pytorch_model.pth"),
+from lira_pl.encoders.cache import default_cache
+from lira_pl.encoders.checkpoint import Checkpoint, stamp
+from lira_pl.encoders.locations import OPEN_CLIP_CONFIG, folder_files, hub_file
+from lira_pl.encoders.names import (
+    HUB,
+    PRESETS,
+    TIMM,
+    canonical_name,
+    display_name,
+    is_folder,
+    split_name,
 )
-_WEIGHTS_SUFFIXES = (".safetensors", ".bin", ".pth")
+from lira_pl.encoders.records import read_record, record_file, write_record
+from lira_pl.errors import LiraError
+
+__all__ = ["Backbone", "canonical_name", "display_name", "locate_backbone"]
+
+_RECORDS = "backbones"
 
 
 @dataclass(frozen=True)
 class Backbone:
-    name: str  # As the user gave it; a folder is made absolute.
-    arguments: dict[str, Any]  # For open_clip's `create_model_from_pretrained`.
-    fingerprint: str  # Of the weights, the architecture and the preprocessing.
-    stamps: dict[str, list[int]]  # Size and time of each file when it was hashed.
+    """One model, or several joined. The first one's text tower reads the prompts."""
+
+    checkpoints: tuple[Checkpoint, ...]
 
     @classmethod
     def find(cls, name: str, cache: Path) -> "Backbone":
-        """Resolve a short name, MODEL:TAG, hf-hub:REPOSITORY or a folder, downloading if needed."""
-        name = canonical_name(name)
-        # A repository can change, so its record is that of its latest revision.
-        revision = _hub_folder(name) if name.startswith(_HUB) else None
-        record = cache / "backbones" / f"{fingerprint([name, revision])}.json"
-        try:
-            known = cls(**json.loads(record.read_bytes()))
-            if known.stamps == _stamps(known.arguments):
-                return known
-        except (OSError, ValueError, TypeError, KeyError):
-            pass  # Missing or damaged: it is made again.
-        arguments = _locate(name)
-        stamps = _stamps(arguments)
-        design = {} if _is_folder(arguments) else arguments | {"pretrained": None}
-        digests = [file_digest(Path(file)) for file in stamps]
-        backbone = cls(name, arguments, fingerprint([digests, design]), stamps)
-        write_text(record, json.dumps(asdict(backbone)))
-        return backbone
-
-    def load(self) -> Any:
-        """The frozen open_clip model, on the CPU. Without all its weights this raises."""
-        import open_clip
-
-        logging.getLogger("open_clip").setLevel(logging.ERROR)
-        try:
-            with _SkipRandomInitialisation():
-                model = open_clip.create_model_from_pretrained(
-                    **self.arguments, return_transform=False
-                )
-        except ImportError as error:
-            raise LiraError(f"{self.name} needs another package: {error}") from error
-        except Exception as error:  # Each file format has its own exceptions.
+        """Resolve anything that --backbone takes, downloading weights if needed."""
+        first, *others = checkpoints = [_find(model, cache) for model in split_name(name)]
+        if len({checkpoint.fingerprint for checkpoint in checkpoints}) < len(checkpoints):
+            raise LiraError(f"The backbone {name} names one model twice. Leave one out.")
+        readers = [other.name for other in others if other.text_config is not None]
+        if readers and first.text_config is None:
             raise LiraError(
-                f"Could not load the backbone {self.name}: {str(error)[:300]}\n"
-                f"Check, or delete and get again: {listed(self.stamps)}"
-            ) from error
-        return model.eval().requires_grad_(False)
+                f"{first.name} has no text tower, so it cannot come first. "
+                f"Write {readers[0]}+{first.name}."
+            )
+        return cls(tuple(checkpoints))
 
-    def tokenizer(self) -> Any:
-        import open_clip
+    @property
+    def name(self) -> str:
+        """With the whole path of a folder. A stored file records `display_name` instead."""
+        return "+".join(checkpoint.name for checkpoint in self.checkpoints)
 
-        # A repository may name another that holds its tokenizer. A folder must hold its own.
-        name = self.name if self.name.startswith(_HUB) else self.arguments["model_name"]
-        try:
-            return open_clip.get_tokenizer(name)
-        except ImportError as error:
-            raise LiraError(f"{self.name} needs `pip install transformers`.") from error
+    @property
+    def fingerprint(self) -> str:
+        return "+".join(checkpoint.fingerprint for checkpoint in self.checkpoints)
 
-
-def canonical_name(name: str) -> str:
-    """A name that means the same backbone from any working directory."""
-    name = name.removeprefix("local-dir:")
-    is_folder = name not in shipped("backbones") and Path(name).is_dir()
-    return str(Path(name).resolve()) if is_folder else name
-
-
-def display_name(name: str) -> str:
-    """The name in results and in W&B, which never shows where a folder is."""
-    name = canonical_name(name)
-    return Path(name).name if Path(name).is_absolute() else name
+    @property
+    def files(self) -> list[Path]:
+        """The files that the backbone is read from, which no output may replace."""
+        files = [Path(file) for checkpoint in self.checkpoints for file in checkpoint.stamps]
+        folders = [Path(one.name) for one in self.checkpoints if is_folder(one.name)]
+        return files + [file for folder in folders for file in sorted(folder.glob("tokenizer*"))]
 
 
-def _locate(name: str) -> dict[str, Any]:
-    if Path(name).is_absolute():
-        return _in_folder(Path(name))
-    if name.startswith(_HUB):
-        from open_clip.pretrained import download_pretrained_from_hf
+def locate_backbone(name: str, weights: str | None, cache: Path | None = None) -> str:
+    """What to open for the name and the fingerprint that a file has stored.
 
-        # Given the repository's name, open_clip would load whatever it holds by then.
-        file = _download(name, lambda: download_pretrained_from_hf(name.removeprefix(_HUB)))
-        return _in_folder(Path(file).parent)
-    return _with_tag(name)
-
-
-def _hub_folder(name: str) -> Path:
-    from huggingface_hub import hf_hub_download
-
-    return Path(_download(name, lambda: hf_hub_download(name.removeprefix(_HUB), _CONFIG))).parent
-
-
-def _in_folder(folder: Path) -> dict[str, Any]:
-    arguments = {"model_name": f"local-dir:{folder}"}
-    if not (folder / _CONFIG).is_file() or len(_stamps(arguments)) < 2:
-        raise LiraError(
-            f"The backbone folder {folder} must hold {_CONFIG} and the weights, such as "
-            "open_clip_model.safetensors."
-        )
-    return arguments
+    A file never records where a folder is. The cache knows each folder that this machine has used.
+    """
+    if not weights:
+        return name
+    known, parts = list(_recorded(cache or default_cache())), weights.split("+")
+    words = name.split("+")
+    names = words if len(words) == len(parts) else [name] * len(parts)
+    models = []
+    for model, part in zip(names, parts, strict=True):
+        holders = [one.name for one in known if part in one.fingerprints and _is_unchanged(one)]
+        holders.sort(key=lambda holder: model not in (holder, display_name(holder)))
+        if not holders and len(words) != len(parts):
+            return name
+        models.append(holders[0] if holders else model)
+    return "+".join(models)
 
 
-def _with_tag(name: str) -> dict[str, Any]:
-    import open_clip
-
-    short_names = shipped("backbones")
-    model, _, tag = short_names.get(name, name).replace("/", ":").partition(":")
-    if not (config := open_clip.get_pretrained_cfg(model, tag)):
-        tags = open_clip.list_pretrained_tags_by_model(model)
-        raise LiraError(
-            f"The backbone {name!r} needs a pretrained tag. Use {model}:TAG with one of: "
-            f"{listed(tags, 20)}."
-            if tags
-            else f"Unknown backbone {name!r}. Use {listed(short_names)}, an open_clip MODEL:TAG "
-            "such as ViT-B-32:openai, hf-hub:REPOSITORY, or a folder."
-        )
-    if "audio_cfg" in open_clip.get_model_config(model):
-        raise LiraError(f"The backbone {name} encodes sound. Choose one that encodes images.")
-    return {
-        "model_name": model,
-        "pretrained": _download(name, lambda: open_clip.download_pretrained(config)),
-        # open_clip builds the plain GELU for these tags unless it is told.
-        "force_quick_gelu": config.get("quick_gelu", False),
-    } | {f"image_{key}": config[key] for key in ("mean", "std", "interpolation", "resize_mode")}
+def _find(name: str, cache: Path) -> Checkpoint:
+    # A repository can change, so its record is that of its latest revision.
+    is_hub = name.startswith(HUB)
+    revision = hub_file(name.removeprefix(HUB), OPEN_CLIP_CONFIG).parent if is_hub else None
+    file = record_file(cache / _RECORDS, [name, revision])
+    if (facts := read_record(file)) and _is_unchanged(known := Checkpoint(**facts)):
+        return known
+    checkpoint = _identify(name)
+    write_record(file, asdict(checkpoint))
+    return checkpoint
 
 
-def _download(name: str, fetch: Callable[[], str]) -> str:
-    try:
-        return fetch()
-    except Exception as error:  # The hub's client has its own exceptions.
-        raise LiraError(
-            f"Could not download the weights of {name}: {str(error)[:300]}\n"
-            "Check the connection, or give --backbone a local folder."
-        ) from error
-
-
-def _is_folder(arguments: dict[str, Any]) -> bool:
-    return "pretrained" not in arguments
-
-
-def _stamps(arguments: dict[str, Any]) -> dict[str, list[int]]:
-    if _is_folder(arguments):
-        folder = Path(arguments["model_name"].removeprefix("local-dir:"))
-        found = [file for file in sorted(folder.iterdir()) if file.suffix in _WEIGHTS_SUFFIXES]
-        preferred = [folder / name for name in _PREFERRED_WEIGHTS if folder / name in found]
-        files = sorted([folder / _CONFIG, *(preferred[:1] or found)])
+def _identify(name: str) -> Checkpoint:
+    if is_folder(name):
+        is_timm = folder_files(Path(name))[0].name != OPEN_CLIP_CONFIG
     else:
-        files = [Path(arguments["pretrained"])]
-    return {str(f): [f.stat().st_size, f.stat().st_mtime_ns, f.stat().st_ctime_ns] for f in files}
+        is_timm = PRESETS.get(name, name).startswith(TIMM)
+    if is_timm:
+        from lira_pl.encoders import timm_models
+
+        if is_folder(name):
+            return timm_models.from_folder(name, Path(name))
+        return timm_models.from_name(name)
+    from lira_pl.encoders import open_clip_models
+
+    if is_folder(name):
+        return open_clip_models.from_folder(name, Path(name))
+    return (open_clip_models.from_hub if name.startswith(HUB) else open_clip_models.from_tag)(name)
 
 
-class _SkipRandomInitialisation(TorchFunctionMode):
-    """Drawing weights that the checkpoint then replaces is most of the time of loading."""
+def _is_unchanged(checkpoint: Checkpoint) -> bool:
+    files = [Path(file) for file in checkpoint.stamps]
+    try:
+        if is_folder(checkpoint.name):  # A new file in it may be the one that its library reads.
+            config, weights = folder_files(Path(checkpoint.name))
+            files = [config, *(weights[:1] if checkpoint.library == "timm" else weights)]
+        return stamp(files) == checkpoint.stamps
+    except (OSError, LiraError):
+        return False
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func in (nn.init.normal_, nn.init.kaiming_uniform_, torch.Tensor.uniform_):
-            return args[0] if args else kwargs["tensor"]
-        return func(*args, **kwargs or {})
+
+def _recorded(cache: Path) -> Iterator[Checkpoint]:
+    for file in sorted((cache / _RECORDS).glob("*.json")):
+        if facts := read_record(file):
+            yield Checkpoint(**facts)

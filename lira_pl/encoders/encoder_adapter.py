@@ -4,7 +4,7 @@ This is the intra-modal overlap correction of Kravets and Namboodiri (2024).
 """
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -12,13 +12,15 @@ from typing import Any, Literal
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.nn.utils.parametrize import register_parametrization
 
-from lira_pl.encoders.backbone import Backbone
+from lira_pl.encoders.backbone import display_name, locate_backbone
+from lira_pl.encoders.checkpoint import Checkpoint
 from lira_pl.errors import LiraError
 from lira_pl.storage.tensor_files import checksum, load_tensors, save_tensors
 
 KIND, FORMAT_VERSION = "lira-pl encoder adapter", 1
+
+_BRANCH_SCALE, _DROPOUT = 0.03, 0.1  # Of the bottleneck. Stored adapters depend on the scale.
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,8 @@ class Design:
 class Bottleneck(nn.Module):
     """Runs beside a block's MLP, on the residual stream before its norm."""
 
+    beside = "mlp"
+
     def __init__(self, width: int, size: int):
         super().__init__()
         self.down, self.up = nn.Linear(width, size), nn.Linear(size, width)
@@ -41,19 +45,22 @@ class Bottleneck(nn.Module):
             nn.init.zeros_(starts_at_zero)
 
     def forward(self, h: Tensor) -> Tensor:
-        return 0.03 * self.up(F.dropout(self.down(h).relu(), 0.1, self.training))
+        return _BRANCH_SCALE * self.up(F.dropout(self.down(h).relu(), _DROPOUT, self.training))
 
 
 class LowRankUpdate(nn.Module):
-    """W + B·A (Hu et al., 2022), as a parametrisation of attention's query, key and value."""
+    """LoRA (Hu et al., 2022): adds B·A·x to each of attention's query, key and value."""
+
+    beside = "attention"
 
     def __init__(self, width: int, rank: int):
         super().__init__()
         self.a = nn.Parameter(nn.init.kaiming_uniform_(torch.empty(3, rank, width), a=5**0.5))
         self.b = nn.Parameter(torch.zeros(3, width, rank))
 
-    def forward(self, weight: Tensor) -> Tensor:
-        return weight + (self.b @ self.a).flatten(0, 1)
+    def forward(self, x: Tensor) -> Tensor:
+        narrow = F.linear(x, self.a.flatten(0, 1)).chunk(3, -1)
+        return torch.cat([F.linear(*pair) for pair in zip(narrow, self.b, strict=True)], -1)
 
 
 class EncoderAdapter(nn.Module):
@@ -69,23 +76,24 @@ class EncoderAdapter(nn.Module):
     def fingerprint(self) -> str:
         return checksum(json.dumps(self.design.weights), self.state_dict())[:16]
 
-    def attach(self, visual: Any) -> Sequence[nn.Module]:
-        """Join the image tower. Returns the branches for `TunedVisionTransformer`, if any."""
-        if self.design.kind == "bottleneck":
-            return list(self.layers)
-        for block, update in zip(visual.transformer.resblocks, self.layers, strict=True):
-            register_parametrization(block.attn, "in_proj_weight", update)
-        return ()
+    @property
+    def header(self) -> dict[str, Any]:
+        """The design as a file records it, which never shows where a folder is."""
+        return asdict(self.design) | {"backbone": display_name(self.design.backbone)}
 
-    def require_backbone(self, backbone: Backbone) -> None:
-        if backbone.fingerprint != self.design.weights:
+    def locate_backbone(self, cache: Path | None = None) -> str:
+        """The backbone that this adapter was trained in, as this machine can open it."""
+        return locate_backbone(self.design.backbone, self.design.weights, cache)
+
+    def require_backbone(self, checkpoint: Checkpoint) -> None:
+        if self.design.weights not in checkpoint.fingerprints:
             raise LiraError(
                 f"The encoder adapter was trained inside {self.design.backbone}, and "
-                f"{backbone.name} has other weights. Use --backbone {self.design.backbone}."
+                f"{checkpoint.name} has other weights. Use --backbone {self.design.backbone}."
             )
 
     def save(self, path: Path) -> None:
-        save_tensors(path, KIND, FORMAT_VERSION, asdict(self.design), self.state_dict())
+        save_tensors(path, KIND, FORMAT_VERSION, self.header, self.state_dict())
 
     @classmethod
     def load(cls, path: Path) -> "EncoderAdapter":
@@ -93,6 +101,15 @@ class EncoderAdapter(nn.Module):
 
     @classmethod
     def restore(cls, design: Mapping[str, Any], state: Mapping[str, Tensor]) -> "EncoderAdapter":
-        adapter = cls(Design(**design))
+        with torch.random.fork_rng([]):  # New layers draw their values from the global generator.
+            adapter = cls(Design(**design))
         adapter.load_state_dict(state)
         return adapter.eval().requires_grad_(False)
+
+
+def is_encoder_adapter(path: Path) -> bool:
+    try:
+        EncoderAdapter.load(path)
+    except LiraError:
+        return False
+    return True

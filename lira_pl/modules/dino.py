@@ -1,7 +1,6 @@
 """Training the bottleneck without labels, by DINO's self-distillation (Caron et al., 2021)."""
 
 import copy
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -11,6 +10,8 @@ from torch.optim.lr_scheduler import LambdaLR
 
 from lira_pl.adapters.training import cosine
 from lira_pl.encoders.encoder_adapter import EncoderAdapter
+from lira_pl.encoders.image_encoders import ImageTower
+from lira_pl.encoders.protocols import POOLED
 from lira_pl.modules.encoder_training import Batch, EncoderModule
 
 _STUDENT_TEMPERATURE, _TEACHER_TEMPERATURE, _CENTRE_MOMENTUM = 0.1, 0.04, 0.9
@@ -47,7 +48,7 @@ class DinoModule(EncoderModule):
 
     def __init__(
         self,
-        model: Any,
+        tower: ImageTower,
         adapter: EncoderAdapter,
         learning_rate: float,
         seed: int,
@@ -55,8 +56,8 @@ class DinoModule(EncoderModule):
         momentum: float,
         steps: int,
     ):
-        super().__init__(model, adapter, learning_rate, seed)
-        self.head, self.momentum = DinoHead(model.visual.output_dim, outputs), momentum
+        super().__init__(tower, adapter, learning_rate, seed)
+        self.head, self.momentum = DinoHead(tower.widths[POOLED], outputs), momentum
         self.steps = steps
         self.teacher = copy.deepcopy(adapter).requires_grad_(False).eval()
         self.teacher_head = copy.deepcopy(self.head).requires_grad_(False)
@@ -69,7 +70,7 @@ class DinoModule(EncoderModule):
     def training_step(self, batch: Batch, index: int) -> dict[str, Tensor]:
         crops, _ = batch
         with torch.no_grad():
-            teacher = self._outputs(crops[:2], list(self.teacher.layers), self.teacher_head)
+            teacher = self._outputs(crops[:2], self.teacher, self.teacher_head)
             mean: Any = self.trainer.strategy.reduce(teacher.mean((0, 1)))
             # The first batch sets the centre, or the early targets would all be alike.
             centre = self.centre.clone() if index else mean
@@ -78,7 +79,7 @@ class DinoModule(EncoderModule):
             self.centre.copy_(centre.lerp(mean, 1 - momentum))
         sizes = (crops[:2], crops[2:])
         student = torch.cat(
-            [self._outputs(size, self.branches, self.head) for size in sizes if size]
+            [self._outputs(size, self.adapter, self.head) for size in sizes if size]
         )
         with torch.autocast(self.device.type, enabled=False):
             loss = dino_loss(student, targets)
@@ -106,7 +107,5 @@ class DinoModule(EncoderModule):
         )
         return [optimizer], [{"scheduler": rate, "interval": "step"}]
 
-    def _outputs(
-        self, crops: list[Tensor], branches: Sequence[nn.Module], head: DinoHead
-    ) -> Tensor:
-        return head(self.encode(torch.cat(crops), branches)).float().unflatten(0, (len(crops), -1))
+    def _outputs(self, crops: list[Tensor], adapter: EncoderAdapter, head: DinoHead) -> Tensor:
+        return head(self.encode(torch.cat(crops), adapter)).float().unflatten(0, (len(crops), -1))

@@ -5,9 +5,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from lira_pl.encoders.encoder import Encoder
 from lira_pl.encoders.encoder_adapter import EncoderAdapter
-from lira_pl.encoders.fast.layers import Dense
+from lira_pl.encoders.extractor import FeatureExtractor
 from lira_pl.modules.dino import dino_loss
 from lira_pl.modules.encoder_training import EncoderModule
 from tests.helpers import CPU, LIRA, PICTURES, encoder_adapter, rows, run, wandb_runs
@@ -16,7 +15,8 @@ TRAIN = "train-encoder --accelerator cpu --data shapes --batch-size 6 --micro-ba
 
 
 def features(vit, adapter):
-    return Encoder(str(vit), device=CPU, adapter=adapter).images(PICTURES).features[:, 0]
+    sets, _ = FeatureExtractor(str(vit), device=CPU, adapter=adapter).images(PICTURES)
+    return sets["adapted" if adapter else "original"][:, 0]
 
 
 @pytest.mark.parametrize("kind", ["bottleneck", "lora"])
@@ -44,19 +44,6 @@ def test_the_tuned_path_equals_open_clip_with_the_layers_added(vit, kind):
     expected = model.visual.ln_post(x[:, 0]) @ model.visual.proj
     torch.testing.assert_close(features(vit, adapter), expected, atol=1e-4, rtol=1e-4)
     assert not torch.allclose(expected, features(vit, None), atol=1e-3)
-
-
-@pytest.mark.parametrize("weight_is_trained", [False, True])
-def test_a_dense_layer_has_the_gradients_of_torchs_own(weight_is_trained):
-    generator = torch.Generator().manual_seed(0)
-    x, weight, bias = (
-        torch.randn(*shape, generator=generator) for shape in ((3, 5, 16), (24, 16), (24,))
-    )
-    trained = [one.requires_grad_() for one in ([x, weight] if weight_is_trained else [x])]
-    ours = Dense(weight, bias, fused=False, activation="gelu")(x)
-    theirs = F.gelu(F.linear(x, weight, bias))
-    gradients = [torch.autograd.grad(y.square().sum(), trained) for y in (ours, theirs)]
-    torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-4)
 
 
 def test_dino_loss():

@@ -1,1 +1,1 @@
-"""The tuned CPU path. Its features equal the plain models'."""
+"""The tuned towers. Their features equal open_clip's and timm's, and they import neither."""

@@ -1,83 +1,105 @@
-"""Frozen layers that do their activation and their residual sum in one oneDNN call.
+"""Frozen layers. Each runs plain torch until `tune` has prepared it for oneDNN's fused calls."""
 
-On other devices, and below float32, they are the ordinary torch operations. In training, oneDNN
-does only the products.
-"""
-
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.nn.utils import fuse_conv_bn_eval
 
-from lira_pl.matrices import HAS_ONEDNN, onednn_linear
+from lira_pl import onednn
 
-_ACTIVATIONS: dict[str, Callable] = {"none": nn.Identity(), "swish": F.silu, "gelu": F.gelu}
+Weights = Mapping[str, Tensor]
 
-
-def can_fuse(device: torch.device, precision: str) -> bool:
-    return HAS_ONEDNN and device.type == "cpu" and precision == "float32"
-
-
-class Dense:
-    """activation(x·Wᵀ + b), or x·Wᵀ + b + residual."""
-
-    def __init__(self, weight: Tensor, bias: Tensor | None, fused: bool, activation: str = "none"):
-        self.weight = torch.ops.mkldnn._reorder_linear_weight(weight, 1024) if fused else weight
-        self.bias, self.fused, self.activation = bias, fused, activation
-
-    def __call__(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
-        if not self.fused:
-            exact = x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-            linear = _OneDnnLinear.apply if exact and can_fuse(x.device, "float32") else F.linear
-            y = _ACTIVATIONS[self.activation](linear(x, self.weight, self.bias))
-            return y if residual is None else y + residual
-        linear = torch.ops.mkldnn._linear_pointwise
-        if residual is None:
-            return linear(x, self.weight, self.bias, self.activation, [], "none")
-        return linear.binary(x, residual, self.weight, self.bias, "add")
+_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "none": lambda x: x,
+    "silu": F.silu,
+    "gelu": F.gelu,
+    "gelu_tanh": partial(F.gelu, approximate="tanh"),
+}
 
 
-class _OneDnnLinear(torch.autograd.Function):
-    """`onednn_linear` with its gradients. The bias is frozen."""
+def frozen(tensor: Tensor | None) -> Any:
+    """A buffer, which follows its module to a device and into an exported graph."""
+    return None if tensor is None else nn.Buffer(tensor, persistent=False)
+
+
+class Dense(nn.Module):
+    """activation(x·Wᵀ + b), or x·Wᵀ + b + residual. The sum is always in float32."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None = None, activation: str = "none"):
+        super().__init__()
+        self.weight, self.bias, self.activation = frozen(weight), frozen(bias), activation
+        self.packed: Tensor | None = None
+
+    @classmethod
+    def of(cls, weights: Weights, name: str, activation: str = "none") -> "Dense":
+        return cls(weights[f"{name}.weight"], weights.get(f"{name}.bias"), activation)
+
+    def tune(self, dtype: torch.dtype = torch.float32) -> None:
+        """Take products in `dtype` from now on, and give up gradients for speed."""
+        if not onednn.usable(self.weight.device, dtype):
+            self.to(dtype)
+            return
+        self.packed = onednn.pack_linear(self.weight.to(dtype))
+        self.packed_bias = None if self.bias is None else self.bias.to(dtype)
+
+    def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
+        if self.packed is None or not onednn.usable(x.device):
+            y = _ACTIVATIONS[self.activation](self._product(x.to(self.weight.dtype)))
+        elif residual is not None and self.packed.dtype == residual.dtype:
+            return onednn.linear_sum(x, self.packed, self.packed_bias, residual)
+        else:
+            x = x.to(self.packed.dtype)
+            y = onednn.linear(x, self.packed, self.packed_bias, self.activation)
+        return y if residual is None else residual + y
+
+    def _product(self, x: Tensor) -> Tensor:
+        is_trained = x.requires_grad and x.dtype == torch.float32
+        if is_trained and onednn.usable(x.device) and not torch.is_autocast_enabled("cpu"):
+            return _FrozenLinear.apply(x, self.weight, self.bias)
+        return F.linear(x, self.weight, self.bias)
+
+
+class _FrozenLinear(torch.autograd.Function):
+    """oneDNN's product, with the gradient of its input."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        ctx.save_for_backward(x if weight.requires_grad else None, weight)
-        return onednn_linear(x, weight, bias)
+        ctx.save_for_backward(weight)
+        return onednn.linear(x, weight, bias)
 
     @staticmethod
-    def backward(ctx: Any, error: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
-        x, weight = ctx.saved_tensors
-        for_x = onednn_linear(error, weight.T) if ctx.needs_input_grad[0] else None
-        if x is None:
-            return for_x, None, None
-        return for_x, onednn_linear(error.flatten(0, -2).T, x.flatten(0, -2).T), None
+    def backward(ctx: Any, error: Tensor) -> tuple[Tensor, None, None]:
+        return onednn.linear(error, ctx.saved_tensors[0].T), None, None
 
 
-class Convolution:
-    """A convolution with its batch norm folded in, then the residual sum, then ReLU."""
+class Norm(nn.Module):
+    def __init__(self, weights: Weights, name: str, epsilon: float):
+        super().__init__()
+        self.weight, self.bias = frozen(weights[f"{name}.weight"]), frozen(weights[f"{name}.bias"])
+        self.epsilon = epsilon
 
-    def __init__(self, conv: nn.Conv2d, norm: nn.BatchNorm2d, fused: bool, relu: bool = True):
-        folded = fuse_conv_bn_eval(conv, norm)
-        self.weight = folded.weight.contiguous(memory_format=torch.channels_last)
-        self.bias, self.fused, self.relu = folded.bias, fused, relu
-        self.padding, self.stride = conv.padding, conv.stride
-        self.packed: Tensor | None = None
+    def forward(self, x: Tensor) -> Tensor:
+        return F.layer_norm(x, self.weight.shape, self.weight, self.bias, self.epsilon)
 
-    def __call__(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
-        """The residual is overwritten."""
-        if not self.fused:
-            y = F.conv2d(x, self.weight, self.bias, self.stride, self.padding)
-            y = y if residual is None else y.add_(residual)
-            return y.relu_() if self.relu else y
-        onednn, shape = torch.ops.mkldnn, (self.padding, self.stride, (1, 1), 1)
-        if self.packed is None:  # The best layout depends on the size of the input.
-            self.packed = onednn._reorder_convolution_weight(self.weight, *shape, x.shape)
-        layer, activation = (self.packed, self.bias, *shape), "relu" if self.relu else "none"
-        if residual is None:
-            return onednn._convolution_pointwise(x, *layer, activation, [], "")
-        add = onednn._convolution_pointwise_.binary
-        return add(residual, x, *layer, "add", None, activation, [], "")
+
+class OneQueryAttention(nn.Module):
+    """Attention pooling: one query a head attends to all the tokens.
+
+    With one query, the key projection can move onto the query and the value projection onto the
+    weighted sum, and no token is projected at all. The key bias cancels in the softmax.
+    """
+
+    def __init__(self, keys: Tensor, values: Tensor, value_bias: Tensor, heads: int):
+        super().__init__()
+        self.keys, self.values = (frozen(one.unflatten(0, (heads, -1))) for one in (keys, values))
+        self.value_bias = frozen(value_bias)
+
+    def forward(self, query: Tensor, tokens: Tensor) -> Tensor:
+        heads, head_width, _ = self.keys.shape
+        probe = torch.einsum("nhe,hed->nhd", query.unflatten(1, (heads, head_width)), self.keys)
+        attention = (probe @ tokens.transpose(1, 2) / head_width**0.5).softmax(-1)
+        pooled = torch.einsum("nhd,hed->nhe", attention @ tokens, self.values)
+        return pooled.flatten(1) + self.value_bias

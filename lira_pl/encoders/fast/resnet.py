@@ -1,65 +1,115 @@
-"""CLIP's ResNet image tower, rearranged for speed. The features are open_clip's."""
+"""CLIP's ResNet image tower, rearranged for speed."""
 
 from collections.abc import Callable
+from itertools import count, takewhile
 
 import torch
 import torch.nn.functional as F
-from open_clip.modified_resnet import AttentionPool2d, Bottleneck, ModifiedResNet
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.utils import fuse_conv_bn_weights
 
-from lira_pl.encoders.fast import winograd
-from lira_pl.encoders.fast.layers import Convolution
+from lira_pl import onednn
+from lira_pl.encoders.fast.layers import Dense, OneQueryAttention, Weights, frozen
+from lira_pl.encoders.fast.layout import Layout
+from lira_pl.encoders.protocols import POOLED
 
-
-class TunedResNet:
-    def __init__(self, net: ModifiedResNet, fused: bool):
-        stem = ((net.conv1, net.bn1), (net.conv2, net.bn2), (net.conv3, net.bn3))
-        self.stem = [Convolution(conv, norm, fused) for conv, norm in stem]
-        stages = (net.layer1, net.layer2, net.layer3, net.layer4)
-        self.blocks = [_Block(block, fused) for stage in stages for block in stage]
-        self.pool = net.attnpool
-
-    def __call__(self, images: Tensor) -> Tensor:
-        x = images.contiguous(memory_format=torch.channels_last)
-        for convolution in self.stem:
-            x = convolution(x)
-        x = F.avg_pool2d(x, 2)
-        for block in self.blocks:
-            x = block(x)
-        return _attention_pool(self.pool, x)
+_BATCH_NORM_EPSILON = 1e-5
+_FEWEST_WINOGRAD_CHANNELS = 128  # Below this, its transforms cost more than its products save.
 
 
-class _Block:
-    def __init__(self, block: Bottleneck, fused: bool):
-        self.narrow = Convolution(block.conv1, block.bn1, fused)
-        self.mix: Callable[[Tensor], Tensor]
-        if fused and block.conv2.in_channels >= winograd.MIN_CHANNELS:
-            self.mix = winograd.WinogradConvolution(block.conv2, block.bn2)
-        else:
-            self.mix = Convolution(block.conv2, block.bn2, fused)
-        self.widen = Convolution(block.conv3, block.bn3, fused)
-        self.pool = block.avgpool
+class TunedResNet(nn.Module):
+    def __init__(self, weights: Weights, layout: Layout):
+        super().__init__()
+        self.stem = nn.Sequential(
+            *(_Convolution(weights, f"conv{n}", f"bn{n}", 2 if n == 1 else 1) for n in (1, 2, 3))
+        )
+        self.blocks = nn.Sequential()
+        for stage in (1, 2, 3, 4):
+            names = (f"layer{stage}.{index}" for index in count())
+            for name in takewhile(lambda name: f"{name}.conv1.weight" in weights, names):
+                self.blocks.append(_Block(weights, name, halves=stage > 1 and name.endswith(".0")))
+        self.positions = frozen(weights["attnpool.positional_embedding"])
+        self.query = Dense.of(weights, "attnpool.q_proj")
+        projections = ("k_proj.weight", "v_proj.weight", "v_proj.bias")
+        keys, values, bias = (weights[f"attnpool.{name}"] for name in projections)
+        self.attention = OneQueryAttention(keys, values, bias, layout.heads)
+        self.out = Dense.of(weights, "attnpool.c_proj")
+        self.dtype = torch.float32
+
+    def tune(self, dtype: torch.dtype) -> None:
+        self.dtype = dtype
+        if dtype == torch.float32 and onednn.usable(self.positions.device):
+            for layer in self.modules():
+                if isinstance(layer, _Convolution):
+                    layer.tune()
+
+    def forward(self, images: Tensor) -> dict[str, Tensor]:
+        if self.dtype == torch.float32:
+            return {POOLED: self._encode(images)}
+        with torch.autocast(images.device.type, self.dtype):
+            return {POOLED: self._encode(images)}
+
+    def _encode(self, images: Tensor) -> Tensor:
+        x = self.stem(images.contiguous(memory_format=torch.channels_last))
+        tokens = self.blocks(F.avg_pool2d(x, 2)).flatten(2).transpose(1, 2)
+        tokens = torch.cat([tokens.mean(1, keepdim=True), tokens], 1) + self.positions
+        return self.out(self.attention(self.query(tokens[:, 0]), tokens))
+
+
+class _Block(nn.Module):
+    def __init__(self, weights: Weights, name: str, halves: bool):
+        super().__init__()
+        self.narrow, self.mix, self.widen = (
+            _Convolution(weights, f"{name}.conv{n}", f"{name}.bn{n}") for n in (1, 2, 3)
+        )
+        self.pool = nn.AvgPool2d(2) if halves else nn.Identity()
         self.shortcut = None
-        if block.downsample is not None:
-            _, conv, norm = block.downsample
-            self.shortcut = Convolution(conv, norm, fused, relu=False)
+        if f"{name}.downsample.0.weight" in weights:
+            layers = f"{name}.downsample.0", f"{name}.downsample.1"
+            self.shortcut = _Convolution(weights, *layers, relu=False)
 
-    def __call__(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor) -> Tensor:
         y = self.pool(self.mix(self.narrow(x)))
         return self.widen(y, residual=self.shortcut(self.pool(x)) if self.shortcut else x)
 
 
-def _attention_pool(pool: AttentionPool2d, x: Tensor) -> Tensor:
-    """Only the mean token's output is used, so there is one query a head.
+class _Convolution(nn.Module):
+    """A convolution with its batch norm folded in, then the residual sum, then ReLU."""
 
-    With one query, the key projection can move onto the query and the value projection onto the
-    weighted sum, and no token is projected at all. The key bias cancels in the softmax.
-    """
-    tokens = x.flatten(2).transpose(1, 2)
-    tokens = torch.cat([tokens.mean(1, keepdim=True), tokens], 1) + pool.positional_embedding
-    heads = (pool.num_heads, -1)
-    query = pool.q_proj(tokens[:, 0]).unflatten(1, heads)
-    probe = torch.einsum("nhe,hed->nhd", query, pool.k_proj.weight.unflatten(0, heads))
-    attention = (probe @ tokens.transpose(1, 2) / query.shape[-1] ** 0.5).softmax(-1)
-    value = torch.einsum("nhd,hed->nhe", attention @ tokens, pool.v_proj.weight.unflatten(0, heads))
-    return pool.c_proj(value.flatten(1) + pool.v_proj.bias)
+    def __init__(self, weights: Weights, name: str, norm: str, stride: int = 1, relu: bool = True):
+        super().__init__()
+        weight, bias = fuse_conv_bn_weights(
+            weights[f"{name}.weight"],
+            None,
+            weights[f"{norm}.running_mean"],
+            weights[f"{norm}.running_var"],
+            _BATCH_NORM_EPSILON,
+            weights[f"{norm}.weight"],
+            weights[f"{norm}.bias"],
+        )
+        self.weight = frozen(weight.detach().contiguous(memory_format=torch.channels_last))
+        self.bias, self.relu = frozen(bias.detach()), relu
+        self.padding, self.stride = (weight.shape[2] // 2,) * 2, (stride, stride)
+        self.is_tuned = False
+        self.packed: Tensor | None = None
+        self.winograd: Callable[[Tensor], Tensor] | None = None
+
+    def tune(self) -> None:
+        self.is_tuned = True
+        if self.padding == (1, 1) and self.weight.shape[1] >= _FEWEST_WINOGRAD_CHANNELS:
+            from lira_pl.encoders.fast.winograd import WinogradConvolution  # It imports Numba.
+
+            self.winograd = WinogradConvolution(self.weight, self.bias)
+
+    def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
+        """The residual may be overwritten."""
+        if not self.is_tuned or not onednn.usable(x.device):
+            y = F.conv2d(x, self.weight, self.bias, self.stride, self.padding)
+            y = y if residual is None else y.add_(residual)
+            return y.relu_() if self.relu else y
+        if self.winograd:
+            return self.winograd(x)
+        shape = self.padding, self.stride
+        if self.packed is None:  # The best layout depends on the size of the input.
+            self.packed = onednn.pack_convolution(self.weight, *shape, x.shape)
+        return onednn.convolution(x, self.packed, self.bias, *shape, self.relu, residual)

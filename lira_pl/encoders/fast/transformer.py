@@ -1,103 +1,105 @@
-"""CLIP's image and text transformers, rearranged for speed. The features are open_clip's."""
+"""The one transformer that CLIP, SigLIP and DINOv2 share, for images and for text.
 
-from collections.abc import Sequence
-from itertools import zip_longest
+Only the matrix products may run below float32. The residual stream and the norms never do.
+"""
+
+from collections.abc import Iterator
+from itertools import count, takewhile
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from open_clip.model import CLIP
-from open_clip.transformer import QuickGELU, ResidualAttentionBlock, VisionTransformer
 from torch import Tensor, nn
 
-from lira_pl.encoders.fast.layers import Dense
+from lira_pl.encoders.fast.layers import Dense, Norm, Weights
+from lira_pl.encoders.fast.layout import Layout
 
-_QUICK_GELU = 1.702
+_QUICK_GELU_GAIN = 1.702  # QuickGELU(x) = silu(gain·x) / gain, and both factors fold into weights.
 
-
-def is_plain(transformer: Any) -> bool:
-    """Whether every block has the original CLIP design, which `_Block` reproduces."""
-    return all(
-        type(block) is ResidualAttentionBlock
-        and isinstance(block.ls_1, nn.Identity)
-        and (isinstance(block.mlp.gelu, QuickGELU) or repr(block.mlp.gelu) == repr(nn.GELU()))
-        for block in transformer.resblocks
-    )
-
-
-class TunedVisionTransformer:
-    def __init__(self, net: VisionTransformer, fused: bool):
-        self.net = net
-        self.blocks = [_Block(block, fused) for block in net.transformer.resblocks]
-
-    def __call__(self, images: Tensor, branches: Sequence[nn.Module] = ()) -> Tensor:
-        """`branches` holds one module a block, or none: each runs beside its block's MLP."""
-        x = self._embed(images)
-        for block, branch in zip_longest(self.blocks, branches):
-            # Of the last block, only the class token is used.
-            x = block(x, branch, outputs=slice(1 if block is self.blocks[-1] else None))
-        return self.net.ln_post(x[:, 0]) @ self.net.proj
-
-    def store_as(self, dtype: torch.dtype) -> None:
-        """Round the weights once, where autocast would do it for every batch."""
-        for block in self.blocks:
-            for dense in (block.qkv, block.out, block.up, block.down):
-                dense.weight = dense.weight.to(dtype)
-
-    def reread_attention(self) -> None:
-        """While LoRA trains, these weights are different at every step."""
-        for block, source in zip(self.blocks, self.net.transformer.resblocks, strict=True):
-            block.qkv.weight = source.attn.in_proj_weight
-
-    def _embed(self, images: Tensor) -> Tensor:
-        net = self.net
-        patches = net.conv1(images)
-        first, positions = net.positional_embedding.split([1, len(net.positional_embedding) - 1])
-        positions = positions.T.unflatten(1, net.grid_size)[None]
-        if patches.shape[2:] != positions.shape[2:]:  # DINO's small crops.
-            positions = F.interpolate(positions, patches.shape[2:], mode="bicubic")
-        class_token = (net.class_embedding + first).expand(len(images), 1, -1)
-        return net.ln_pre(torch.cat([class_token, (patches + positions).flatten(2).mT], 1))
+# open_clip's names for the parts of a block, and timm's, which are the ones used here.
+_TIMM_NAMES = {
+    "transformer.resblocks.": "blocks.",
+    ".ln_1.": ".norm1.",
+    ".ln_2.": ".norm2.",
+    ".in_proj_": ".qkv.",
+    ".out_proj.": ".proj.",
+    ".c_fc.": ".fc1.",
+    ".c_proj.": ".fc2.",
+}
 
 
-class TunedTextTransformer:
-    def __init__(self, model: CLIP, fused: bool):
-        self.model = model
-        self.blocks = [_Block(block, fused) for block in model.transformer.resblocks]
-
-    def __call__(self, tokens: Tensor) -> Tensor:
-        # Attention is causal, so the padding after the end token cannot reach it.
-        ends = tokens.argmax(1)
-        length = int(ends.max()) + 1
-        x = self.model.token_embedding(tokens[:, :length])
-        x = x + self.model.positional_embedding[:length]
-        for block in self.blocks:
-            x = block(x, causal=True)
-        return self.model.ln_final(x[torch.arange(len(x)), ends]) @ self.model.text_projection
+def with_timm_names(weights: Weights) -> dict[str, Tensor]:
+    renamed = {}
+    for name, tensor in weights.items():
+        for theirs, ours in _TIMM_NAMES.items():
+            name = name.replace(theirs, ours)
+        renamed[name] = tensor
+    return renamed
 
 
-class _Block:
-    def __init__(self, block: ResidualAttentionBlock, fused: bool):
-        attention, up, down = block.attn, block.mlp.c_fc, block.mlp.c_proj
-        self.ln_1, self.ln_2, self.heads = block.ln_1, block.ln_2, attention.num_heads
-        self.qkv = Dense(attention.in_proj_weight, attention.in_proj_bias, fused)
-        self.out = Dense(attention.out_proj.weight, attention.out_proj.bias, fused)
-        # QuickGELU(x) = swish(1.702·x) / 1.702, and both factors fold into the weights.
-        quick = isinstance(block.mlp.gelu, QuickGELU)
-        gain, activation = (_QUICK_GELU, "swish") if quick else (1.0, "gelu")
-        self.up = Dense(up.weight * gain, up.bias * gain, fused, activation)
-        self.down = Dense(down.weight / gain, down.bias, fused)
+class Mlp(nn.Module):
+    def __init__(self, weights: Weights, name: str, layout: Layout, scale: Tensor | None = None):
+        super().__init__()
+        if layout.activation == "quick_gelu":
+            gain = torch.tensor([_QUICK_GELU_GAIN])
+            self.up = _scaled(Dense.of(weights, f"{name}.fc1", "silu"), gain)
+            down = Dense(weights[f"{name}.fc2.weight"] / gain, weights.get(f"{name}.fc2.bias"))
+        else:
+            self.up = Dense.of(weights, f"{name}.fc1", layout.activation)
+            down = Dense.of(weights, f"{name}.fc2")
+        self.down = _scaled(down, scale)
 
-    def __call__(
-        self,
-        x: Tensor,
-        branch: nn.Module | None = None,
-        causal: bool = False,
-        outputs: slice = slice(None),
-    ) -> Tensor:
-        """`outputs` names the tokens whose result is needed."""
-        q, k, v = self.qkv(self.ln_1(x)).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        mixed = F.scaled_dot_product_attention(q[:, :, outputs], k, v, is_causal=causal)
-        h = self.out(mixed.transpose(1, 2).flatten(2), residual=x[:, outputs].contiguous())
-        y = self.down(self.up(self.ln_2(h)), residual=h)
-        return y if branch is None else y + branch(h)
+    def forward(self, x: Tensor, residual: Tensor) -> Tensor:
+        return self.down(self.up(x), residual)
+
+
+class Block(nn.Module):
+    def __init__(self, weights: Weights, name: str, layout: Layout):
+        super().__init__()
+        self.heads, self.causal = layout.heads, layout.family == "causal_text"
+        self.attention_norm = Norm(weights, f"{name}.norm1", layout.epsilon)
+        self.qkv = Dense.of(weights, f"{name}.attn.qkv")
+        self.out = _scaled(Dense.of(weights, f"{name}.attn.proj"), weights.get(f"{name}.ls1.gamma"))
+        self.mlp_norm = Norm(weights, f"{name}.norm2", layout.epsilon)
+        self.mlp = Mlp(weights, f"{name}.mlp", layout, weights.get(f"{name}.ls2.gamma"))
+
+    def forward(self, x: Tensor, insert: Any = None, outputs: slice = slice(None)) -> Tensor:
+        """`insert` is a layer of an encoder adapter. `outputs` names the tokens that are needed."""
+        normalised = self.attention_norm(x)
+        qkv = self.qkv(normalised)
+        if insert and insert.beside == "attention":
+            qkv = qkv + insert(normalised).to(qkv.dtype)
+        q, k, v = qkv.unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4).unbind()
+        mixed = _attend(q[:, :, outputs], k, v, self.causal).transpose(1, 2).flatten(2)
+        h = self.out(mixed, x[:, outputs])
+        y = self.mlp(self.mlp_norm(h), h)
+        return y + insert(h) if insert and insert.beside == "mlp" else y
+
+
+class Blocks(nn.ModuleList):
+    def __init__(self, weights: Weights, layout: Layout):
+        names = (f"blocks.{index}" for index in count())
+        present = takewhile(lambda name: f"{name}.norm1.weight" in weights, names)
+        super().__init__(Block(weights, name, layout) for name in present)
+
+    def dense_layers(self) -> Iterator[Dense]:
+        return (layer for layer in self.modules() if isinstance(layer, Dense))
+
+    def tune(self, dtype: torch.dtype) -> None:
+        for layer in self.dense_layers():
+            layer.tune(dtype)
+
+
+def _attend(q: Tensor, k: Tensor, v: Tensor, causal: bool) -> Tensor:
+    if q.is_cpu and q.dtype == torch.bfloat16 and not causal and not q.requires_grad:
+        # torch's fused attention makes no use of the CPU's bfloat16 instructions.
+        return ((q * q.shape[-1] ** -0.5) @ k.mT).softmax(-1) @ v
+    return F.scaled_dot_product_attention(q, k, v, is_causal=causal)
+
+
+def _scaled(layer: Dense, scale: Tensor | None) -> Dense:
+    """Fold a factor for each output, such as DINOv2's LayerScale, into a layer's weights."""
+    if scale is None:
+        return layer
+    bias = None if layer.bias is None else layer.bias * scale
+    return Dense(layer.weight * scale[:, None], bias, layer.activation)

@@ -6,41 +6,37 @@ which oneDNN runs. Numba does the transforms on either side, in loops over the c
 kept short enough to be vectorised.
 """
 
-import numba
 import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.nn.utils import fuse_conv_bn_eval
+from torch import Tensor
 
-from lira_pl.encoders.fast.layers import Dense
-
-MIN_CHANNELS = 128  # Below this, the transforms cost more than the products save.
+from lira_pl import onednn
+from lira_pl.kernels import kernel
 
 _G = torch.tensor([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
 _0, _2, _4, _5, _8 = np.array([0, 2, 4, 5, 8], np.float32)
-_compiled = numba.njit(nogil=True, cache=True)
 
 
 class WinogradConvolution:
-    """ReLU(norm(conv(x))) for stride 1 and padding 1, in float32 on the CPU."""
+    """ReLU(conv(x)) for stride 1 and padding 1, in float32 on oneDNN's path."""
 
-    def __init__(self, conv: nn.Conv2d, norm: nn.BatchNorm2d):
-        folded = fuse_conv_bn_eval(conv, norm)
-        filters = torch.kron(_G, _G) @ folded.weight.reshape(-1, 9).T
-        self.products = [Dense(f.view(conv.out_channels, -1), None, fused=True) for f in filters]
-        self.bias = folded.get_parameter("bias").detach().numpy()
+    def __init__(self, weight: Tensor, bias: Tensor):
+        filters = torch.kron(_G, _G) @ weight.reshape(-1, 9).T
+        self.filters = [onednn.pack_linear(one.view(len(weight), -1)) for one in filters]
+        self.bias = bias.numpy()
 
     def __call__(self, x: Tensor) -> Tensor:
         images, channels, height, width = x.shape
         patches = torch.empty(36, images * -(-height // 4) * -(-width // 4), channels)
         _transform_input(x.permute(0, 2, 3, 1).contiguous().numpy(), patches.numpy())
-        products = tuple(dense(p).numpy() for dense, p in zip(self.products, patches, strict=True))
+        pairs = zip(patches, self.filters, strict=True)
+        products = tuple(onednn.linear(patch, weight).numpy() for patch, weight in pairs)
         y = torch.empty(images, height, width, len(self.bias))
         _transform_output(products, self.bias, y.numpy())
         return y.permute(0, 3, 1, 2)
 
 
-@_compiled
+@kernel()
 def _transform_input(x: np.ndarray, patches: np.ndarray) -> None:
     images, height, width, channels = x.shape
     d, half = np.empty((36, channels), np.float32), np.empty((36, channels), np.float32)
@@ -63,7 +59,7 @@ def _transform_input(x: np.ndarray, patches: np.ndarray) -> None:
                 tile += 1
 
 
-@_compiled
+@kernel()
 def _transform_output(products: tuple[np.ndarray, ...], bias: np.ndarray, y: np.ndarray) -> None:
     images, height, width, channels = y.shape
     m, half = np.empty((36, channels), np.float32), np.empty((36, channels), np.float32)
@@ -85,7 +81,7 @@ def _transform_output(products: tuple[np.ndarray, ...], bias: np.ndarray, y: np.
                 tile += 1
 
 
-@numba.njit("void(f4[:, ::1], f4[:, ::1], i8, i8)", nogil=True, cache=True)
+@kernel("void(f4[:, ::1], f4[:, ::1], i8, i8)")
 def _times_bt(d: np.ndarray, out: np.ndarray, r0: int, step: int) -> None:
     """Bᵀ times one column (step 6) or one row (step 1) of a patch."""
     r1, r2, r3, r4, r5 = r0 + step, r0 + 2 * step, r0 + 3 * step, r0 + 4 * step, r0 + 5 * step
@@ -101,7 +97,7 @@ def _times_bt(d: np.ndarray, out: np.ndarray, r0: int, step: int) -> None:
         out[r5, c] = _4 * d[r1, c] - _5 * d[r3, c] + d[r5, c]
 
 
-@numba.njit("void(f4[:, ::1], f4[:, ::1], i8, i8)", nogil=True, cache=True)
+@kernel("void(f4[:, ::1], f4[:, ::1], i8, i8)")
 def _times_at(m: np.ndarray, out: np.ndarray, r0: int, step: int) -> None:
     """Aᵀ times one column (step 6) or one row (step 1) of the products."""
     r1, r2, r3, r4, r5 = r0 + step, r0 + 2 * step, r0 + 3 * step, r0 + 4 * step, r0 + 5 * step

@@ -1,0 +1,126 @@
+"""The cache around the image encoders: each view of each picture is encoded only once."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from lira_pl.encoders.batches import encode_pictures
+from lira_pl.encoders.streams import Stream
+from lira_pl.errors import LiraError, UnreadableImageError
+from lira_pl.images.picture import Picture
+from lira_pl.images.views import View
+
+Progress = Callable[[int, int], None]  # Takes the number of pictures done, and their total.
+
+_SHARD_SIZE = 256  # A killed run loses at most this many features.
+
+
+class ImageFeatures:
+    """The features of some pictures, filled in from the caches and then by the encoders."""
+
+    def __init__(
+        self,
+        pictures: Sequence[Picture],
+        views: Sequence[View],
+        streams: Sequence[Stream],
+        sets: Collection[str],
+    ):
+        self.pictures, self.views = pictures, views
+        self.unreadable: dict[int, str] = {}
+        self._places: dict[str, list[tuple[int, int]]] = defaultdict(list)  # Copies share a key.
+        for row, picture in enumerate(pictures):
+            try:
+                for column, view in enumerate(views):
+                    self._places[view.key(picture.key)].append((row, column))
+            except UnreadableImageError as error:
+                self.unreadable[row] = str(error)
+        self._arrays = {
+            name: np.empty((len(pictures), len(views), width), np.float32)
+            for stream in streams
+            for name, width in stream.widths.items()
+            if name in sets
+        }
+        # For each picture's row, the views that each stream's cache lacks.
+        self._missing: dict[int, dict[Stream, list[View]]] = defaultdict(lambda: defaultdict(list))
+        for stream in streams:
+            self._read(stream)
+
+    @property
+    def is_complete(self) -> bool:
+        return not self._missing
+
+    def encode_missing(self, device: torch.device, keep: bool, progress: Progress | None) -> None:
+        encoders = {stream: stream.encoder for stream in set().union(*self._missing.values())}
+        requests = [
+            (self.pictures[row], {encoders[stream]: views for stream, views in wanted.items()})
+            for row, wanted in sorted(self._missing.items())
+        ]
+        total = len(self.pictures)
+        unsaved: dict[Stream, dict[str, np.ndarray]] = {stream: {} for stream in encoders}
+        with _reporting(progress, len(requests), show=keep) as report:
+            try:
+                answers = encode_pictures(requests, device, pad=keep)
+                for done, answer in enumerate(answers, total - len(requests) + 1):
+                    if answer.fault:
+                        copies = self._places[self.views[0].key(answer.picture.key)]
+                        self.unreadable |= {row: answer.fault for row, _ in copies}
+                    for stream, encoder in encoders.items():
+                        for key, vector in answer.vectors.get(encoder, {}).items():
+                            _require_finite(vector, answer.picture)
+                            self._place(stream, key, vector)
+                            unsaved[stream][key] = vector
+                        if len(unsaved[stream]) >= _SHARD_SIZE:
+                            _store(stream, unsaved[stream], keep)
+                    report(done, total)
+            finally:  # An interrupted run keeps what it has encoded.
+                for stream, vectors in unsaved.items():
+                    _store(stream, vectors, keep)
+
+    def of_readable(self) -> dict[str, Tensor]:
+        rows = np.delete(np.arange(len(self.pictures)), list(self.unreadable))
+        kept = rows if self.unreadable else ...
+        return {name: torch.from_numpy(array[kept]) for name, array in self._arrays.items()}
+
+    def _read(self, stream: Stream) -> None:
+        found = set()
+        for key, vector in stream.cache.read(self._places):
+            self._place(stream, key, vector)
+            found.add(key)
+        for key, ((row, column), *_copies) in self._places.items():
+            if key not in found:
+                self._missing[row][stream].append(self.views[column])
+
+    def _place(self, stream: Stream, key: str, vector: np.ndarray) -> None:
+        start = 0
+        for name, width in stream.widths.items():
+            for place in self._places[key] if name in self._arrays else ():
+                self._arrays[name][place] = vector[start : start + width]
+            start += width
+
+
+def _store(stream: Stream, vectors: dict[str, np.ndarray], keep: bool) -> None:
+    (stream.cache.write if keep else stream.cache.remember)(vectors)
+    vectors.clear()
+
+
+def _require_finite(vector: np.ndarray, picture: Picture) -> None:
+    if not np.isfinite(vector).all():
+        raise LiraError(
+            f"The feature of {picture.name} is not finite. "
+            "Use --precision float32, or check the backbone's weights."
+        )
+
+
+@contextmanager
+def _reporting(progress: Progress | None, new: int, show: bool) -> Iterator[Progress]:
+    """The caller's own function, or else a bar over the pictures that are not cached."""
+    if progress or not show:
+        yield progress or (lambda done, total: None)
+        return
+    with tqdm(None, "Encoding images", new, unit=" images", delay=1, mininterval=1) as bar:
+        yield lambda done, total: bar.update()

@@ -1,0 +1,40 @@
+"""What `--backbone` may say: one model, or several joined by plus signs."""
+
+import os
+from pathlib import Path
+
+from lira_pl.configs import shipped
+
+PRESETS: dict[str, str] = shipped("backbones")
+HUB, TIMM, FOLDER = "hf-hub:", "timm:", "local-dir:"
+
+
+def split_name(name: str) -> list[str]:
+    """The models of a backbone. A folder becomes absolute, and its name may hold a plus."""
+    words, models = name.split("+"), []
+    while words:
+        count = next((n for n in range(len(words), 1, -1) if _folder("+".join(words[:n]))), 1)
+        model, words = "+".join(words[:count]), words[count:]
+        models.append(_folder(model) or model.removeprefix(FOLDER))
+    return models
+
+
+def canonical_name(name: str) -> str:
+    """A name that means the same backbone from any working directory."""
+    return "+".join(split_name(name))
+
+
+def display_name(name: str) -> str:
+    """The name in results, stored files and W&B, which never shows where a folder is."""
+    return "+".join(Path(model).name if is_folder(model) else model for model in split_name(name))
+
+
+def is_folder(model: str) -> bool:
+    """For one of the names that `split_name` returns."""
+    return Path(model).is_absolute()
+
+
+def _folder(name: str) -> str | None:
+    path = os.path.expanduser(name.removeprefix(FOLDER))  # noqa: PTH111 (Path takes "" for ".")
+    is_folder = name not in PRESETS and os.path.isdir(path)  # noqa: PTH112
+    return str(Path(path).resolve()) if is_folder else None

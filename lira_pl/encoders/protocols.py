@@ -1,0 +1,32 @@
+"""The two small things that the cache and `FeatureExtractor` ask of a model."""
+
+from collections.abc import Iterator, Sequence
+from typing import Protocol
+
+import numpy as np
+from torch import Tensor
+
+from lira_pl.encoders.preprocessing import Preprocessing
+
+POOLED = ""  # The ending of the name of a model's own output. A middle layer's is like `_block6`.
+
+
+class ImageEncoder(Protocol):
+    @property
+    def preprocessing(self) -> Preprocessing: ...
+
+    @property
+    def batch_size(self) -> int: ...
+
+    def __call__(self, pixels: Tensor) -> dict[str, Tensor]:
+        """N × H × W × 3 bytes to N × D features, by the name of their set."""
+
+
+class TextEncoder(Protocol):
+    def encode(self, prompts: Sequence[str]) -> Iterator[tuple[str, np.ndarray]]:
+        """Yield each prompt with its float32 feature, in any order."""
+
+
+def tapped_blocks(depth: int) -> list[int]:
+    """The blocks whose outputs are feature sets: at half, three quarters and all of the depth."""
+    return sorted({max(1, depth * quarters // 4) for quarters in (2, 3, 4)})
