@@ -1,47 +1,46 @@
-"""Lightning's callback, with hooks for the grid that the episodes belong to."""
+"""The base of the callbacks that present results."""
 
+import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
 
-from lightning.pytorch import Callback
+from lightning.pytorch import Callback, Trainer
 
-from lira_pl.datamodules.episodes import EpisodeDataModule
-from lira_pl.report.store import Record
+from lira_pl.callbacks.series import Series
+from lira_pl.datamodules.episodes import EpisodeSampler
+from lira_pl.modules.few_shot import FewShotModule
+from lira_pl.report.record import Record
 
-
-@dataclass(frozen=True)
-class Series:
-    """One method on one dataset, over all the shots and seeds."""
-
-    columns: dict[str, Any]  # The part of a results.csv row that its episodes share.
-    setup: dict[str, Any]  # Everything that its config hash stands for. It holds no path.
-
-    @property
-    def config_hash(self) -> str:
-        return self.columns["config_hash"]
-
-
-@dataclass(frozen=True)
-class Episode:
-    series: Series
-    shots: int
-    seed: int
-
-    @property
-    def key(self) -> tuple[str, int, int]:
-        return self.series.config_hash, self.shots, self.seed
-
+log = logging.getLogger(__name__)
 
 Finished = Sequence[tuple[Series, Sequence[Record]]]
 
 
 class GridCallback(Callback):
-    """Lightning's hooks run on the rank that has the episode, and the last two on rank 0."""
+    """Lightning's callback, with three more hooks for a grid of episodes.
 
-    def on_episode_fitted(self, episode: Episode, support_images: int, seconds: float) -> None:
-        """The adapter is fitted, and `Trainer.test` comes next."""
+    `lira eval` calls them as it goes. Under your own Trainer, each `test` is a grid of one episode.
+    """
 
-    def on_dataset_end(self, data: EpisodeDataModule, finished: Finished) -> None: ...
+    series: Series | None = None  # While `lira eval` runs an episode, the series that it is of.
 
-    def on_grid_end(self) -> None: ...
+    def on_episode_end(self, record: Record, module: FewShotModule, data: EpisodeSampler) -> None:
+        """On the process that ran the episode."""
+
+    def on_dataset_end(self, data: EpisodeSampler, finished: Finished) -> None:
+        """On the first process, with all of a dataset's episodes."""
+
+    def on_grid_end(self) -> None:
+        """On the first process."""
+
+    def on_test_end(self, trainer: Trainer, module: FewShotModule) -> None:  # type: ignore[override]
+        if not (trainer.is_global_zero and (data := module.data)):
+            return
+        if not module.results or len(module.outcomes.correct) != len(data.sampler.test_rows):
+            log.warning("%s skips a test that did not cover the test split.", type(self).__name__)
+            return
+        series = self.series or Series.of(module.recipe_as_run, data.sampler)
+        record = series.record(module, data)
+        self.on_episode_end(record, module, data.sampler)
+        if not self.series:
+            self.on_dataset_end(data.sampler, [(series, [record])])
+            self.on_grid_end()

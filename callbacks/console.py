@@ -8,9 +8,11 @@ import rich.table
 from rich.console import Console
 
 from lira_pl.callbacks.base import Finished, GridCallback
-from lira_pl.datamodules.episodes import EpisodeDataModule
+from lira_pl.datamodules.episodes import EpisodeSampler
+from lira_pl.errors import printable, printable_lines
 from lira_pl.report import tables
-from lira_pl.report.store import Record
+from lira_pl.report.record import Record
+from lira_pl.report.rows import episode_key
 from lira_pl.report.study import Study
 from lira_pl.report.table import Table
 
@@ -18,13 +20,15 @@ _SHOWN = {"accuracy": "Accuracy", "ece": "ECE", "nll": "NLL", "sel95": "Sel@95",
 
 
 class ConsoleTable(GridCallback):
-    def __init__(self, out: Path):
-        self.out = out
-        self.records: list[Record] = []
+    """Prints the results. `out` is the folder to point to at the end, if there is one."""
 
-    def on_dataset_end(self, data: EpisodeDataModule, finished: Finished) -> None:
+    def __init__(self, out: Path | None = None):
+        self.out = out
+        self.records: dict[tuple[str, int, int], Record] = {}
+
+    def on_dataset_end(self, data: EpisodeSampler, finished: Finished) -> None:
         records = [record for _, series_records in finished for record in series_records]
-        self.records += records
+        self.records |= {episode_key(record.row): record for record in records}
         for title, summary in Study.of(records).by_dataset():
             rows = [
                 [tables.marked(row.label, row.in_calibration_pool), str(row.shots)]
@@ -35,25 +39,26 @@ class ConsoleTable(GridCallback):
             _show(f"{title} ({facts})", ["Method", "Shots", *_SHOWN.values()], rows)
 
     def on_grid_end(self) -> None:
-        for table in tables.overall_tables(Study.of(self.records)):
+        for table in tables.overall_tables(Study.of(list(self.records.values()))):
             show_table(table)
-        print(f"\nResults are in {self.out}: open {self.out / 'report.html'}")
+        if self.out:
+            print(printable_lines(f"\nResults are in {self.out}: open {self.out / 'report.html'}"))
 
 
 def show_table(table: Table) -> None:
     rows = ([f"{c.text}\n{c.aside}".strip() for c in row] for row in table.rows)
     _show(table.title, table.header, rows)
-    print(table.note)
+    print(printable_lines(table.note))
 
 
 def _show(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     table = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for index, name in enumerate(header):
-        table.add_column(name, justify="right" if index else "left", overflow="fold")
+        table.add_column(printable(name), justify="right" if index else "left", overflow="fold")
     for row in rows:
-        table.add_row(*row)
+        table.add_row(*map(printable_lines, row))
     console = Console(markup=False, emoji=False, highlight=False)
     if not console.is_terminal:
         console.width = 250  # A log file has no edge to wrap at.
-    console.print(f"\n{title}", style="bold")
+    console.print(f"\n{printable(title)}", style="bold")
     console.print(table)

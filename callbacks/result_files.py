@@ -1,135 +1,106 @@
 """The local files, which are the record of a run."""
 
-import csv
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Mapping, Sequence
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import torch
 from filelock import FileLock
-from lightning.pytorch import Trainer
+from lightning.pytorch import LightningModule, Trainer
+from torch import Tensor
 
-from lira_pl.callbacks.base import Episode, Finished, GridCallback
-from lira_pl.datamodules.episodes import EpisodeDataModule
-from lira_pl.metrics import functional
-from lira_pl.modules.evaluation import AdapterModule
+from lira_pl.callbacks.base import Finished, GridCallback
+from lira_pl.datamodules.episodes import EpisodeSampler
+from lira_pl.modules.few_shot import FewShotModule
+from lira_pl.report import predictions
 from lira_pl.report.page import write_report
-from lira_pl.report.store import FORMAT_VERSION, Record, ResultStore
+from lira_pl.report.predictions import PREDICTIONS, PROBABILITIES
+from lira_pl.report.record import Record
+from lira_pl.report.rows import episode_key
+from lira_pl.report.store import FORMAT_VERSION, ResultStore, claim_results_folder
 from lira_pl.report.study import Study
-from lira_pl.storage.atomic import replacing, write_text
-from lira_pl.storage.spreadsheets import csv_text, from_text
+from lira_pl.storage.outputs import Inputs
 from lira_pl.storage.yaml_files import write_yaml
 
-_NOT_PERCENT = ("nll", "brier", "aurc")
 _PACKAGES = ("lira-pl", "torch", "lightning", "open_clip_torch", "torchmetrics", "numpy", "pillow")
-_PREDICTIONS = ".predictions.csv"
-_NAMING = ["dataset", "backbone", "method", "shots", "seed"]
-_MISTAKES = 8
 
 
 class ResultFiles(GridCallback):
-    def __init__(self, store: ResultStore, config: dict[str, Any], save_predictions: bool):
-        """`config` is what run.yaml needs to repeat the run."""
-        self.store, self.config, self.save_predictions = store, config, save_predictions
-        self.rows: list[dict[str, Any]] = []
-        self.items: dict[str, Sequence[str]] = {}  # By hash. Unlike the images, paths can change.
-        self.datasets: list[dict[str, Any]] = []
-        # With a sweep, the method's name alone does not say whose prediction a row is.
-        self.variant = ["variant"] if any(one["variant"] for one in config["methods"]) else []
-        store.results([])  # A results.csv that is not ours is refused before the work, not after.
+    """Adds each tested episode to the folder `out`, in the files that `lira eval` writes.
 
-    def is_finished(self, episode: Episode, with_history: bool) -> bool:
-        record = self.record(episode)
-        if record is None or (with_history and not record.history):
-            return False
-        return not self.save_predictions or self.store.path(*episode.key, _PREDICTIONS).exists()
+    The folder is refused at once if those files would replace someone else's, or one of `inputs`.
+    """
 
-    def record(self, episode: Episode) -> Record | None:
-        return self.store.load(self.store.path(*episode.key))
+    def __init__(
+        self,
+        out: str | os.PathLike,
+        *,
+        save_predictions: bool = False,
+        save_probabilities: bool = False,
+        display_names: Mapping[str, str] | None = None,
+        inputs: Inputs = (),
+    ):
+        self.store = ResultStore(Path(out).expanduser())
+        claim_results_folder(self.store.folder, inputs)
+        self.save_predictions = save_predictions or save_probabilities
+        self.save_probabilities, self.display_names = save_probabilities, display_names
+        self.config: dict[str, Any] | None = None  # What run.yaml needs to repeat a command.
+        self._rows: dict[tuple[str, int, int], dict[str, Any]] = {}
+        self._items: dict[str, Sequence[str]] = {}  # By hash. Unlike the images, paths can change.
+        self._datasets: list[dict[str, Any]] = []
+        self._probabilities: list[Tensor] = []
 
-    def on_episode_fitted(self, episode: Episode, support_images: int, seconds: float) -> None:
-        self.episode = episode
-        self.fitted = {"n_support": support_images, "fit_seconds": round(seconds, 6)}
+    def finished_record(self, config_hash: str, shots: int, seed: int) -> Record | None:
+        """The episode's record, if it is there with every file that was asked for."""
+        key = config_hash, shots, seed
+        wanted = [PREDICTIONS] * self.save_predictions + [PROBABILITIES] * self.save_probabilities
+        if all(self.store.path(*key, suffix).exists() for suffix in wanted):
+            return self.store.load(self.store.path(*key))
+        return None
 
-    def on_test_end(self, trainer: Trainer, module: AdapterModule) -> None:  # type: ignore[override]
-        episode, seen = self.episode, module.outcomes
-        data: EpisodeDataModule = trainer.datamodule  # type: ignore[attr-defined]
-        measured = {
-            name: round(float(value) * (1 if name in _NOT_PERCENT else 100), 8)
-            for name, value in module.metrics.compute().items()
-        }
-        row = episode.series.columns | self.fitted | measured
-        row |= {"shots": episode.shots, "seed": episode.seed, "n_test": len(seen.correct)}
-        row["predict_seconds"] = round(module.predict_seconds, 6)
+    def on_test_start(self, trainer: Trainer, module: LightningModule) -> None:
+        self._probabilities = []
+
+    def on_test_batch_end(
+        self, trainer: Trainer, module: LightningModule, outputs: Any, *_: Any, **__: Any
+    ) -> None:
+        if self.save_probabilities:
+            self._probabilities.append(outputs.softmax(1).cpu())
+
+    def on_episode_end(self, record: Record, module: FewShotModule, data: EpisodeSampler) -> None:
+        for suffix in (PREDICTIONS, PROBABILITIES):  # An earlier run's would not match this record.
+            self.store.path(*episode_key(record.row), suffix).unlink(missing_ok=True)
         if self.save_predictions:
-            everything = _predictions(data, seen, torch.arange(len(seen.correct)))
-            lines = (list(prediction.values()) for prediction in everything)
-            write_text(self.store.path(*episode.key, _PREDICTIONS), csv_text(lines))
-        wrong = (~seen.correct).nonzero()[:, 0]
-        worst = wrong[seen.confidence[wrong].argsort(descending=True, stable=True)[:_MISTAKES]]
-        risk = functional.risk_curve(seen.confidence, seen.correct)
-        record = Record(
-            row,
-            functional.reliability(seen.confidence, seen.correct).tolist(),
-            risk[(torch.arange(1, 101) * len(risk) - 1) // 100].round(decimals=6).tolist(),
-            list(_predictions(data, seen, worst)),
-            module.adapter.settings_in_use,
-            getattr(module, "history", []),
-        )
+            predictions.save_predictions(self.store, record, module.outcomes, data.test_rows)
+        if self.save_probabilities:
+            items = [data.source.items["test"][row] for row in data.test_rows]
+            every_batch, labels = torch.cat(self._probabilities), module.outcomes.label
+            predictions.save_probabilities(self.store, record, every_batch, labels, items)
         self.store.save(record)
 
-    def on_dataset_end(self, data: EpisodeDataModule, finished: Finished) -> None:
+    def on_dataset_end(self, data: EpisodeSampler, finished: Finished) -> None:
         for series, records in finished:
             write_yaml(self.store.series_folder(series.config_hash) / "setup.yaml", series.setup)
-            self.items[series.config_hash] = data.source.items["test"]
-            self.rows += [record.row for record in records]
+            self._items[series.config_hash] = data.source.items["test"]
+            self._rows |= {episode_key(record.row): record.row for record in records}
         shared = {key: value for key, value in finished[0][0].setup.items() if key != "adapter"}
         hashes = [series.config_hash for series, _ in finished]
-        self.datasets.append(shared | {"shots": data.shots, "config_hashes": hashes})
-        record = {
+        self._datasets.append(shared | {"shots": data.shots, "config_hashes": hashes})
+        with FileLock(self.store.folder / ".lock"):  # Another run may be writing here too.
+            self.store.write_results(self.store.results(self._rows.values()))
+            if self.config:
+                write_yaml(self.store.folder / "run.yaml", self.config | {"record": self._run()})
+
+    def _run(self) -> dict[str, Any]:
+        return {
             "format_version": FORMAT_VERSION,
             "versions": {package: version(package) for package in _PACKAGES},
-            "datasets": self.datasets,
+            "datasets": self._datasets,
         }
-        with FileLock(self.store.folder / ".lock"):  # Another run may be writing here too.
-            results = self.store.results(self.rows)
-            self.store.write_results(results)
-            write_yaml(self.store.folder / "run.yaml", self.config | {"record": record})
 
     def on_grid_end(self) -> None:
         if self.save_predictions:
-            self._join_predictions()
+            predictions.join_predictions(self.store, list(self._rows.values()), self._items)
         write_report(Study.read([self.store.folder]), self.store.folder)
-
-    def _join_predictions(self) -> None:
-        header = [*_NAMING, "item", "label", "predicted", "confidence", *self.variant]
-        with (
-            replacing(self.store.folder / "predictions.csv") as draft,
-            draft.open("w", encoding="utf-8", newline="") as joined,
-        ):
-            joined.write(csv_text([header]))
-            for row in self.rows:
-                path = self.store.path(row["config_hash"], row["shots"], row["seed"], _PREDICTIONS)
-                before, after = [row[key] for key in _NAMING], [row[key] for key in self.variant]
-                with path.open(encoding="utf-8", newline="") as part:
-                    items = self.items[row["config_hash"]]
-                    lines = (
-                        [items[int(at)], *map(from_text, rest)] for at, *rest in csv.reader(part)
-                    )
-                    joined.write(csv_text([*before, *line, *after] for line in lines))
-
-
-def _predictions(
-    data: EpisodeDataModule, seen: functional.Outcomes, images: torch.Tensor
-) -> Iterator[dict[str, Any]]:
-    source, names = data.source, data.source.class_names
-    rows = data.test_rows[images.numpy()].tolist()
-    for row, predicted, confidence in zip(
-        rows, seen.predicted[images].tolist(), seen.confidence[images].tolist(), strict=True
-    ):
-        yield {
-            "row": row,
-            "label": names[source.labels["test"][row]],
-            "predicted": names[predicted],
-            "confidence": confidence,
-        }

@@ -1,23 +1,26 @@
-"""Few-shot episodes of one source, as a LightningDataModule."""
+"""Drawing the few-shot episodes of one dataset."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
+from functools import cached_property
+from typing import Any, Literal
 
 import numpy as np
 import torch
-from lightning.pytorch import LightningDataModule
 from torch import Tensor
-from torch.utils.data import DataLoader
 
 from lira_pl.adapters import Features, Task
-from lira_pl.adapters.task import QUERIES_PER_BATCH, in_batches, take
+from lira_pl.adapters.task import take
 from lira_pl.errors import LiraError
 from lira_pl.images.picture import report_unreadable
 from lira_pl.settings.common import DEFAULT_SHOTS
 from lira_pl.sources.source import Source
 
+Unlabelled = Literal["none", "test"]
 
-class EpisodeDataModule(LightningDataModule):
-    """`task(shots, seed)` is an episode's support set. All episodes share the test set."""
+
+class EpisodeSampler:
+    """`task(shots, seed)` is an episode's support set. The episodes share what has been read."""
 
     def __init__(
         self,
@@ -26,12 +29,12 @@ class EpisodeDataModule(LightningDataModule):
         seeds: Sequence[int],
         with_validation: bool = False,
         skip_unreadable: bool = False,
+        unlabelled: Unlabelled = "none",
     ):
-        super().__init__()
         self.source, self.seeds, self.skip_unreadable = source, seeds, skip_unreadable
+        self.with_validation, self.unlabelled = with_validation, unlabelled
         source.require_every_class()
         self.shots = _feasible(source, shots)
-        self.query_splits = ["test", "val"] if with_validation else ["test"]
         if "test" not in source.labels:
             raise LiraError(f"{source.name} has no test images. Add some, or more images a class.")
         if with_validation and "val" not in source.labels:
@@ -39,60 +42,88 @@ class EpisodeDataModule(LightningDataModule):
                 f"--tuning validation needs a validation split, and {source.name} has none. "
                 "Add one, or use --tuning none."
             )
-        self.queries: dict[str, tuple[Features, np.ndarray]] = {}
+        self.queries: dict[str, tuple[Features, np.ndarray]] = {}  # With the rows that were read.
         self._largest: dict[int, tuple[Features, np.ndarray]] = {}  # Of the latest seed.
 
-    def encode_share(self, rank: int, ranks: int) -> None:
+    @cached_property
+    def identity(self) -> dict[str, Any]:
+        """Everything about the data that changes a result, whatever the method."""
+        source = self.source
+        return {
+            "dataset": source.name,
+            "backbone": source.backbone,
+            "split": source.split_name,
+            **source.identity,
+            "protocol": asdict(source.protocol),
+            "skip_unreadable": self.skip_unreadable,
+            **({} if self.unlabelled == "none" else {"unlabelled": self.unlabelled}),
+        }
+
+    def encode_share(self, rank: int, ranks: int, splits: Sequence[str] = ("test",)) -> None:
+        """Do one process's part of the encoding that `setup` needs."""
         source = self.source
         support = [source.support_rows(max(self.shots), seed) for seed in self.seeds]
         source.encode_share("train", np.unique(np.concatenate(support)), rank, ranks)
-        for split in self.query_splits:
+        for split in self._unread(splits):
             source.encode_share(split, np.arange(len(source.labels[split])), rank, ranks)
 
-    def setup(self, stage: str = "test") -> None:
-        """Encode what the episodes need, and stop with a full list if some of it is unreadable."""
-        if self.queries:
+    def setup(self, splits: Sequence[str] = ("test",)) -> None:
+        """Encode the support sets and these splits. Stop with a full list of unreadable images."""
+        unread, is_first = self._unread(splits), not self._largest
+        if not (unread or is_first):
             return
-        self.text = self.source.text
-        for seed in reversed(self.seeds):
-            self._largest = {seed: self.source.read_support(max(self.shots), seed)}
-        queries = {split: self.source.read_all(split) for split in self.query_splits}
+        self.source.text  # noqa: B018 - A bad prompt shows now, and not after hours of encoding.
+        largest = self._largest
+        for seed in reversed(self.seeds) if is_first else ():
+            largest = {seed: self.source.read_support(max(self.shots), seed)}
+        queries = {split: self.source.read_all(split) for split in unread}
         report_unreadable(self.source.unreadable_items, self.skip_unreadable)
         self.source.require_every_class()
-        self.source.report_short_classes(max(self.shots))
+        if is_first:
+            self.source.report_short_classes(max(self.shots))
         for split, (_, rows) in queries.items():
             if not len(rows):
                 raise LiraError(f"{self.source.name} has no readable {split} image.")
-        self.queries = queries
+        self._largest, self.queries = largest, self.queries | queries
+
+    def _unread(self, splits: Sequence[str]) -> list[str]:
+        in_tasks = ["test"] * (self.unlabelled == "test") + ["val"] * self.with_validation
+        return [split for split in dict.fromkeys([*splits, *in_tasks]) if split not in self.queries]
 
     def task(self, shots: int, seed: int, device: torch.device | str = "cpu") -> Task:
         """A fresh task with a fresh generator, the same for every method."""
-        self.setup()
+        self.setup(())
+        source = self.source
         if seed not in self._largest:
-            self._largest = {seed: self.source.read_support(max(self.shots), seed)}
+            self._largest = {seed: source.read_support(max(self.shots), seed)}
         features, rows = self._largest[seed]
-        chosen = np.isin(rows, self.source.support_rows(shots, seed))
-        validation = self.labelled("val") if "val" in self.queries else None
-        return Task(
+        chosen = np.isin(rows, source.support_rows(shots, seed))
+        groups = getattr(source, "groups", {}).get("train")
+        return Task.build(
             take(features, torch.from_numpy(chosen)),
-            torch.from_numpy(self.source.labels["train"][rows[chosen]]),
-            self.text,
-            self.source.logit_scale,
-            torch.Generator().manual_seed(seed),
-            validation,
-            self.source.protocol.raw_prototypes,
-        ).to(device)
+            source.labels["train"][rows[chosen]],
+            source.text,
+            source.logit_scale,
+            seed=seed,
+            raw_prototypes=source.protocol.raw_prototypes,
+            groups=None if groups is None else groups[rows[chosen]],
+            validation=self.labelled("val") if self.with_validation else None,
+            unlabelled=self._shuffled_test_images() if self.unlabelled == "test" else None,
+            device=device,
+        )
 
-    def test_dataloader(self) -> DataLoader:
-        features, labels = self.labelled("test")
-        batches = list(zip(in_batches(features), labels.split(QUERIES_PER_BATCH), strict=True))
-        return DataLoader(batches, batch_size=None)  # type: ignore[arg-type]
+    def _shuffled_test_images(self) -> Features:
+        """A split is usually sorted by class, so its own order would give the labels away."""
+        features, rows = self.queries["test"]
+        return take(features, torch.randperm(len(rows), generator=torch.Generator().manual_seed(0)))
 
     @property
     def test_rows(self) -> np.ndarray:
+        """Where each test image that could be read is in the source's test split."""
         return self.queries["test"][1]
 
     def labelled(self, split: str) -> tuple[Features, Tensor]:
+        self.setup([split])
         features, rows = self.queries[split]
         return features, torch.from_numpy(self.source.labels[split][rows])
 
@@ -105,3 +136,6 @@ def _feasible(source: Source, asked: Sequence[int] | None) -> list[int]:
             f"{counts.max()}. Ask for fewer --shots."
         )
     return sorted(asked or (k for k in DEFAULT_SHOTS if k <= counts.max()))
+
+
+EpisodeDataModule = EpisodeSampler

@@ -46,11 +46,11 @@ class Adapter(Fitted):
         require_sets(queries, self.feature_sets, type(self).__name__)
         return self.logits(queries)
 
-    def checked_logits(self, queries: Features, classes: int) -> Tensor:
+    def checked_logits(self, queries: Features, classes: int | None) -> Tensor:
         """`forward`, with an error for logits of the wrong shape or that are not finite."""
         with self.seeded(0):
             logits = self(queries)
-        wanted = len(next(iter(queries.values()))), classes
+        wanted = len(next(iter(queries.values()))), classes or logits.shape[-1]
         if logits.shape != wanted:
             fault = f"of shape {[*logits.shape]}, where queries × classes is {[*wanted]}"
         elif not logits.amax(1).isfinite().all():

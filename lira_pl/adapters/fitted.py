@@ -97,6 +97,7 @@ class Fitted(nn.Module, metaclass=_Sealing):
         if life.blank is not None:
             for name in self._names() - life.blank:
                 self._forget(name)
+        self.training = True
         arguments, life.arguments, life.fitted = life.arguments, None, False
         try:
             self.__init__(*arguments[0], **arguments[1])  # type: ignore[misc]

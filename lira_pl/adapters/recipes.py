@@ -1,6 +1,5 @@
 """Building adapters by name, with their constants and the user's changes."""
 
-import inspect
 import math
 import os
 import re
@@ -12,10 +11,16 @@ from typing import Any
 
 from lira_pl.adapters.base import Adapter
 from lira_pl.adapters.constants import Constants, describe
-from lira_pl.adapters.registry import adapter_class, method_entry
-from lira_pl.adapters.settings import checked_settings, setting_fields, shipped_constants
+from lira_pl.adapters.registry import adapter_class, class_path, list_adapters, method_entry
+from lira_pl.adapters.settings import (
+    checked_settings,
+    default_setting,
+    setting_fields,
+    shipped_constants,
+)
+from lira_pl.adapters.trainable import TrainableAdapter
+from lira_pl.adapters.user_code import code_digest
 from lira_pl.errors import LiraError, listed
-from lira_pl.storage.hashing import file_digest
 
 MAX_SWEEP_POINTS = 10_000  # The largest shipped sweep has a few dozen.
 
@@ -37,6 +42,31 @@ class Recipe:
     overrides: Mapping[str, Any] = field(default_factory=dict)  # All that the user gave.
     files: tuple[Path, ...] = ()  # The user's constants files.
 
+    @classmethod
+    def of(cls, adapter: Adapter) -> "Recipe":
+        """The method and the changes by which `--methods` would name this adapter."""
+        kind, settings = type(adapter), adapter.settings
+        names = [
+            name for name in list_adapters() if method_entry(name)["class"] == class_path(kind)
+        ]
+        candidates = []
+        for name in names:
+            usual = create_adapter(name).settings
+            changes = {key: value for key, value in settings.items() if value != usual[key]}
+            candidates += method_recipes(name, changes)
+        if candidates:
+            return min(candidates, key=lambda recipe: len(recipe.overrides))
+        changes = {
+            key: settings[key]
+            for key, declared in setting_fields(kind).items()
+            if repr(settings[key]) != repr(default_setting(kind, declared))
+        }
+        return cls(class_path(kind), kind, changes, describe(changes), overrides=changes)
+
+    @property
+    def is_trainable(self) -> bool:
+        return issubclass(self.kind, TrainableAdapter)
+
     def build(self) -> Adapter:
         with self.kind.seeded(0):
             return self.kind(**self.settings)
@@ -48,7 +78,7 @@ class Recipe:
         if self.constants:
             identity["constants"] = self.constants
         if not self.kind.is_built_in():
-            identity["code"] = file_digest(Path(inspect.getfile(self.kind)))
+            identity["code"] = code_digest(self.kind)
         return identity
 
     def was_fitted_on(self, dataset: str, class_names: Sequence[str]) -> bool:
@@ -73,12 +103,14 @@ class Recipe:
         """The same method with its image streams on the adapted features, if it can do that."""
         if "features" not in setting_fields(self.kind):
             return None
-        change = {"features": "adapted"}
+        return self.with_changes({"features": "adapted"})
+
+    def with_changes(self, changes: dict[str, Any]) -> "Recipe":
         return replace(
             self,
-            settings=self.settings | change,
-            overrides={**self.overrides, **change},
-            variant=",".join(filter(None, [self.variant, describe(change)])),
+            settings=self.settings | changes,
+            overrides={**self.overrides, **changes},
+            variant=",".join(filter(None, [self.variant, describe(changes)])),
         )
 
     def require_features(self, has_adapted: bool) -> None:

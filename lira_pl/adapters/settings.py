@@ -33,6 +33,12 @@ def setting_fields(kind: type) -> dict[str, Field]:
     return {field.name: field for field in fields(kind) if field.init}
 
 
+def default_setting(kind: type, field: Field) -> Any:
+    if isinstance(field.default, _Calibrated):
+        return checked_setting(kind, field.name, field.default)
+    return field.default_factory() if callable(field.default_factory) else field.default
+
+
 def checked_settings(kind: type, settings: Mapping[str, Any]) -> dict[str, Any]:
     return {name: checked_setting(kind, name, value) for name, value in settings.items()}
 

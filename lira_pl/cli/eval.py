@@ -1,8 +1,9 @@
 """`lira eval`."""
 
+from lira_pl.cli.launching import start_processes
 from lira_pl.experiments.grid import EpisodeGrid
 from lira_pl.settings.experiments import Evaluation
 
 
 def run(settings: Evaluation) -> None:
-    EpisodeGrid(settings).run()
+    EpisodeGrid(settings).run(start_processes(settings.accelerator, settings.devices))

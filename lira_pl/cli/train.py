@@ -1,11 +1,9 @@
-"""`lira train`: the same grid as `lira eval`, with LiRA-CLIP-F under `Trainer.fit`."""
+"""`lira train`: the grid of `lira eval`, with each trainable method under `Trainer.fit`."""
 
+from lira_pl.cli.launching import start_processes
 from lira_pl.experiments.grid import EpisodeGrid
-from lira_pl.settings.common import Method
 from lira_pl.settings.experiments import Training
 
 
 def run(settings: Training) -> None:
-    if all(method.name != "lira-f" for method in settings.methods):
-        settings.methods.append(Method(name="lira-f"))
-    EpisodeGrid(settings).run()
+    EpisodeGrid(settings).run(start_processes(settings.accelerator, settings.devices))

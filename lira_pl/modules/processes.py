@@ -18,12 +18,15 @@ from lightning.fabric.plugins.environments import (
 )
 from lightning.fabric.strategies import DDPStrategy
 from lightning.fabric.utilities.warnings import PossibleUserWarning
-from lightning.pytorch import Trainer
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.callbacks import Checkpoint
 
 from lira_pl.errors import LiraError
 from lira_pl.hardware import choose_device
 
 PATIENCE = timedelta(days=7)  # A rank may wait for another through hours of encoding.
+# Under SLURM, a Trainer loads any hpc_ckpt_*.ckpt in its `default_root_dir`, unasked.
+NO_ROOT_FOLDER = os.devnull
 
 
 def cluster_layout(accelerator: str, devices: int | None) -> dict[str, Any]:
@@ -60,16 +63,13 @@ def cluster_layout(accelerator: str, devices: int | None) -> dict[str, Any]:
 
 
 def launch(accelerator: str, devices: int | None) -> Fabric:
-    quiet_lightning()
+    """Start the run's processes, or join those that torchrun or SLURM started."""
     layout = cluster_layout(accelerator, devices)
     if layout["devices"] * layout["num_nodes"] == 1:
         return Fabric(**layout)
     strategy = DDPStrategy(process_group_backend="gloo", timeout=PATIENCE)
     fabric = Fabric(strategy=strategy, **layout)
     fabric.launch()
-    pass_on_sigterm(strategy, signal.getsignal(signal.SIGTERM))
-    if not fabric.is_global_zero:
-        logging.getLogger("lira_pl").setLevel(logging.ERROR)  # Rank 0 says the same things.
     return fabric
 
 
@@ -96,19 +96,21 @@ def wait_for_all(fabric: Fabric) -> None:
         raise LiraError("Another process of this run has stopped. Its message says why.") from error
 
 
-def episode_trainer(device: torch.device, **options: Any) -> Trainer:
+def episode_trainer(device: torch.device, callbacks: list[Callback], **options: Any) -> Trainer:
     """A silent Trainer on one device, which joins no cluster that it may be running in."""
-    quiet_lightning()
-    defaults: dict[str, Any] = {
-        "accelerator": device.type,
-        "devices": [device.index or 0] if device.type == "cuda" else 1,
-        "plugins": [LightningEnvironment()],
-        "logger": False,
-        "enable_checkpointing": False,
-        "enable_progress_bar": False,
-        "enable_model_summary": False,
-    }
-    return Trainer(**defaults | options)
+    return Trainer(
+        accelerator=device.type,
+        devices=[device.index or 0] if device.type == "cuda" else 1,
+        plugins=[LightningEnvironment()],
+        default_root_dir=NO_ROOT_FOLDER,
+        callbacks=callbacks,
+        logger=False,
+        limit_val_batches=0,  # Only --tuning validation may read those labels.
+        enable_checkpointing=any(isinstance(callback, Checkpoint) for callback in callbacks),
+        enable_progress_bar=False,
+        enable_model_summary=False,
+        **options,
+    )
 
 
 def quiet_lightning() -> None:

@@ -27,6 +27,18 @@ from lira_pl.settings.common import (
     Tracking,
 )
 
+# Each limit is far above any real use, and stops a slip of the keyboard from running for ever.
+MAX_SHOTS = 1_000_000
+MAX_POOL_EPISODES = 10_000
+MAX_BINS = 100_000
+
+Shots = Annotated[int, Field(gt=0, le=MAX_SHOTS)]
+
+
+class Naming(Settings):
+    display_names: Several[str] | None = None
+    """What tables and figures call a method, as in lira=LiRA-CLIP."""
+
 
 class Subsets(Encoding):
     max_per_class: PositiveInt | None = None
@@ -42,28 +54,34 @@ class Datasets(Subsets):
     """Benchmark names, folders, CSV manifests, dataset YAML files or .npz feature banks."""
 
 
-class Evaluation(Tracking, Distributed, Datasets):
+class Evaluation(Naming, Tracking, Distributed, Datasets):
     methods: Several[Method] = Field(["zero-shot", "lira", "lira-plus"])  # type: ignore[list-item]
     """Names or class paths, each with optional settings, as in lira:kappa0=0.1."""
-    shots: Several[PositiveInt] | None = None
+    shots: Several[Shots] | None = None
     """Support images a class. By default those of 1 2 4 8 16 32 that the data allows."""
     seeds: Several[Seed] = [1, 2, 3]
     """Each seed draws its own support sets."""
     tuning: Literal["none", "validation"] = "none"
     """validation runs the published searches on the validation split."""
+    unlabelled: Literal["none", "test"] = "none"
+    """test gives each episode its test images without their labels, for methods that use them."""
     constants: Several[Location] | None = None
     """Files from `lira calibrate`, in place of the shipped constants."""
     out: Location = Path("runs/eval")
     """The folder for results. Finished episodes in it are not run again."""
+    force: bool = False
+    """Run the episodes again even if they are finished, and replace their results."""
     save_predictions: bool = False
     """Write every test image's prediction to predictions.csv."""
+    save_probabilities: bool = False
+    """Also keep every test image's probability for every class, in one .npz file an episode."""
     wandb_mistakes: bool = False
     """Upload the most confident mistakes to W&B, with their images and paths."""
 
 
 class Training(Evaluation):
     methods: Several[Method] = Field(["lira", "lira-f"])  # type: ignore[list-item]
-    """lira-f is trained, and the others are run beside it. Settings go as in lira-f:epochs=50."""
+    """Trainable methods are trained, and the others run beside them. With none, lira-f is added."""
     out: Location = Path("runs/train")
     """The folder for results and checkpoints. An interrupted run resumes from it."""
 
@@ -78,11 +96,11 @@ class Embedding(Distributed, Subsets):
 class Calibration(Datasets):
     methods: Several[str] = ["lira", "lira-literal"]
     """The methods to calibrate. Each must have constants of its own."""
-    shots: Several[PositiveInt] = list(DEFAULT_SHOTS)
+    shots: Several[Shots] = list(DEFAULT_SHOTS)
     """The shots of the pool's tasks. Those that leave a dataset no queries are skipped."""
-    episodes: PositiveInt = 4
+    episodes: Annotated[int, Field(gt=0, le=MAX_POOL_EPISODES)] = 4
     """Tasks for each dataset and number of shots."""
-    queries: PositiveInt = 16
+    queries: Shots = 16
     """Queries a class, from the training images outside the support set."""
     class_share: Annotated[float, Field(gt=0, le=1)] = 1.0
     """The share of each dataset's classes in the pool. The others stay unseen."""
@@ -102,7 +120,7 @@ class Calibration(Datasets):
     """The constants file to write."""
 
 
-class Reporting(Settings):
+class Reporting(Naming):
     runs: Several[Location]
     """The --out folders of eval, train or overlap."""
     out: Location = Path("runs/report")
@@ -112,7 +130,7 @@ class Reporting(Settings):
 
 
 class Overlap(Tracking, Datasets):
-    bins: Annotated[int, Field(ge=2)] = 200
+    bins: Annotated[int, Field(ge=2, le=MAX_BINS)] = 200
     """Histogram bins, over the cosines that occur."""
     out: Location = Path("runs/overlap")
     """The folder for overlap.csv and the plots."""

@@ -64,7 +64,7 @@ class NetworkInFit(Adapter):
 
 @dataclass
 class PartsByName(Adapter):
-    heads: object = parts(ZeroShot)  # noqa: RUF009
+    heads: object = parts(ZeroShot)
 
     def fit(self, task):
         for name in ("vit.base", "other"):

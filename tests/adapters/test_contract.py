@@ -55,6 +55,17 @@ def test_contract(method):
 
 
 @every_method
+def test_a_second_fit_starts_afresh(method):
+    world = World()
+    task, queries = world.task(8), both_sets(world.draw(3)[0])
+    adapter = fitted(quick(method), World(7).task(1, validation=2))
+    settings, expected = adapter.settings, fitted(quick(method), task)
+    adapter.fit(replace(task, generator=torch.Generator().manual_seed(1)))
+    assert torch.equal(adapter(queries), expected(queries))
+    assert adapter.settings == settings == expected.settings
+
+
+@every_method
 @pytest.mark.parametrize("counts", [[1, 1], [1, 9, 2]], ids=["one-shot", "unbalanced"])
 @pytest.mark.parametrize("flaw", ["constant dimension", "identical images", "identical names"])
 def test_degenerate_tasks_give_finite_scores(method, counts, flaw):

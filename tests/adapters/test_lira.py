@@ -5,7 +5,9 @@ from scipy import special, stats
 
 from lira_pl.adapters.lira import student_t
 from lira_pl.adapters.lira.fusion import Gate, Lira
+from lira_pl.adapters.lira.fusion_loss import FusionLoss
 from lira_pl.adapters.lira.generative_head import GenerativeHead, Prior
+from lira_pl.adapters.lira.student_t import log_gamma_ratio
 from tests.helpers import World, fitted
 
 
@@ -103,10 +105,30 @@ def test_a_large_batch_scores_as_its_single_rows_do():
     )
 
 
+def test_the_expanded_loss_has_the_value_and_gradient_of_the_exact_one():
+    generator = torch.Generator().manual_seed(0)
+    streams, labels = 4 * torch.randn(2, 40, 9, generator=generator), torch.arange(40) % 9
+    streams[:, torch.arange(40), labels] += 5
+    loss = FusionLoss(streams, labels, 0.3)
+    for delta in 0.3 * torch.randn(20, 3, generator=generator):
+        delta = delta.clone().requires_grad_()
+        logits = delta[0].exp() * streams[0] + (delta[1] + delta[2]).exp() * streams[1]
+        both = loss(delta), torch.nn.functional.cross_entropy(logits, labels) + 0.15 * delta @ delta
+        torch.testing.assert_close(*both)
+        gradients = [torch.autograd.grad(one, delta)[0] for one in both]
+        torch.testing.assert_close(*gradients, atol=2e-4, rtol=0)
+
+
+def test_the_gamma_ratio_is_that_of_lgamma():
+    x = torch.tensor([0.5, 1.5, 2, 7.3, 900], dtype=torch.float64)
+    expected = (x + 0.5).lgamma() - x.lgamma()
+    torch.testing.assert_close(log_gamma_ratio(x), expected, atol=1e-11, rtol=0)
+
+
 def test_fine_tuning_scores_each_image_without_it():
     task = World(noise=30).task(4)  # The labels cannot be learnt, only remembered.
     adapter = fitted("lira-f:epochs=1", task)
-    ((streams, labels),) = adapter.begin(task)
+    streams, labels = adapter.held_out_streams(task), task.labels
     in_sample = adapter.head.log_ratios(task.as_queries["original"])
     assert (in_sample.argmax(1) == labels).all()
     assert (streams[1].argmax(1) == labels).float().mean() < 0.6

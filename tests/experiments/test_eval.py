@@ -1,3 +1,4 @@
+import io
 import shutil
 import signal
 import sys
@@ -6,11 +7,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 import yaml
 from scipy import stats
 
 from lira_pl.adapters.zero_shot import ZeroShot
-from lira_pl.report.store import COLUMNS
+from lira_pl.report.rows import COLUMNS
 from tests.helpers import REPOSITORY, picture, rows, run, without_times, write_bank
 
 pytestmark = pytest.mark.usefixtures("no_report")
@@ -164,11 +166,11 @@ def test_tuning_reads_the_validation_split_and_never_a_test_label(lira, bank):
 
 
 def test_fine_tuning_under_the_trainer_equals_the_plain_fit_and_resumes(lira, bank, monkeypatch):
-    from lira_pl.modules.fine_tuning import FusionModule
+    from lira_pl.modules.few_shot import FewShotModule
 
     common = "--methods lira lira-f:epochs=120,batch_size=10 --shots 4 --seeds 1 --data toy.npz"
     lira(f"eval {common}")
-    epochs, original = [], FusionModule.on_train_epoch_end
+    epochs, original = [], FewShotModule.on_train_epoch_end
 
     def stop_once(module):
         epochs.append(module.current_epoch)
@@ -176,7 +178,7 @@ def test_fine_tuning_under_the_trainer_equals_the_plain_fit_and_resumes(lira, ba
             raise OSError("stopped")
         original(module)
 
-    monkeypatch.setattr(FusionModule, "on_train_epoch_end", stop_once)
+    monkeypatch.setattr(FewShotModule, "on_train_epoch_end", stop_once)
     lira(f"train {common}", status=1)
     assert "Overall" in lira(f"train {common}")
     assert epochs == [*range(70), *range(50, 120)]
@@ -226,6 +228,68 @@ def test_help_does_not_import_torch(script):
     printed = run(sys.executable, "-X", "importtime", REPOSITORY / script, "--help")
     assert "--shots" in printed
     assert "torch" not in printed.replace("torchrun", "")
+
+
+def test_train_starts_afresh_from_a_damaged_checkpoint(lira, bank):
+    command = "train --data toy.npz --methods lira-f:epochs=3 --shots 2 --seeds 1"
+    lira(command)
+    expected, [file] = without_times("runs/train/results.csv"), Path().rglob("last.ckpt")
+    whole = file.read_bytes()
+    released = io.BytesIO()
+    torch.save({"state_dict": {"delta": torch.zeros(3)}, "history": []}, released)
+    flipped = whole[:2000] + bytes(200) + whole[2200:]
+    for damaged in (whole[:-99], flipped, released.getvalue()):
+        file.write_bytes(damaged)
+        next(Path().rglob("shots2-seed1.json")).unlink()
+        assert "training starts again" in lira(command)
+        assert without_times("runs/train/results.csv") == expected
+
+
+def test_a_stray_slurm_checkpoint_is_never_loaded(lira, bank, monkeypatch):
+    monkeypatch.setenv("SLURM_NTASKS", "1")
+    monkeypatch.setenv("SLURM_JOB_NAME", "job")
+    Path("hpc_ckpt_1.ckpt").write_text("someone else's")
+    lira("train --data toy.npz --methods lira-f:epochs=3 --shots 2 --seeds 1")
+    assert len(rows("runs/train/results.csv")) == 1
+
+
+def test_force_runs_finished_episodes_again(lira, bank, monkeypatch):
+    command = "eval --data toy.npz --methods zero-shot --shots 1 --seeds 1"
+    lira(command, "--save-predictions")
+    logits = ZeroShot.logits
+    monkeypatch.setattr(ZeroShot, "logits", lambda self, queries: -logits(self, queries))
+    lira(command)
+    [before] = rows(RESULTS)
+    lira(command, "--force")
+    [after] = rows(RESULTS)
+    assert float(after["accuracy"]) < float(before["accuracy"])
+    assert not list(Path().rglob("*.predictions.csv"))
+    assert not yaml.safe_load(Path("runs/eval/run.yaml").read_text())["force"]
+
+
+def test_a_run_repeats_into_its_own_folder_but_replaces_nothing_else(lira, bank):
+    lira("eval --data toy.npz --methods lira --shots 1 --seeds 1")
+    assert "finished already" in lira("eval --config runs/eval/run.yaml")
+    for name in ("summary.csv", "run.yaml", "report.html", "predictions.csv", "tables.md"):
+        mine = Path(name.replace(".", "-"), name)
+        mine.parent.mkdir()
+        mine.write_text("shots: 1\n")
+        assert name in lira("train --data toy.npz --out", mine.parent, status=1)
+        assert [path.read_text() for path in mine.parent.iterdir()] == ["shots: 1\n"]
+
+
+def test_a_config_is_never_misread_and_a_huge_sweep_is_refused(lira, bank):
+    command, values = "eval --data toy.npz --seeds 1 --config c.yaml", list(range(1, 61))
+    sweep = dict.fromkeys(["kappa0", "alpha0", "beta0", "alpha"], values)
+    for text, message in (
+        ("shots: yes", "--shots"),
+        ("shots: true", "--shots"),
+        ("shots: [010]", "has 10 training images"),
+        ("shots: 1000000000", "less than or equal"),
+        (yaml.safe_dump({"methods": [{"name": "lira", "sweep": sweep}]}), "12,960,000 points"),
+    ):
+        Path("c.yaml").write_text(text)
+        assert message in lira(command, status=1)
 
 
 def test_train_does_not_take_over_what_eval_fitted(lira, bank):

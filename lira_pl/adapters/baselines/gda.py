@@ -33,16 +33,7 @@ class Gda(Mixture):
 
     def prepare(self, task: Task) -> None:
         self.clip.fit(task)
-        rows, labels = task.rows()
-        means = class_means(rows, labels, task.classes)
-        residuals = rows - means[labels]
-        scatter = dots(residuals.T, residuals.T).double()
-        trace = float(scatter.trace()) / (len(rows) - 1)
-        if trace < 1e-10:  # One view of one image a class: the reference's precision would be 0.
-            trace = float(rows.var(0).sum()) + 1e-10
-        scatter.diagonal().add_(trace)
-        self.w = rows.shape[1] * torch.linalg.solve(scatter, means.double().T).T
-        self.b = -(self.w * means).sum(1) / 2 - math.log(task.classes)
+        self.w, self.b = gaussian_classifier(*task.rows(), task.classes)
 
     def streams(self, queries: Features, shapes: Sequence[Settings]) -> Iterator[Tensor]:
         gaussian = dots(unit(queries["original"]).double(), self.w) + self.b
@@ -51,3 +42,16 @@ class Gda(Mixture):
 
     def weights(self, settings: Settings) -> Sequence[Any]:
         return 1.0, settings["alpha"] * self.shots ** settings["exponent"]
+
+
+def gaussian_classifier(rows: Tensor, labels: Tensor, classes: int) -> tuple[Tensor, Tensor]:
+    """The weights and biases in float64, for the precision D·((N − 1)·Σ + tr(Σ)·I)⁻¹."""
+    means = class_means(rows, labels, classes)
+    residuals = rows - means[labels]
+    scatter = dots(residuals.T, residuals.T).double()
+    trace = float(scatter.trace()) / (len(rows) - 1)
+    if trace < 1e-10:  # One view of one image a class: the reference's precision would be 0.
+        trace = float(rows.var(0).sum()) + 1e-10
+    scatter.diagonal().add_(trace)
+    w = rows.shape[1] * torch.linalg.solve(scatter, means.double().T).T
+    return w, -(w * means).sum(1) / 2 - math.log(classes)

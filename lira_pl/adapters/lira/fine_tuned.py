@@ -1,82 +1,101 @@
 """LiRA-CLIP-F: the three fusion scalars are trained on the task's own support set."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
-from typing import Annotated, Any
+from dataclasses import dataclass
+from typing import Annotated
 
 import torch
-import torch.nn.functional as F
 from pydantic import Field, PositiveFloat, PositiveInt
-from torch import Tensor
+from torch import Tensor, nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LambdaLR
 
+from lira_pl.adapters.base import learned
 from lira_pl.adapters.lira.fusion import Lira
-from lira_pl.adapters.mixture import Settings
-from lira_pl.adapters.task import Task, in_batches, take
-from lira_pl.adapters.training import sgd, train, warm_cosine
-
-Batch = tuple[Tensor, Tensor]  # The 2 × images × C streams, weighted by θ*, and the labels.
+from lira_pl.adapters.lira.fusion_loss import STREAM_OF_SCALAR, FusionLoss
+from lira_pl.adapters.settings import setting_fields
+from lira_pl.adapters.task import Features, Task, in_batches, take
+from lira_pl.adapters.trainable import TrainableAdapter
+from lira_pl.adapters.training import sgd, warm_cosine
 
 THETA = ("gamma_clip", "gamma_llr", "alpha")
 
+# Eq. 11's ε is 1/(C − 1) of a mean over the images. With this many scores in that mean, its error
+# moves a z-score by about 1e-5.
+_SCORES_FOR_EPSILON = 2**18
+
 
 @dataclass(eq=False)
-class LiraF(Lira):
+class LiraF(TrainableAdapter, Lira):
     """θ = θ*·exp(δ), which stays positive. δ starts at 0 and has a Gaussian prior."""
 
     epochs: PositiveInt = 300
-    batch_size: PositiveInt = 256
     learning_rate: PositiveFloat = 0.1
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
     prior_deviation: PositiveFloat = 0.3
     folds: Annotated[int, Field(ge=2)] = 8
 
-    def fit(self, task: Task) -> None:
-        batches = self.begin(task)
+    delta: Tensor = learned()
 
-        def gradients(batch: Batch, epoch: int) -> Sequence[Tensor]:
-            with torch.enable_grad():
-                delta = self.delta.clone().requires_grad_()
-                return torch.autograd.grad(self.loss(delta, batch, len(task.labels)), delta)
+    def prepare(self, task: Task) -> None:
+        self.shots = task.shots
+        Lira.prepare(self, task)
+        self.delta = nn.Parameter(task.text.new_zeros(len(THETA)))
 
-        schedule = warm_cosine(self.learning_rate, self.epochs)
-        optimizer = sgd([self.delta], self.momentum)
-        train(optimizer, gradients, lambda: batches, self.epochs, schedule)
+    def training_batches(self, task: Task) -> list[FusionLoss]:
+        streams, images = self.held_out_streams(task), len(task.labels)
+        count, precision = -(-images // self.batch_size), 1 / (self.prior_deviation**2 * images)
+        # Each batch spans the classes.
+        return [
+            FusionLoss(streams[:, at::count], task.labels[at::count], precision)
+            for at in range(count)
+        ]
 
-    def begin(self, task: Task) -> list[Batch]:
-        """Fit the frozen parts, and return the batches to train on.
+    def held_out_streams(self, task: Task) -> Tensor:
+        """2 × N × C: the support images' streams, weighted by θ*.
 
         A head is far too sure of the images that built it, so each image is scored by one built
         without it. The only image of a class has no such score, and informs γ_clip alone.
         """
-        super().fit(task)
-        self.delta = task.text.new_zeros(len(THETA))
         streams = task.text.new_zeros(2, len(task.labels), task.classes)
         streams[0] = self.weights(self.settings)[0] * self.clip.logits(task.as_queries)
-        frozen = {field.name: getattr(self, field.name) for field in fields(Lira) if field.init}
+        frozen = {name: getattr(self, name) for name in setting_fields(Lira)}
         for smaller, held_out in task.folds(self.folds):
-            lira = Lira(**frozen)
+            lira = _FoldLira(**frozen)
             lira.fit(smaller)
             batches = in_batches(take(task.as_queries, held_out))
             scores = torch.cat([next(lira.streams(batch, [frozen])) for batch in batches], 1)
             weights = scores.new_tensor(lira.weights(frozen))
             streams[:, held_out] = weights[:, None, None] * scores
-        # Each batch spans the classes. They never change, so a resumed run takes the same steps.
-        count = -(-len(task.labels) // self.batch_size)
-        return [(streams[:, at::count].contiguous(), task.labels[at::count]) for at in range(count)]
+        return streams
 
-    def loss(self, delta: Tensor, batch: Batch, images: int) -> Tensor:
-        streams, labels = batch
-        factors = torch.stack([delta[0], delta[1] + delta[2]]).exp()
-        logits = (factors @ streams.flatten(1)).view(len(labels), -1)
-        prior = delta.square().sum() / (2 * self.prior_deviation**2)
-        return F.cross_entropy(logits, labels) + prior / images
+    def loss(self, batch: FusionLoss) -> Tensor:
+        return batch(self.delta)
 
-    def theta(self, delta: Tensor) -> dict[str, float]:
+    def optimizer(self) -> Optimizer:
+        return sgd([self.delta], self.momentum, rate=1.0)  # The scheduler gives the rate.
+
+    def scheduler(self, optimizer: Optimizer, epochs: int) -> LambdaLR:
+        schedule = warm_cosine(self.learning_rate, epochs)
+        return LambdaLR(optimizer, lambda epoch: schedule(epoch, 0))
+
+    def progress(self) -> dict[str, float]:
         """The three scalars of Eq. 15, with the factors of K included."""
-        clip, llr = super().weights(self.settings | {"alpha": 1.0})
-        values = delta.detach().exp() * delta.new_tensor([clip, llr, self.alpha])
+        clip, llr = self.weights(self.settings | {"alpha": 1.0})
+        values = self.delta.detach().exp() * self.delta.new_tensor([clip, llr, self.alpha])
         return dict(zip(THETA, values.tolist(), strict=True))
 
-    def weights(self, settings: Settings) -> Sequence[Any]:
-        gamma_clip, gamma_llr, alpha = self.theta(self.delta).values()
-        return gamma_clip, alpha * gamma_llr
+    def logits(self, queries: Features) -> Tensor:
+        (streams,) = self.streams(queries, [self.settings])
+        factors = (self.delta.detach() @ streams.new_tensor(STREAM_OF_SCALAR)).exp()
+        weights = factors * streams.new_tensor(self.weights(self.settings))
+        return torch.einsum("s,sqc->qc", weights, streams)
+
+
+class _FoldLira(Lira):
+    """With a thousand classes, scoring every fold's whole support would be most of the fit."""
+
+    def typical_images(self, task: Task) -> Features:
+        if self.gate.power:  # The gate's mean needs them all.
+            return task.as_queries
+        stride = -(-len(task.labels) * task.classes // _SCORES_FOR_EPSILON)
+        return take(task.as_queries, slice(None, None, stride))

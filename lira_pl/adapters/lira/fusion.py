@@ -63,7 +63,7 @@ class Lira(Mixture):
         self.clip.fit(task)
         self.head.fit(task, Prior(self.kappa0, self.alpha0, self.beta0), self.features)
         gates, variances = [], []
-        for batch in in_batches(task.as_queries):
+        for batch in in_batches(self.typical_images(task)):
             gates.append(self.raw_gate(self.clip.logits(batch)))
             if self.few_class_floor:
                 variances.append(self.head.log_ratios(batch[self.features]).var(1, correction=0))
@@ -71,6 +71,10 @@ class Lira(Mixture):
         # Two scores z-score to ±1 however close they are, unless ε is of their usual size.
         usual = float(torch.cat(variances).mean()) if variances else 0.0
         self.floor = self.epsilon + usual / (task.classes - 1)
+
+    def typical_images(self, task: Task) -> Features:
+        """The images over which the gate and the scores' variance are averaged."""
+        return task.as_queries
 
     def raw_gate(self, clip_logits: Tensor) -> Tensor:
         first, second = clip_logits.topk(2).values.split(1, dim=1)

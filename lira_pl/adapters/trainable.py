@@ -1,0 +1,126 @@
+"""Adapters that have parameters and a loss, which Lightning's Trainer or `fit` can train."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from pydantic import PositiveFloat, PositiveInt
+from torch import Tensor, nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
+from torch.utils.data import DataLoader
+
+from lira_pl.adapters.base import Adapter
+from lira_pl.adapters.fitted import afresh
+from lira_pl.adapters.task import Features, Task, take
+from lira_pl.errors import LiraError
+
+
+@dataclass(eq=False, repr=False)
+class TrainableAdapter(Adapter):
+    """Write `prepare` and `logits`. By default, AdamW then minimises the cross-entropy."""
+
+    epochs: PositiveInt = 100
+    batch_size: PositiveInt = 256
+    learning_rate: PositiveFloat = 1e-3
+
+    @abstractmethod
+    def prepare(self, task: Task) -> None:
+        """Do what needs no gradient, and create the parameters that depend on the task."""
+
+    def training_batches(self, task: Task) -> Iterable[Any]:
+        """What each epoch goes through. By default, every view of every image, shuffled."""
+        features = {name: views.flatten(0, 1) for name, views in task.support.items()}
+        labels = task.labels.repeat_interleave(task.support["original"].shape[1])
+
+        def batch(rows: list[int]) -> tuple[Features, Tensor]:
+            return take(features, labels.new_tensor(rows)), labels[rows]
+
+        rows: Any = range(len(labels))
+        return DataLoader(rows, self.batch_size, shuffle=True, collate_fn=batch)
+
+    def loss(self, batch: Any) -> Tensor:
+        features, labels = batch
+        return F.cross_entropy(self.logits(features), labels)
+
+    def optimizer(self) -> Optimizer:
+        return torch.optim.AdamW(self.parameters(), self.learning_rate)
+
+    def scheduler(self, optimizer: Optimizer, epochs: int) -> LRScheduler | None:
+        """It is stepped after each epoch. A Trainer may choose other `epochs` than the setting."""
+        return None
+
+    def progress(self) -> dict[str, float]:
+        """Values to log after each epoch, beside the loss."""
+        return {}
+
+    def fit(self, task: Task) -> None:
+        with torch.inference_mode(False), torch.enable_grad():
+            training = self.begin_training(task)
+            optimizer = self.optimizer()
+            scheduler = self.scheduler(optimizer, self.epochs)
+            for epoch in range(self.epochs):
+                training.run_epoch(epoch, optimizer)
+                if scheduler:
+                    scheduler.step()
+        optimizer.zero_grad()
+        self._evaluating()
+
+    @afresh
+    def begin_training(self, task: Task) -> "Training":
+        """Start afresh, and do everything that comes before the first step."""
+        self.prepare(task)
+        self.to(task.text.device)
+        if not any(parameter.requires_grad for parameter in self.parameters()):
+            raise LiraError(
+                f"{type(self).__name__} has nothing to train. In `prepare`, give it a torch "
+                "module or an nn.Parameter."
+            )
+        learning = [module for module in self.modules() if module.training]
+        return Training(self, self.training_batches(task), task.seed, learning)
+
+    def _build_networks(self, task: Task) -> None:
+        self.begin_training(task)
+
+
+@dataclass
+class Training:
+    """One adapter's training on one task.
+
+    Each epoch and step has its own seed, so a resumed run takes the very same steps.
+    """
+
+    adapter: TrainableAdapter
+    source: Iterable[Any]
+    seed: int
+    learning: list[nn.Module]  # The modules that the adapter has not put in evaluation mode.
+
+    def batches(self, epoch: int) -> list[Any]:
+        with self.adapter.seeded(hash((self.seed, epoch)) % 2**32):
+            batches = list(self.source)
+        if isinstance(self.source, Iterator):
+            self.source = batches  # A generator would be empty in the next epoch.
+        return batches
+
+    def enter_training_mode(self) -> None:
+        for module in self.learning:
+            module.training = True
+
+    def loss(self, batch: Any, epoch: int, step: int) -> Tensor:
+        with self.adapter.seeded(hash((self.seed, epoch, step)) % 2**32):
+            return self.adapter.loss(batch)
+
+    def run_epoch(self, epoch: int, optimizer: Optimizer) -> list[Tensor]:
+        """Take a step on each batch, and return the losses."""
+        self.enter_training_mode()
+        losses = []
+        for step, batch in enumerate(self.batches(epoch)):
+            optimizer.zero_grad()
+            loss = self.loss(batch, epoch, step)
+            loss.backward()
+            optimizer.step()
+            losses.append(loss.detach())
+        return losses

@@ -1,0 +1,173 @@
+"""Any adapter, as a LightningModule."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lira_pl.adapters import Adapter, create_adapter
+from lira_pl.adapters.recipes import Recipe
+from lira_pl.adapters.registry import stored_adapter_class
+from lira_pl.adapters.trainable import TrainableAdapter, Training
+from lira_pl.errors import LiraError
+from lira_pl.modules.scoring import ScoringModule, clock
+from lira_pl.storage.formats import require_format
+from lira_pl.storage.hashing import plain
+
+CHECKPOINT_KEY, CHECKPOINT_VERSION = "lira_pl", 1
+
+
+class FewShotModule(ScoringModule):
+    """An adapter under Lightning's `Trainer`, with a `FewShotDataModule`.
+
+    `test`, `validate` and `predict` first fit the adapter on the datamodule's episode, unless it is
+    fitted on that episode already. `fit` trains a `TrainableAdapter`, and simply fits any other.
+
+    `adapter` may also be a method's name, with its `settings`, as it is in a checkpoint. With
+    `whole_epoch_steps`, one `training_step` covers all of an epoch's batches. The result is the
+    same, and comes sooner when a batch takes less time than the Trainer's work around it.
+    """
+
+    def __init__(
+        self,
+        adapter: Adapter | str,
+        settings: Mapping[str, Any] | None = None,
+        *,
+        whole_epoch_steps: bool = False,
+    ):
+        if isinstance(adapter, str):
+            stored_adapter_class(adapter)  # It refuses a name that would need an import.
+            adapter = create_adapter(adapter, **settings or {})
+        super().__init__(adapter)
+        self.recipe = Recipe.of(adapter)  # As it was given. With unlabelled images it may switch.
+        self.automatic_optimization = not (whole_epoch_steps and self.is_trainable)
+        self._record(self.recipe)
+        self._training: Training | None = None
+        self._losses: list[Tensor] = []
+
+    @property
+    def is_trainable(self) -> bool:
+        return isinstance(self.adapter, TrainableAdapter)
+
+    @property
+    def recipe_as_run(self) -> Recipe:
+        """The recipe, with the number of epochs that a Trainer ran if that is not the setting."""
+        if len(self.history) in (0, self.adapter.settings.get("epochs")):
+            return self.recipe
+        return self.recipe.with_changes({"epochs": len(self.history)})
+
+    def _record(self, recipe: Recipe) -> None:
+        """Plain values, so that a checkpoint loads with `weights_only`."""
+        self.save_hyperparameters(
+            {"adapter": recipe.name, "settings": plain(self.adapter.settings)}
+        )
+
+    def setup(self, stage: str) -> None:
+        if self.data:
+            has_unlabelled = self.data.sampler.unlabelled != "none"
+            recipe = self.recipe.with_unlabelled() if has_unlabelled else self.recipe
+            if recipe.name != self.hparams["adapter"]:
+                self.adapter = recipe.build()
+                self._record(recipe)
+        if stage == "fit":
+            self._begin_training()
+
+    def _begin_training(self) -> None:
+        if not self.data:
+            raise LiraError("`Trainer.fit` needs a FewShotDataModule as its datamodule.")
+        if self.trainer.current_epoch:  # Lightning would carry on from that epoch.
+            if self.episode != self.data.episode:
+                raise LiraError("This Trainer has already trained. Use a new one for each episode.")
+        else:
+            with self._fitting_on(self.data) as task:
+                if isinstance(self.adapter, TrainableAdapter):
+                    self._training = self.adapter.begin_training(task)
+                else:
+                    self.adapter.fit(task)
+        if not self.is_trainable:
+            # DDP, validation and ModelCheckpoint all expect a step, so one is taken on this.
+            self.placeholder = nn.Parameter(torch.zeros(()))
+
+    def training_batches(self) -> Any:
+        """Every process takes the same steps, so the number of processes changes no result."""
+        training = self._training
+        if training and self.automatic_optimization:
+            count = len(training.batches(0))
+            return _EpochBatches(lambda: training.batches(self.current_epoch), count)
+        return _EpochBatches(lambda: [torch.empty(0)], 1)
+
+    def configure_optimizers(self) -> Any:
+        if not isinstance(self.adapter, TrainableAdapter):
+            return torch.optim.SGD([self.placeholder])
+        optimizer, epochs = self.adapter.optimizer(), max(self.trainer.max_epochs or 0, 0)
+        scheduler = self.adapter.scheduler(optimizer, epochs or self.adapter.epochs)
+        return [optimizer], [scheduler] if scheduler else []
+
+    def on_fit_start(self) -> None:
+        if self.data and self.episode != self.data.episode:
+            raise LiraError("The checkpoint is of another episode. Leave out `ckpt_path`.")
+        self.train()  # Lightning warns of modules that begin in evaluation mode.
+
+    def on_train_epoch_start(self) -> None:
+        self._losses, self._epoch_start = [], clock()
+        self.adapter.eval()
+        if self._training:
+            self._training.enter_training_mode()
+
+    def training_step(self, batch: Any, batch_idx: int) -> Tensor | None:
+        if not self._training:
+            self.trainer.should_stop = True
+            return 0 * self.placeholder
+        if self.automatic_optimization:
+            loss = self._training.loss(batch, self.current_epoch, batch_idx)
+            self._losses.append(loss.detach())
+            return loss
+        optimizer: Any = self.optimizers()
+        self._losses = self._training.run_epoch(self.current_epoch, optimizer)
+        scheduler: Any = self.lr_schedulers()
+        if scheduler:
+            scheduler.step()
+        return None
+
+    def on_train_epoch_end(self) -> None:
+        if self._training and self._losses:
+            loss, progress = (
+                float(torch.stack(self._losses).mean()),
+                self._training.adapter.progress(),
+            )
+            self.history.append({"loss": loss, **{k: float(v) for k, v in progress.items()}})
+            self._log_exactly({f"train_{name}": v for name, v in self.history[-1].items()})
+            self.fit_seconds += clock() - self._epoch_start
+
+    def teardown(self, stage: str) -> None:
+        super().teardown(stage)
+        self._parameters.pop("placeholder", None)
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["state_dict"].pop("placeholder", None)
+        checkpoint[CHECKPOINT_KEY] = {"format_version": CHECKPOINT_VERSION, "history": self.history}
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        if CHECKPOINT_KEY not in checkpoint:
+            raise LiraError("This is not a checkpoint of a FewShotModule. Train it again.")
+        ours: Any = "This checkpoint"
+        require_format(checkpoint[CHECKPOINT_KEY]["format_version"], CHECKPOINT_VERSION, ours)
+        self.history = checkpoint[CHECKPOINT_KEY]["history"]
+        if "placeholder" in self._parameters:
+            checkpoint["state_dict"]["placeholder"] = self.placeholder.detach()
+
+
+@dataclass(frozen=True)
+class _EpochBatches:
+    """An epoch's batches are drawn only when the first is needed, once the epoch has begun."""
+
+    draw: Callable[[], list[Any]]
+    count: int
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __iter__(self) -> Iterator[Any]:
+        yield from self.draw()

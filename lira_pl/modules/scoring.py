@@ -1,0 +1,142 @@
+"""The half of `FewShotModule` that serves `Trainer.validate`, `test` and `predict`."""
+
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, Self
+
+import torch
+from lightning.pytorch import LightningModule
+from torch import Tensor
+
+from lira_pl.adapters import Adapter, Features, Task
+from lira_pl.adapters.task import take
+from lira_pl.datamodules.few_shot import FewShotDataModule
+from lira_pl.errors import LiraError
+from lira_pl.hardware import adapter_device
+from lira_pl.metrics import standard_metrics
+from lira_pl.metrics.functional import Outcomes
+
+_NOT_PERCENT = ("nll", "brier", "aurc")
+_DECIMALS = 8  # More would only show float rounding, as in 57.99999999999999.
+
+
+def clock() -> float:
+    """Seconds, once the GPU has finished what it was given."""
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
+class ScoringModule(LightningModule):
+    """Fits an adapter on the datamodule's episode, unless it is already, and scores queries."""
+
+    def __init__(self, adapter: Adapter):
+        super().__init__()
+        self.adapter = adapter
+        # Under DDP every process sees all the logits, so there is nothing to merge.
+        self.metrics = standard_metrics(sync_on_compute=False)
+        self.results: dict[str, float] = {}  # Of the latest test or validation.
+        self.history: list[dict[str, float]] = []  # Of `Trainer.fit`, by epoch.
+        self.fit_seconds = self.predict_seconds = 0.0
+
+    def forward(self, queries: Features) -> Tensor:
+        """Logits for Q × D features by set."""
+        return self.adapter(queries)
+
+    @property
+    def data(self) -> FewShotDataModule | None:
+        data = getattr(self.trainer, "datamodule", None)
+        return data if isinstance(data, FewShotDataModule) else None
+
+    @property
+    def outcomes(self) -> Outcomes:
+        """For each image of the latest test or validation: its prediction, confidence and so on."""
+        return self.metrics["accuracy"].outcomes  # type: ignore[return-value]
+
+    @property
+    def episode(self) -> str | None:
+        """The episode that the adapter was fitted on. It is part of the adapter's state."""
+        return getattr(self.adapter, "fitted_episode", None)
+
+    @contextmanager
+    def _fitting_on(self, data: FewShotDataModule) -> Iterator[Task]:
+        with torch.inference_mode(False):
+            task = data.task(adapter_device(self.trainer.strategy.root_device))
+            start = clock()
+            yield task if self.adapter.tunable else replace(task, validation=None)
+        self.adapter.fitted_episode, self.history = data.episode, []  # type: ignore[assignment]
+        self.fit_seconds = clock() - start
+
+    def _begin_scoring(self) -> None:
+        """This comes after any checkpoint has been loaded, which `setup` does not."""
+        if self.data and self.episode != self.data.episode:
+            with self._fitting_on(self.data) as task:
+                self.adapter.fit(task)
+        elif not self.adapter.is_fitted:
+            raise LiraError("The adapter is not fitted. Give the Trainer a FewShotDataModule.")
+        elif not self.data and self.trainer.world_size > 1:
+            raise LiraError("With several processes, give the Trainer a FewShotDataModule.")
+        self.metrics.reset()
+        self.predict_seconds = 0.0
+
+    on_validation_start = on_test_start = on_predict_start = _begin_scoring
+
+    def test_step(self, batch: tuple[Features, Tensor], batch_idx: int = 0) -> Tensor:
+        """Callbacks get the logits as the step's output."""
+        queries, labels = batch
+        logits = self._logits(queries)
+        self.metrics.update(logits, labels)
+        return logits
+
+    def validation_step(self, batch: tuple[Features, Tensor], batch_idx: int = 0) -> Tensor:
+        return self.test_step(batch, batch_idx)
+
+    def predict_step(self, batch: Features | tuple[Features, Tensor], batch_idx: int = 0) -> Tensor:
+        """Images × classes probabilities."""
+        return self._logits(batch if isinstance(batch, Mapping) else batch[0]).softmax(1)
+
+    def on_test_epoch_end(self) -> None:
+        self._log_results("")
+
+    def on_validation_epoch_end(self) -> None:
+        self._log_results("val_")
+
+    def _log_results(self, prefix: str) -> None:
+        """With the names and the units of results.csv."""
+        self.results = {
+            name: round(float(value) * (1 if name in _NOT_PERCENT else 100), _DECIMALS)
+            for name, value in self.metrics.compute().items()
+        }
+        counts = {} if prefix else {"n_test": len(self.outcomes.correct)}
+        self._log_exactly({prefix + name: v for name, v in (self.results | counts).items()})
+
+    def _log_exactly(self, values: Mapping[str, float]) -> None:
+        for name, value in values.items():
+            exact = torch.tensor(value, dtype=torch.float64, device=self.device)
+            self.log(name, exact, sync_dist=self.trainer.world_size > 1)
+
+    def _logits(self, queries: Features) -> Tensor:
+        """Under DDP each process scores its share of the batch, and then they all have it whole."""
+        start, ranks = clock(), self.trainer.world_size
+        classes = len(self.data.class_names) if self.data else None
+        if ranks == 1:
+            logits = self.adapter.checked_logits(queries, classes)
+        else:
+            rows = torch.arange(len(queries["original"])).tensor_split(ranks)[self.global_rank]
+            own = self.adapter.checked_logits(take(queries, rows), classes) if len(rows) else None
+            shares: list[Any] = [None] * ranks
+            with torch.inference_mode(False):  # gloo writes into its buffers from another thread.
+                torch.distributed.all_gather_object(shares, None if own is None else own.cpu())
+            logits = torch.cat([share for share in shares if share is not None]).to(self.device)
+        self.predict_seconds += clock() - start
+        return logits
+
+    def teardown(self, stage: str) -> None:
+        self.adapter.eval()  # Lightning has put back the mode from before the adapter was fitted.
+
+    def to(self, *args: Any, **kwargs: Any) -> Self:
+        """A Trainer on a Mac chooses MPS, on which adapters cannot run."""
+        args = tuple(adapter_device(x) if isinstance(x, torch.device) else x for x in args)
+        return super().to(*args, **kwargs)
