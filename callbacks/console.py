@@ -1,7 +1,8 @@
 """The tables in the terminal."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import rich.box
 import rich.table
@@ -11,6 +12,7 @@ from lira_pl.callbacks.base import Finished, GridCallback
 from lira_pl.datamodules.episodes import EpisodeSampler
 from lira_pl.errors import printable, printable_lines
 from lira_pl.report import tables
+from lira_pl.report.estimates import Estimate
 from lira_pl.report.record import Record
 from lira_pl.report.rows import episode_key
 from lira_pl.report.study import Study
@@ -22,24 +24,27 @@ _SHOWN = {"accuracy": "Accuracy", "ece": "ECE", "nll": "NLL", "sel95": "Sel@95",
 class ConsoleTable(GridCallback):
     """Prints the results. `out` is the folder to point to at the end, if there is one."""
 
-    def __init__(self, out: Path | None = None):
-        self.out = out
+    def __init__(self, out: Path | None = None, display_names: Mapping[str, str] | None = None):
+        self.out, self.display_names = out, display_names
+        self.setups: dict[str, dict[str, Any]] = {}
         self.records: dict[tuple[str, int, int], Record] = {}
 
     def on_dataset_end(self, data: EpisodeSampler, finished: Finished) -> None:
         records = [record for _, series_records in finished for record in series_records]
         self.records |= {episode_key(record.row): record for record in records}
-        for title, summary in Study.of(records).by_dataset():
+        self.setups |= {series.config_hash: series.setup for series, _ in finished}
+        for title, summary in Study.of(records, self.display_names, self.setups).by_dataset():
             rows = [
                 [tables.marked(row.label, row.in_calibration_pool), str(row.shots)]
-                + [tables.Estimate.of(row, m).text(2 if m == "nll" else 1) for m in _SHOWN]
+                + [Estimate.of(row, m).text(2 if m == "nll" else 1) for m in _SHOWN]
                 for row in summary.itertuples()
             ]
             facts = f"{records[0].row['n_test']} test images, split {data.source.split_name}"
             _show(f"{title} ({facts})", ["Method", "Shots", *_SHOWN.values()], rows)
 
     def on_grid_end(self) -> None:
-        for table in tables.overall_tables(Study.of(list(self.records.values()))):
+        study = Study.of(list(self.records.values()), self.display_names, self.setups)
+        for table in tables.overall_tables(study):
             show_table(table)
         if self.out:
             print(printable_lines(f"\nResults are in {self.out}: open {self.out / 'report.html'}"))

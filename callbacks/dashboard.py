@@ -10,7 +10,7 @@ import wandb
 from lira_pl.callbacks.base import Finished, GridCallback
 from lira_pl.callbacks.tracking import Tracker
 from lira_pl.callbacks.wandb_runs import log_comparison, log_method, log_mistakes
-from lira_pl.datamodules.episodes import EpisodeDataModule
+from lira_pl.datamodules.episodes import EpisodeSampler
 from lira_pl.report.naming import method_name
 from lira_pl.report.record import Record
 from lira_pl.report.rows import episode_key
@@ -32,7 +32,7 @@ class Dashboard(GridCallback):
         self.records: list[Record] = []
         self.setups: dict[str, dict[str, Any]] = {}
 
-    def on_dataset_end(self, data: EpisodeDataModule, finished: Finished) -> None:
+    def on_dataset_end(self, data: EpisodeSampler, finished: Finished) -> None:
         for series, records in finished:
             self.records += records
             self.setups[series.config_hash] = series.setup

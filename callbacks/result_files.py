@@ -82,13 +82,13 @@ class ResultFiles(GridCallback):
 
     def on_dataset_end(self, data: EpisodeSampler, finished: Finished) -> None:
         for series, records in finished:
-            write_yaml(self.store.series_folder(series.config_hash) / "setup.yaml", series.setup)
+            self.store.write_setups({series.config_hash: series.setup})
             self._items[series.config_hash] = data.source.items["test"]
             self._rows |= {episode_key(record.row): record.row for record in records}
         shared = {key: value for key, value in finished[0][0].setup.items() if key != "adapter"}
         hashes = [series.config_hash for series, _ in finished]
         self._datasets.append(shared | {"shots": data.shots, "config_hashes": hashes})
-        with FileLock(self.store.folder / ".lock"):  # Another run may be writing here too.
+        with self._lock():
             self.store.write_results(self.store.results(self._rows.values()))
             if self.config:
                 write_yaml(self.store.folder / "run.yaml", self.config | {"record": self._run()})
@@ -101,6 +101,11 @@ class ResultFiles(GridCallback):
         }
 
     def on_grid_end(self) -> None:
-        if self.save_predictions:
-            predictions.join_predictions(self.store, list(self._rows.values()), self._items)
-        write_report(Study.read([self.store.folder]), self.store.folder)
+        with self._lock():
+            if self.save_predictions:
+                predictions.join_predictions(self.store, list(self._rows.values()), self._items)
+            write_report(Study.read([self.store.folder], self.display_names), self.store.folder)
+
+    def _lock(self) -> FileLock:
+        """Another run may be writing in this folder too."""
+        return FileLock(self.store.folder / ".lock")

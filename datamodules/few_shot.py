@@ -132,7 +132,7 @@ class FewShotDataModule(LightningDataModule):
         self.sampler.setup(splits)
 
     def train_dataloader(self) -> Any:
-        """A `FewShotModule` makes its adapter's own batches. Another module gets the support set."""
+        """A `FewShotModule` makes its own batches. Any other module gets the support set."""
         module = self.trainer and self.trainer.lightning_module
         if hasattr(module, "training_batches"):
             return module.training_batches()

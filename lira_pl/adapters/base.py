@@ -31,6 +31,7 @@ class Adapter(Fitted):
 
     tunable: ClassVar[bool] = False  # Whether `fit` uses a task's validation data.
     learns_from_unlabelled: ClassVar[bool] = False  # Whether `fit` uses `task.unlabelled`.
+    needs_unlabelled: ClassVar[bool] = False  # Whether `fit` makes no sense without them.
     allows_empty_classes: ClassVar[bool] = False  # Whether `task.counts` may hold zeros.
 
     @abstractmethod
@@ -89,6 +90,14 @@ class Adapter(Fitted):
         return self.settings
 
     @classmethod
+    def require_unlabelled(cls, has_unlabelled: bool) -> None:
+        if cls.needs_unlabelled and not has_unlabelled:
+            raise LiraError(
+                f"{cls.__name__} needs unlabelled images. Give `eval` --unlabelled test, give "
+                "`adapt` --unlabelled FOLDER, or choose another method."
+            )
+
+    @classmethod
     def is_built_in(cls) -> bool:
         return cls.__module__.startswith("lira_pl.")
 
@@ -101,6 +110,7 @@ class Adapter(Fitted):
     def _fitting(self, task: Task, *args: Any, **kwargs: Any) -> Iterator[None]:
         name = type(self).__name__
         require_sets(task.support, self.required_sets, name)
+        self.require_unlabelled(bool(task.unlabelled))
         if not self.allows_empty_classes and not task.counts.all():
             raise LiraError(
                 f"{name} needs a labelled image of every class, and class "

@@ -149,6 +149,14 @@ def method_recipes(
         file_name, found = _constants_of(entry["constants"], files)
         fitted, pool = found.methods[entry["constants"]], found.pool
         starts, ablations = {"": fitted.settings}, fitted.ablations
+    inherited: Mapping[str, Any] = {}
+    if "builds_on" in entry:
+        base_file_name, base = _constants_of(entry["builds_on"], files)
+        inherited, file_name = (
+            base.methods[entry["builds_on"]].settings,
+            file_name or base_file_name,
+        )
+        pool = _merged(base.pool, pool or {})
     if ablation:
         if ablation not in ablations:
             raise LiraError(
@@ -159,7 +167,9 @@ def method_recipes(
     recipes = []
     for (label, start), point in product(starts.items(), points):
         changes = {**(settings or {}), **point}
-        checked = checked_settings(kind, {**start, **entry.get("settings", {}), **changes})
+        checked = checked_settings(
+            kind, {**inherited, **start, **entry.get("settings", {}), **changes}
+        )
         # run.yaml gives every setting, changed or not, beside the variant.
         named = changes if variant is None else point
         label = ",".join(filter(None, [label, variant, describe(named)]))
@@ -187,6 +197,13 @@ def _constants_of(method: str, files: Sequence[Path]) -> tuple[str, Constants]:
         if method in constants.methods:
             return name, constants
     return "", next(Constants(**c) for c in shipped_constants() if method in c["methods"])
+
+
+def _merged(*pools: Mapping[str, list[str]]) -> dict[str, list[str]]:
+    merged: dict[str, list[str]] = {}
+    for dataset, classes in (item for pool in pools for item in pool.items()):
+        merged[dataset] = [*dict.fromkeys([*merged.get(dataset, ()), *classes])]
+    return merged
 
 
 def _bare(class_name: str) -> str:

@@ -23,6 +23,7 @@ from lira_pl.hardware import adapter_device
 from lira_pl.modules.few_shot import CHECKPOINT_KEY, FewShotModule
 from lira_pl.modules.processes import episode_trainer, wait_for_all
 from lira_pl.modules.scoring import clock
+from lira_pl.report.naming import parse_display_names
 from lira_pl.report.record import Record
 from lira_pl.settings.experiments import Evaluation, Training
 from lira_pl.sources.opening import SourceReader
@@ -52,14 +53,16 @@ class EpisodeGrid:
 
     def __init__(self, settings: Evaluation):
         self.settings, self.recipes = settings, chosen_recipes(settings)
+        self.names = parse_display_names(settings.display_names)
         self.files = ResultFiles(
             settings.out,
             save_predictions=settings.save_predictions,
             save_probabilities=settings.save_probabilities,
+            display_names=self.names,
             inputs=input_paths(settings),
         )
         self.files.config = resolved_config(settings, self.recipes)
-        self.callbacks: list[GridCallback] = [self.files, ConsoleTable(settings.out)]
+        self.callbacks: list[GridCallback] = [self.files, ConsoleTable(settings.out, self.names)]
 
     def run(self, fabric: Fabric) -> None:
         settings, self.fabric, self.device = self.settings, fabric, adapter_device(fabric.device)
@@ -80,7 +83,10 @@ class EpisodeGrid:
         from lira_pl.callbacks.tracking import Tracker
 
         settings = self.settings
-        return Dashboard(Tracker(settings, settings.out), self.files.store, settings.wandb_mistakes)
+        tracker = Tracker(
+            settings.out, settings.wandb, settings.wandb_project, settings.wandb_entity
+        )
+        return Dashboard(tracker, with_mistakes=settings.wandb_mistakes, display_names=self.names)
 
     def _sampler(self, source: Source) -> EpisodeSampler:
         settings = self.settings

@@ -15,7 +15,7 @@ from lira_pl.callbacks.console import show_table
 from lira_pl.callbacks.tracking import Tracker
 from lira_pl.callbacks.wandb_charts import plotly_chart
 from lira_pl.configs import shipped
-from lira_pl.datamodules.episodes import EpisodeDataModule
+from lira_pl.datamodules.episodes import EpisodeSampler
 from lira_pl.errors import LiraError, printable
 from lira_pl.hardware import adapter_device
 from lira_pl.metrics import IntraModalOverlap
@@ -66,7 +66,7 @@ def _overlaps(
     source: Source, settings: Overlap, device: torch.device
 ) -> dict[str, IntraModalOverlap]:
     shots = min(_PRUNING_SHOTS, int(np.bincount(source.labels["train"]).min()))
-    data = EpisodeDataModule(
+    data = EpisodeSampler(
         source, [max(shots, 1)], [_PRUNING_SEED], False, settings.skip_unreadable
     )
     task = data.task(shots, _PRUNING_SEED)

@@ -29,6 +29,8 @@ def chosen_recipes(settings: Evaluation) -> list[Recipe]:
                 f"The methods, shots and seeds make at least {episodes:,} episodes a dataset, and "
                 f"the limit is {MAX_EPISODES:,}. Ask for fewer."
             )
+    for recipe in chosen:
+        recipe.kind.require_unlabelled(settings.unlabelled != "none")
     if isinstance(settings, Training) and not any(recipe.is_trainable for recipe in chosen):
         chosen += method_recipes("lira-f", constants=settings.constants)
     if settings.constants:
