@@ -1,6 +1,7 @@
 """Each baseline against its published formula, written out plainly or trained by autograd."""
 
 import math
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -79,6 +80,26 @@ def test_gda(case):
     gaussian = f.numpy() @ precision @ means.T - np.diag(means @ precision @ means.T) / 2
     expected = 100 * f @ t.T + 0.1 * torch.from_numpy(gaussian)
     assert_same_probabilities(fitted("gda:alpha=0.1,exponent=0", task), f, expected)
+
+
+def test_timo(case):
+    task, f, t, _ = case
+    noise = torch.randn(4, 5, 48, generator=torch.Generator().manual_seed(0))
+    task = replace(task, text=t[:, None] + 0.2 * noise)
+    rows, labels = ([*x.numpy()] for x in task.rows())
+    text = []
+    for c, prompts in enumerate(unit(task.text).numpy()):
+        matches = prompts @ unit(task.keys()[task.labels == c].mean(0)).numpy()
+        weighted = np.exp(5 * matches / np.linalg.norm(matches)) @ prompts
+        text.append(weighted / np.linalg.norm(weighted))
+        rows, labels = [*rows, *(matches[:, None] * prompts)], [*labels, *[c] * 5]
+    rows, labels = np.array(rows, float), np.array(labels)
+    means = np.stack([rows[labels == c].mean(0) for c in range(4)])
+    covariance = np.cov((rows - means[labels]).T)
+    precision = 48 * np.linalg.pinv((len(rows) - 1) * covariance + covariance.trace() * np.eye(48))
+    gaussian = f.numpy() @ precision @ means.T - np.diag(means @ precision @ means.T) / 2
+    expected = torch.from_numpy(10 * f.numpy() @ np.stack(text).T + gaussian)
+    assert_same_probabilities(fitted("timo:alpha=10,scale=1,exponent=0,gamma=5", task), f, expected)
 
 
 def test_proker(case):
