@@ -9,8 +9,9 @@ from lira_pl.errors import LiraError, listed
 from lira_pl.images.picture import Picture
 from lira_pl.sources.description import BENCHMARKS, Description
 from lira_pl.sources.download import download
-from lira_pl.sources.image_set import SPLITS, ImageSet, Split, seeded_name
+from lira_pl.sources.image_set import ImageSet, Split, seeded_name
 from lira_pl.sources.layouts import LAYOUTS, Listing
+from lira_pl.sources.names import SPLITS
 from lira_pl.sources.sampling import SPLIT_SEED
 
 log = logging.getLogger(__name__)

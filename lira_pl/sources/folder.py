@@ -1,106 +1,173 @@
-"""Images in a folder of class folders."""
+"""Labelled images in a folder, as people sort them and as archives unpack."""
 
-import logging
-import os
-from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from lira_pl.errors import LiraError, listed
-from lira_pl.images.picture import SUFFIXES, looks_like_image
-from lira_pl.sources.image_set import SPLIT_NAMES, SPLITS, ImageSet, from_named_rows
+from lira_pl.sources import manifest
+from lira_pl.sources.folder_tree import (
+    Folder,
+    NoClassesError,
+    class_folders,
+    holds_no_classes,
+    split_folders,
+)
+from lira_pl.sources.image_set import ImageSet
+from lira_pl.sources.manifest_columns import USUAL_COLUMNS, Columns
+from lira_pl.sources.names import SPLITS, folded, plain_split, split_name
+from lira_pl.sources.rows import Row, image_set
+from lira_pl.sources.walking import Walker, can_list, walk_inputs  # noqa: F401
+from lira_pl.storage.outputs import is_output
 
-log = logging.getLogger(__name__)
+# Where Roboflow and Hugging Face put the labels of the images beside them.
+_LABEL_TABLES = ("_classes.csv", "metadata.csv", "metadata.jsonl")
 
-_CLUTTER = {"__macosx", "@eadir", ".ds_store", "thumbs.db", "desktop.ini", ".ipynb_checkpoints"}
+
+def read_folder(
+    root: Path, wanted: Collection[str] = SPLITS, columns: Columns = USUAL_COLUMNS
+) -> ImageSet:
+    """Read train/<class>/ with optional val/ and test/, or <class>/ alone."""
+    if is_output(root):
+        raise LiraError(f"lira-pl wrote {root}, so it is not read as data. Give another folder.")
+    Walker().entries(root)  # Says why, if it cannot be listed.
+    reader = _Reader(wanted, columns)
+    rows = reader.read(Folder(root))
+    reader.walker.report()
+    rows = [row for row in rows if row.split in wanted]
+    return image_set(root.resolve().name, rows, root, reader.empty_classes)
 
 
 @dataclass
-class Walker:
-    """Finds images in a fixed order, and remembers what it passed over."""
+class _Reader:
+    wanted: Collection[str]
+    columns: Columns
+    walker: Walker = field(default_factory=Walker)
+    empty_classes: list[str] = field(default_factory=list)
 
-    ignored: list[Path] = field(default_factory=list)
+    def read(self, root: Folder) -> list[Row]:
+        if rows := self._tabled(root):
+            return [row._replace(split=_split_of(row, root)) for row in rows]
+        if splits := split_folders(root):
+            self._pass_over(root, [folder for _, folder in splits])
+            return self._splits(splits, root)
+        if inner := self._wrapped(root):
+            return self.read(inner)
+        if not (classes := class_folders(root)):
+            raise _no_classes(root, root)
+        self._pass_over(root, classes)
+        if all(_has_splits_inside(one) for one in classes):
+            return [row for one in classes for row in self._splits_of_class(one)]
+        return self._classes(classes, "train")
 
-    def entries(self, folder: Path) -> list[Path]:
-        try:
-            names = sorted(os.listdir(folder))  # noqa: PTH208
-        except OSError as error:
-            raise LiraError(f"Could not list {folder}: {error.strerror}.") from error
-        names = [name for name in names if name.lower() not in _CLUTTER and name[:2] != "._"]
-        self.ignored += [folder / name for name in names if name.startswith(".")]
-        return [folder / name for name in names if not name.startswith(".")]
+    def _splits(self, splits: list[tuple[str, Folder]], root: Folder) -> list[Row]:
+        rows: list[Row] = []
+        for split, folder in sorted(splits, key=lambda pair: SPLITS.index(pair[0])):
+            if split not in self.wanted:
+                continue
+            known = {folded(name) for name in {*self.empty_classes, *(row.label for row in rows)}}
+            rows += (found := self._split(split, folder, known))
+            if split == "train" and not (found or self.empty_classes):
+                raise _no_classes(folder, root)
+        return rows
 
-    def images(self, folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
-        """At any depth, following links, but not round in a circle."""
-        if (real := folder.resolve()) in above:
-            return
-        for path in self.entries(folder):
-            if path.is_dir() and not os.access(path, os.R_OK | os.X_OK):
-                yield path  # To be reported with the unreadable images.
-            elif path.is_dir():
-                yield from self.images(path, above | {real})
-            elif path.suffix.lower() in SUFFIXES or looks_like_image(path):
-                yield path
-            else:
-                self.ignored.append(path)
+    def _split(self, split: str, folder: Folder, known: set[str]) -> list[Row]:
+        if rows := self._tabled(folder):
+            return [row._replace(split=split) for row in rows]
+        if known.isdisjoint(folder.inner_names):
+            if inner := self._wrapped(folder):
+                return self._split(split, inner, known)
+            if _is_unlabelled(folder):
+                self.walker.ignored.append(folder.path)
+                return []
+        classes = class_folders(folder) if split == "train" else folder.folders
+        self._pass_over(folder, classes)
+        return self._classes(classes, split)
 
-    def subfolders(self, folder: Path) -> list[Path]:
-        entries = self.entries(folder)
-        self.ignored += [path for path in entries if not path.is_dir()]
-        return [path for path in entries if path.is_dir()]
+    def _wrapped(self, folder: Folder) -> Folder | None:
+        """The only folder with images in it, if that is not itself a class."""
+        if len(folder.filled) != 1:
+            return None
+        [inner] = folder.filled
+        if folder.unwrapped() is folder and not (split_folders(inner) or _tables(inner)):
+            return None
+        self._pass_over(folder, [inner])
+        return inner
 
-    def report(self) -> None:
-        if self.ignored:
-            kinds = Counter(path.suffix.lower() or "other" for path in self.ignored)
-            log.warning(
-                "Ignored as hidden, not an image or outside any class: %s, such as %s",
-                listed((f"{count} {kind}" for kind, count in kinds.most_common()), 20),
-                listed(sorted(self.ignored, key=lambda path: not path.is_dir()), 5),
-            )
+    def _classes(self, classes: list[Folder], split: str) -> list[Row]:
+        rows = []
+        for one in classes:
+            paths = list(self.walker.images(one.path, one.above))
+            if split == "train" and not paths:
+                if one.files:
+                    raise LiraError(
+                        f"The class folder {one.path} has files but no images. Add some, or move "
+                        "it away."
+                    )
+                self.empty_classes.append(one.name)
+            rows += [Row(path, one.name, split) for path in paths]
+        return rows
 
+    def _splits_of_class(self, one: Folder) -> Iterator[Row]:
+        self._pass_over(one, one.folders)
+        for split, folder in split_folders(one):
+            paths = self.walker.images(folder.path, folder.above)
+            yield from (Row(path, one.name, split) for path in paths)
 
-def walk_inputs(path: Path) -> Iterator[Path]:
-    """Every image under a folder. A file that is named outright counts, whatever its name."""
-    if not path.is_dir():
-        yield path
-        return
-    walker = Walker()
-    yield from walker.images(path)
-    walker.report()
+    def _tabled(self, folder: Folder) -> list[Row]:
+        """The rows of the folder's own table of labels, if it has one."""
+        for file in _tables(folder):
+            try:
+                reading = manifest.open_manifest(file, self.columns)
+                has_file_names = not {"filename", "imagefilename"}.isdisjoint(reading.keys)
+                has_labels = has_file_names and reading.labels() is not None
+            except LiraError:
+                if folder.has_own_images:
+                    raise
+                continue  # Class folders need no table, and this one may be about anything.
+            if has_labels or (folder.has_own_images and not folder.filled):
+                return manifest.labelled_rows(reading)
+        return []
 
-
-def read_folder(root: Path, wanted: Collection[str] = SPLITS) -> ImageSet:
-    """Read train/<class>/ with optional val/ and test/, or <class>/ alone."""
-    walker = Walker()
-    children = walker.subfolders(root)
-    splits = [(SPLIT_NAMES[c.name.lower()], c) for c in children if c.name.lower() in SPLIT_NAMES]
-    # "train" is also a vehicle: a split holds folders, and a class holds images.
-    has_splits = any(name == "train" and Walker().subfolders(folder) for name, folder in splits)
-    if has_splits or (splits and len(splits) == len(children) and _all_nested(children)):
-        walker.ignored += [child for child in children if child.name.lower() not in SPLIT_NAMES]
-        classes = [
-            (name, c)
-            for name, folder in splits
-            if name in wanted
-            for c in walker.subfolders(folder)
-        ]
-    else:
-        classes = [("train", child) for child in children]
-    if not classes:
-        raise LiraError(
-            f"{root} has no class folders. Put each class's images in <class>/, "
-            "or in train/<class>/ and test/<class>/."
-        )
-    rows: dict[str, list[tuple[Path, str]]] = {}
-    for split, folder in classes:
-        paths = list(walker.images(folder, frozenset({root.resolve(), folder.parent.resolve()})))
-        if split == "train" and not paths:
-            raise LiraError(f"The class folder {folder} has no images. Add some, or remove it.")
-        rows.setdefault(split, []).extend((path, folder.name) for path in paths)
-    walker.report()
-    return from_named_rows(root.resolve().name, rows, root)
+    def _pass_over(self, parent: Folder, used: list[Folder]) -> None:
+        paths = {folder.path for folder in used}
+        if can_list(parent.path):
+            unused = [path for path in self.walker.entries(parent.path) if path not in paths]
+            self.walker.ignored += unused
 
 
-def _all_nested(folders: list[Path]) -> bool:
-    return all(Walker().subfolders(folder) for folder in folders)
+def _tables(folder: Folder) -> list[Path]:
+    return [file for file in folder.files if file.name.lower() in _LABEL_TABLES]
+
+
+def _split_of(row: Row, root: Folder) -> str:
+    """One table at the top may list the images of train/ and test/."""
+    if row.split != "train" or not row.path.is_relative_to(root.path):
+        return row.split
+    top = row.path.relative_to(root.path).parts[0]
+    return plain_split(top) or "train"
+
+
+def _has_splits_inside(one: Folder) -> bool:
+    """As in cat/train and cat/test."""
+    splits = [split for split, _ in split_folders(one)]
+    return "train" in splits and len(splits) == len(one.folders) and not one.has_own_images
+
+
+def _is_unlabelled(split: Folder) -> bool:
+    """A competition's test images lie in test/, test/test/, test/images/ or test/unknown/."""
+    if len(split.folders) == 1 and not split.has_own_images:
+        name = split.folders[0].name
+        if split_name(name) or folded(name) == "unknown":
+            return True
+    return holds_no_classes(split.folders)
+
+
+def _no_classes(folder: Folder, root: Folder) -> NoClassesError:
+    files = dict.fromkeys([*root.files, *folder.files])
+    tables = [file for file in files if manifest.is_manifest(file) and file.suffix != ".txt"]
+    tables = [file for file in tables if "submission" not in file.name.lower()]
+    remedy = "Put each class's images in <class>/, or in train/<class>/ and test/<class>/."
+    if tables:
+        remedy = f"If a table has the labels, give it in place of the folder: {listed(tables, 5)}."
+    return NoClassesError(f"{folder.path} has no class folders. {remedy}")

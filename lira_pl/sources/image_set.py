@@ -1,8 +1,7 @@
 """Labelled images, wherever they came from."""
 
 import logging
-import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,20 +13,11 @@ from lira_pl.errors import LiraError, listed
 from lira_pl.images.picture import Picture
 from lira_pl.images.rules import PixelRules
 from lira_pl.sources.groupings import joined, named_groups
+from lira_pl.sources.names import SPLITS, match_classes, tidy  # noqa: F401
 from lira_pl.sources.sampling import SPLIT_SEED, split_rows
 
 log = logging.getLogger(__name__)
 
-SPLITS = ("train", "val", "test")
-SPLIT_NAMES = {
-    "train": "train",
-    "training": "train",
-    "val": "val",
-    "valid": "val",
-    "validation": "val",
-    "test": "test",
-    "testing": "test",
-}
 DEFAULT_SHARES = (0.5, 0.2)  # Of train and val. The rest is test.
 
 
@@ -185,45 +175,7 @@ def seeded_name(shares: Sequence[float]) -> str:
     return f"seed{SPLIT_SEED}-" + "/".join(map(str, [*percents, 100 - sum(percents)]))
 
 
-def tidy(name: str) -> str:
-    """macOS stores accents as separate characters, and spreadsheets leave spaces."""
-    return unicodedata.normalize("NFC", name).strip()
+def from_named_rows(name: str, rows: Any, folder: Path | None) -> ImageSet:
+    from lira_pl.sources.rows import Row, image_set
 
-
-def match_classes(names: Iterable[str], class_names: Sequence[str], where: str) -> list[int]:
-    """Each name's label. Letter case is ignored, unless it is all that parts two classes."""
-    exact = {name: label for label, name in enumerate(class_names)}
-    folded: dict[str, list[int]] = {}
-    for name, label in exact.items():
-        folded.setdefault(name.casefold(), []).append(label)
-    tidied = [tidy(name) for name in names]
-    found = [[exact[n]] if n in exact else folded.get(n.casefold(), []) for n in tidied]
-    if unknown := sorted({n for n, labels in zip(tidied, found, strict=True) if len(labels) != 1}):
-        raise LiraError(
-            f"{where} has classes with no training images: {listed(unknown)}. "
-            "Add images of them, correct their names, or remove them."
-        )
-    return [labels[0] for labels in found]
-
-
-def from_named_rows(
-    name: str, rows: Mapping[str, Sequence[tuple[Path, str]]], folder: Path | None
-) -> ImageSet:
-    """Make a set from each split's (path, class name) pairs."""
-    rows = {split: pairs for split, pairs in rows.items() if pairs}
-    if "train" not in rows:
-        raise LiraError(f"{name} has no training images. Add a train split, or have no splits.")
-    class_names = sorted({tidy(label) for _, label in rows["train"]})
-    folded = [class_name.casefold() for class_name in class_names]
-    if len(set(folded)) < len(folded):
-        alike = [n for n in class_names if folded.count(n.casefold()) > 1]
-        log.warning(
-            "Kept as separate classes, though only letter case parts them: %s", listed(alike)
-        )
-    splits = {}
-    for split, pairs in rows.items():
-        labels = match_classes(
-            (label for _, label in pairs), class_names, f"{name}'s {split} split"
-        )
-        splits[split] = Split.of(zip((Picture.at(path) for path, _ in pairs), labels, strict=True))
-    return ImageSet(name, class_names, splits, "given", folder)
+    return image_set(name, [Row(*pair, s) for s in rows for pair in rows[s]], folder)

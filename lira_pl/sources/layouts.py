@@ -10,7 +10,7 @@ import pandas as pd
 from scipy.io import loadmat
 
 from lira_pl.sources.description import Description
-from lira_pl.sources.folder import Walker
+from lira_pl.sources.walking import Walker
 
 Row = tuple[str, int, str]  # The path under the image folder, the label and the class name.
 Listing = dict[str, list[Row]]  # By split; "all" is still to be split.

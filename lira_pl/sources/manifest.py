@@ -1,105 +1,90 @@
-"""Images listed in a CSV file with the columns `path`, `label` and, if wanted, `split`."""
+"""Images listed in a table: their paths, and perhaps their labels, splits and groups."""
 
-import csv
-from collections.abc import Collection, Iterator, Sequence
-from itertools import product
-from pathlib import Path, PureWindowsPath
+import logging
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
 
 from lira_pl.errors import LiraError
-from lira_pl.sources.image_set import SPLIT_NAMES, SPLITS, ImageSet, from_named_rows
+from lira_pl.sources.image_set import ImageSet
+from lira_pl.sources.manifest_columns import USUAL_COLUMNS, Columns, Reading
+from lira_pl.sources.manifest_paths import with_files
+from lira_pl.sources.manifest_tables import JSON, TEXT, WORKBOOKS, Table, read_table
+from lira_pl.sources.names import SPLITS, split_name, tidy
+from lira_pl.sources.rows import Row, image_set
+
+log = logging.getLogger(__name__)
 
 
 def is_manifest(path: Path) -> bool:
-    return path.suffix.lower() in (".csv", ".tsv") and path.is_file()
+    return path.suffix.lower() in (*TEXT, *WORKBOOKS, *JSON) and path.is_file()
 
 
-def read_manifest(file: Path, wanted: Collection[str] = SPLITS) -> ImageSet:
-    rows: dict[str, list[tuple[Path, str]]] = {}
-    labels: dict[Path, str] = {}
-    for line, path, cells in manifest_rows(file, ("path", "label")):
-        split = SPLIT_NAMES.get(cells.get("split", "train").lower())
-        if split is None:
-            raise LiraError(
-                f"{file}, line {line}: the split is {cells['split']!r}. Use train, val or test."
-            )
-        if (first := labels.setdefault(path, cells["label"])) != cells["label"]:
-            raise LiraError(
-                f"{file}, line {line}: {path} is labelled both {first!r} and {cells['label']!r}. "
-                "Keep one."
-            )
-        rows.setdefault(split, []).append((path, cells["label"]))
-    # Sorted, so that the order of the lines does not change the episodes.
-    return from_named_rows(
-        file.stem, {s: sorted(set(pairs)) for s, pairs in rows.items() if s in wanted}, None
-    )
+def read_manifest(
+    file: Path, wanted: Collection[str] = SPLITS, columns: Columns = USUAL_COLUMNS
+) -> ImageSet:
+    rows = labelled_rows(open_manifest(file, columns))
+    return image_set(file.stem, [row for row in rows if row.split in wanted], None)
 
 
-def manifest_rows(
-    file: Path, required: Sequence[str]
-) -> Iterator[tuple[int, Path, dict[str, str]]]:
-    """Each row's line number, image path and cells. Every cell stays text."""
-    rows, header = _below_header(file, required)
-    for line, row in rows:
-        if not any(row):
-            continue
-        if any(row[len(header) :]):
-            raise LiraError(
-                f"{file}, line {line}: more cells than the header has. Quote a name that "
-                "contains the separator."
-            )
-        cells = dict(zip(header, row + [""] * len(header), strict=False))
-        if empty := [column for column in required if not cells[column]]:
-            raise LiraError(f"{file}, line {line}: the {empty[0]} is empty. Fill in or remove it.")
-        yield line, _image_path(file, line, cells["path"]), cells
+def listed_images(file: Path, columns: Columns = USUAL_COLUMNS) -> list[Row]:
+    """Every row in the file's order, to be predicted. The label is "" where there is none."""
+    reading = open_manifest(file, columns)
+    written = reading.paths()
+    labels, splits = [""] * len(written), None
+    # Predicting needs neither, so columns that are unclear stop it only if a flag names them.
+    with suppress(*() if columns.label else [LiraError]):
+        labels = reading.labels() or labels
+    with suppress(*() if columns.split else [LiraError]):
+        splits = reading.splits()
+    return _located(reading, written, labels, splits)
 
 
-def _below_header(
-    file: Path, required: Sequence[str]
-) -> tuple[Iterator[tuple[int, list[str]]], list[str]]:
-    try:
-        lines = file.read_text("utf-8-sig").split("\n")
-    except UnicodeDecodeError as error:
-        raise LiraError(f'{file} is not UTF-8 text. In Excel, save it as "CSV UTF-8".') from error
-    for (above, line), separator in product(enumerate(lines[:20], 1), ",;\t"):  # Below any title.
-        header = [cell.strip(' "').lower() for cell in line.split(separator)]
-        if all(column in header for column in required):
-            rows = _rows(file, lines, above - 1, separator)
-            header = [cell.lower() for cell in next(rows)[1]]
-            if any(header.count(column) > 1 for column in (*required, "split")):
-                raise LiraError(f"{file}, line {above}: a column is named twice. Remove one.")
-            return rows, header
-    raise LiraError(
-        f"{file} needs a header with the columns {' and '.join(required)}, separated by commas, "
-        "semicolons or tabs."
-    )
+def open_manifest(file: Path, columns: Columns) -> Reading:
+    return Reading(read_table(file, columns.score), columns)
 
 
-def _rows(
-    file: Path, lines: list[str], skip: int, separator: str
-) -> Iterator[tuple[int, list[str]]]:
-    # Unless it is strict, one stray quote makes a single cell of all the lines below it.
-    text = (line + "\n" for line in lines[skip:])
-    reader = csv.reader(text, delimiter=separator, skipinitialspace=True, strict=True)
-    line = skip + 1
-    try:
-        for row in reader:
-            yield line, [cell.strip() for cell in row]
-            line = skip + reader.line_num + 1
-    except csv.Error as error:
-        raise LiraError(f"{file}, line {line}: {error}. Check its quotes.") from error
-
-
-def _image_path(file: Path, line: int, written: str) -> Path:
-    path = Path(written.replace("\\", "/"))
-    if PureWindowsPath(written).drive and not path.is_absolute():
-        raise LiraError(
-            f"{file}, line {line}: {written} is on a Windows drive that this machine does not "
-            "have. Write paths relative to the manifest."
+def labelled_rows(reading: Reading) -> list[Row]:
+    """Each labelled image once, sorted, so that the order of the lines changes no episode."""
+    table, written, labels = reading.table, reading.paths(), reading.required_labels()
+    rows = _located(reading, written, labels, reading.splits())
+    # A split with no label at all is a competition's hidden test.
+    complete_splits = set() if reading.allows_unlabelled else {r.split for r in rows if r.label}
+    firsts: dict[Path, Row] = {}
+    for at, row in enumerate(rows):
+        if row.label:
+            _require_agreement(table, at, row, firsts.setdefault(row.path, row))
+        elif row.split in complete_splits:
+            raise table.fault(at, "the label is empty. Fill it in, or remove the row.")
+    if unlabelled := {row.path for row in rows} - firsts.keys():
+        log.warning(
+            "%s gives no label to %d images, which are left out.", table.file, len(unlabelled)
         )
-    beside = file.parent / path
-    if beside != path and path.exists() and not beside.exists():
-        raise LiraError(
-            f"{file}, line {line}: {beside} does not exist. Write paths relative to the manifest, "
-            "not to the working directory."
-        )
-    return beside
+    return sorted({row for row in rows if row.label})
+
+
+def _located(
+    reading: Reading, written: list[str], labels: list[str], splits: list[str] | None
+) -> list[Row]:
+    file, count = reading.table.file, len(written)
+    # The ids in test.csv are those of test/, though the table alone is a set with no splits.
+    named = split_name(file.stem)
+    places = splits or [named.split if named else "train"] * count
+    rows = [Row(file, tidy(label), place) for label, place in zip(labels, places, strict=True)]
+    located = with_files(reading.table, written, rows)
+    rest = zip(located, splits or ["train"] * count, reading.groups() or [""] * count, strict=True)
+    return [row._replace(split=split, group=tidy(group)) for row, split, group in rest]
+
+
+def _require_agreement(table: Table, at: int, row: Row, first: Row) -> None:
+    if row.label != first.label:
+        both = f"is labelled both {first.label!r} and {row.label!r}"
+    elif row.group != first.group:
+        both = f"is in both of the groups {first.group!r} and {row.group!r}"
+    else:
+        return
+    raise table.fault(at, f"{row.path} {both}. Keep one.")
+
+
+def manifest_rows(file: Path, required: object) -> list[tuple[int, Path, None]]:
+    return [(0, row.path, None) for row in listed_images(file)]

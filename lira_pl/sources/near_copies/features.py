@@ -10,7 +10,7 @@ from lira_pl.sources.near_copies.neighbours import nearest
 
 # Distances are squared, and between features of length 1.
 _ROUNDING = 2e-6  # Rounding a feature to float16 moves it less than this.
-_APART = 0.3  # Copies are at most this share of the distance to the next image of their class.
+_APART = 1 / 3  # Copies are at most this share of the distance to the next image of their class.
 _BY_CHANCE = 1e-3  # The accepted risk that so wide a gap opens between independent images.
 _NEIGHBOURS = 64  # Up to half as many frames of one scene can be told from their class.
 _ROUNDED_NEIGHBOURS = 8

@@ -35,10 +35,9 @@ def group_pictures(pictures: Sequence[Picture], cache: Path | None = None) -> np
     keys = [_key(picture) for picture in pictures]
     distinct = {key: picture for key, picture in zip(keys, pictures, strict=True) if key}
     distinct = {key: distinct[key] for key in sorted(distinct)}
-    folder = (cache or default_cache()) / "near-copies" / str(_VERSION)
-    groupings, name = FeatureCache(folder / "groupings"), fingerprint([*distinct])
+    groupings, name = _store(cache, "groupings"), fingerprint([*distinct])
     if not (stored := dict(groupings.read([name]))):
-        stored = {name: _group_distinct(distinct, FeatureCache(folder / "miniatures"))}
+        stored = {name: _group_distinct(distinct, _store(cache, "miniatures"))}
         groupings.write(stored)
     by_key: dict[str | None, int] = dict(zip(distinct, stored[name].tolist(), strict=True))
     groups = np.array([by_key.get(key, -1) for key in keys], np.int64)
@@ -107,6 +106,10 @@ def _miniature_if_readable(picture: Picture) -> np.ndarray | None:
         return miniature(picture)
     except UnreadableImageError:
         return None
+
+
+def _store(cache: Path | None, kind: str) -> FeatureCache:
+    return FeatureCache((cache or default_cache()) / "thumbnails" / fingerprint([kind, _VERSION]))
 
 
 def _key(picture: Picture) -> str | None:

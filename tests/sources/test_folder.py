@@ -1,0 +1,222 @@
+"""Folders, as people sort them and as archives unpack."""
+
+import shutil
+import unicodedata
+from pathlib import Path
+
+import pytest
+
+from lira_pl.errors import LiraError
+from lira_pl.sources.folder import read_folder
+from lira_pl.sources.walking import walk_inputs
+from lira_pl.storage.outputs import claim_output_folder
+from tests.helpers import picture, rows, write_shapes
+
+TRAIN, TEST = [("1.png", "cat"), ("2.png", "dog")], [("3.png", "cat"), ("4.png", "dog")]
+
+
+def train(folder):
+    return f"{folder}/cat/1.png {folder}/dog/2.png "
+
+
+def held_out(folder):
+    return f"{folder}/cat/3.png {folder}/dog/4.png "
+
+
+@pytest.mark.parametrize(
+    "paths",
+    [
+        train("d/training_set") + held_out("d/test_set"),
+        train("d/Training") + held_out("d/Testing"),
+        train("d/TrainData") + held_out("d/testset"),
+        train("d/Train+Images") + held_out("d/Test+Images"),
+        train("d/seg_train/seg_train") + held_out("d/seg_test/seg_test") + "d/seg_pred/x/9.png",
+        train("d/archive/pets/train") + held_out("d/archive/pets/test") + "d/README.md d/doc/a.pdf",
+        train("d/train/images") + held_out("d/test/images"),
+        train("d/train") + held_out("d/test") + train("d/d/train") + held_out("d/d/test"),
+        "d/cat/train/1.png d/cat/test/3.png d/dog/train/2.png d/dog/test/4.png",
+    ],
+)
+def test_splits_are_never_the_classes(tree, contents, paths):
+    tree(paths)
+    assert contents(read_folder(Path("d"))) == {"train": TRAIN, "test": TEST}
+
+
+@pytest.mark.parametrize(
+    "paths",
+    [
+        train("d/dataset"),
+        train("d/archive/images") + "d/preview.png",
+        train("d/train"),
+        train("d") + train("d/pets"),
+        train("d/train") + "d/test/3.png",
+        train("d/train") + "d/test/test/3.png",
+        train("d/train") + "d/test/unknown/3.png d/val/images/4.png",
+        "d/cat/day1/1.png d/dog/day2/2.png",
+    ],
+)
+def test_wrappers_copies_and_unlabelled_splits_are_passed_over(tree, contents, paths):
+    tree(paths)
+    assert contents(read_folder(Path("d"))) == {"train": TRAIN}
+
+
+@pytest.mark.parametrize(
+    ("paths", "classes"),
+    [
+        ("d/train/1.png d/car/2.png", ["car", "train"]),
+        ("d/freight_train/a/1.png d/test_tube/b/2.png", ["freight_train", "test_tube"]),
+        ("d/train/1.png d/test/2.png d/a/3.png d/b/4.png", ["a", "b", "test", "train"]),
+        ("d/valid/1.png d/invalid/2.png", ["invalid", "valid"]),
+        ("d/a/day1/1.png d/a/day2/2.png d/b/day1/3.png d/b/day2/4.png", ["a", "b"]),
+        (
+            "d/pets/cat/1.png d/pets/dog/2.png d/trees/oak/3.png d/trees/elm/4.png",
+            ["pets", "trees"],
+        ),
+        ("d/cat_images/1.png d/dog_images/2.png", ["cat_images", "dog_images"]),
+        ("d/masks/1.png d/no_masks/2.png", ["masks", "no_masks"]),
+        ("d/cat/a/1.png d/cat/b/2.png d/dog/", ["cat", "dog"]),
+        ("d/cat/ d/dog/.gitkeep", ["cat", "dog"]),
+    ],
+)
+def test_classes_that_resemble_other_folders(tree, paths, classes):
+    tree(paths)
+    assert read_folder(Path("d")).class_names == classes
+
+
+@pytest.mark.parametrize(
+    ("paths", "message"),
+    [
+        (train("d/Pets") + train("d/archive/Pets"), "holds the classes: d/Pets, d/archive/Pets"),
+        (train("d/colour") + train("d/grey"), "d/colour, d/grey"),
+        (train("d/a/train") + "d/b/train/oak/1.png", "d/a, d/b"),
+        ("d/train/1.png d/test/2.png d/train_labels.csv", "d/train_labels.csv"),
+        ("d/cars_train/cars_train/1.png d/cars_test/cars_test/2.png", "no class folders"),
+        ("d/train/cat.1.png d/test1/2.png", "no class folders"),
+        ("d/train_images/1.png d/train.csv", "d/train.csv"),
+        ("d/images/1.png d/labels.xlsx", "d/labels.xlsx"),
+        ("d/Skin_images_part_1/1.png d/Skin_images_part_2/2.png d/skin.csv", "d/skin.csv"),
+        ("d/images/1.png d/masks/1.png", "no class folders"),
+        ("d/train/images/1.png d/train/labels/1.txt d/valid/images/2.png", "no class folders"),
+        ("d/1.png", "no class folders"),
+        (train("d") + "d/bird/song.mp3", "bird has files but no images"),
+    ],
+)
+def test_what_holds_no_clear_classes_is_refused(tree, paths, message):
+    tree(paths)
+    with pytest.raises(LiraError, match=message):
+        read_folder(Path("d"))
+
+
+@pytest.mark.parametrize(
+    "tables",
+    [
+        {
+            "train/_classes.csv": "filename, Unlabeled, cat, dog\n1.png, 0, 1, 0\n2.png, 0, 0, 1\n5.png, 1, 0, 0",
+            "test/_classes.csv": "filename, cat, dog\n3.png, 1, 0\n4.png, 0, 1\n",
+        },
+        {
+            "train/metadata.jsonl": '{"file_name": "1.png", "label": "cat"}\n{"file_name": "2.png", "label": "dog"}\n',
+            "test/metadata.csv": "file_name,label\n3.png,cat\n4.png,dog\n",
+        },
+        {
+            "metadata.csv": "file_name,label\ntrain/1.png,cat\ntrain/2.png,dog\ntest/3.png,cat\ntest/4.png,dog"
+        },
+    ],
+)
+def test_tables_of_roboflow_and_hugging_face(tree, contents, tables):
+    tree("d/x/train/1.png d/x/train/2.png d/x/train/5.png d/x/test/3.png d/x/test/4.png")
+    for name, text in tables.items():
+        Path("d/x", name).write_text(text)
+    assert contents(read_folder(Path("d"))) == {"train": TRAIN, "test": TEST}
+    assert contents(read_folder(Path("d"), ["train", "val"])) == {"train": TRAIN}
+
+
+@pytest.mark.parametrize("text", ["file_name,text\ncat/1.png,A cat\n", 'camera\n"x', ""])
+def test_a_table_without_labels_leaves_the_class_folders_in_charge(tree, contents, text):
+    tree(train("d"))
+    Path("d/metadata.csv").write_text(text)
+    assert contents(read_folder(Path("d"))) == {"train": TRAIN}
+
+
+def test_our_outputs_are_never_data(tree, contents):
+    tree(train("d"))
+    claim_output_folder(Path("d/runs/eval"), ["figures"])
+    claim_output_folder(Path("d"), ["chart.png"])
+    tree("d/runs/eval/figures/a.png d/chart.png")
+    assert contents(read_folder(Path("d"))) == {"train": TRAIN}
+    assert [path.name for path in walk_inputs(Path("d"))] == ["1.png", "2.png"]
+    with pytest.raises(LiraError, match="lira-pl wrote"):
+        read_folder(Path("d/runs"))
+
+
+def test_clutter_is_ignored(shapes, contents):
+    clean = contents(read_folder(shapes))
+    image = (shapes / "train/red/red0.png").read_bytes()
+    for name in (
+        "train/.ipynb_checkpoints/a.png",
+        "train/red/.git/a.png",
+        "train/__MACOSX/red/._a.png",
+        "train/red/._red0.png",
+    ):
+        (shapes / name).parent.mkdir(parents=True, exist_ok=True)
+        (shapes / name).write_bytes(image)
+    for name in ("train/notes.txt", "train/red/Thumbs.db", "train/red/notes.txt"):
+        (shapes / name).write_text("not a picture")
+    (shapes / "train/red/loop").symlink_to(shapes / "train/red")
+    (shapes / "train/red/up").symlink_to(shapes / "train")
+    assert contents(read_folder(shapes)) == clean
+
+
+def test_no_image_is_passed_over_silently(lira, shapes, vit):
+    (shapes / "train/red/deeper").mkdir()
+    for index, name in enumerate(
+        ["red/deeper/a.PNG", "red/no_suffix", "red/b.jfif", "loose.png", "red/.hidden.png"]
+    ):
+        picture("red", 20 + index).save(shapes / "train" / name, "PNG")
+    (shapes / "train/red/photo.cr2").write_bytes(b"raw")
+    printed = lira("adapt --skip-unreadable --data", shapes, "--backbone", vit)
+    assert "15 support images" in printed
+    assert all(name in printed for name in ("loose.png", ".hidden.png", "photo.cr2"))
+
+
+def test_classes_match_across_case_and_unicode_forms(shapes):
+    (shapes / "train/blue").rename(shapes / "train/bleué")
+    (shapes / "test/blue").rename(shapes / "test" / unicodedata.normalize("NFD", "BleuÉ"))
+    shutil.rmtree(shapes / "test/green")
+    (shapes / "test").rename(shapes / "Test")
+    assert read_folder(shapes).splits["test"].labels.tolist() == [0, 0, 0, 2, 2, 2]
+
+
+def test_a_class_may_be_called_train(shapes):
+    (shapes / "train/blue").rename(shapes / "train/train")
+    assert read_folder(shapes / "train").class_names == ["green", "red", "train"]
+
+
+def test_a_class_with_no_training_folder_is_named(shapes):
+    shutil.rmtree(shapes / "train/green")
+    with pytest.raises(LiraError, match="green"):
+        read_folder(shapes)
+
+
+def test_eval_names_an_empty_class(lira, shapes, vit):
+    for file in (shapes / "train/green").iterdir():
+        file.unlink()
+    assert read_folder(shapes).class_names == ["blue", "green", "red"]
+    assert "image of: green" in lira("eval --data", shapes, "--backbone", vit, status=1)
+
+
+def test_a_flat_folder_is_split_by_seed(tmp_path, contents):
+    images = read_folder(write_shapes(tmp_path, train=10, test=0) / "train").with_test_split()
+    found = contents(images)
+    assert {name: len(split) for name, split in found.items()} == {"train": 15, "val": 6, "test": 9}
+    assert len({item for split in found.values() for item in split}) == 30
+    assert images.split_name == "seed0-50/20/30"
+
+
+@pytest.mark.usefixtures("no_report")
+def test_a_copy_of_a_training_image_is_not_scored(lira, shapes, vit):
+    shutil.copy(shapes / "train/red/red0.png", shapes / "test/red/again.png")
+    assert "again.png" in lira(
+        "eval --shots 1 --seeds 1 --methods lira --data", shapes, "--backbone", vit
+    )
+    assert rows("runs/eval/results.csv")[0]["n_test"] == "9"
