@@ -17,7 +17,9 @@ def _private_environment(tmp_path_factory):
     os.environ.setdefault("HF_HOME", os.path.expanduser("~/.cache/huggingface"))  # noqa: PTH111
     for name in ("API_KEY", "IDENTITY_TOKEN_FILE", "PROJECT", "ENTITY"):
         os.environ.pop(f"WANDB_{name}", None)
-    os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
+    os.environ.update(
+        WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", ORT_DISABLE_TELEMETRY="1"
+    )
     for name in (
         "XDG_CACHE_HOME",
         "WANDB_DATA_DIR",

@@ -10,8 +10,8 @@ from PIL import Image, ImageDraw
 
 from lira_pl.adapters import Task
 from lira_pl.adapters.recipes import method_recipes
-from lira_pl.encoders.encoder import Encoder
 from lira_pl.encoders.encoder_adapter import Design, EncoderAdapter
+from lira_pl.encoders.extractor import FeatureExtractor
 from lira_pl.images.picture import Picture
 from lira_pl.settings.common import Method
 
@@ -34,7 +34,7 @@ CPU = torch.device("cpu")
 
 def encoder_adapter(vit, kind, trained):
     adapter = EncoderAdapter(
-        Design(kind, 4, 32, 2, str(vit), Encoder(str(vit)).backbone.fingerprint)
+        Design(kind, 4, 32, 2, str(vit), FeatureExtractor(str(vit)).fingerprint)
     ).eval()
     for parameter in adapter.parameters() if trained else ():
         torch.nn.init.normal_(

@@ -3,12 +3,16 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
 
-from lira_pl.adapters.constants import recipes
+from lira_pl import FewShotClassifier
+from lira_pl.adapters.recipes import method_recipes
 from lira_pl.encoders.encoder_adapter import EncoderAdapter
+from lira_pl.images.picture import Picture
+from lira_pl.images.views import View
 from lira_pl.report.study import Study
-from lira_pl.settings.common import Method
 from tests.helpers import rows
 
 V1 = Path(__file__).parent / "stored/v1"
@@ -21,10 +25,22 @@ def test_a_classifier_predicts_as_it_did(lira, file):
     for now, then in zip(rows("predictions.csv"), expected, strict=True):
         for column in ("confidence", "novelty"):
             assert float(now[column]) == pytest.approx(float(then[column]), abs=1e-3, rel=1e-3)
+    decided = [row for row in rows(V1 / "decisions.csv") if row["classifier"] == file.stem]
+    for now, then in zip(rows("predictions.csv"), decided, strict=True):
+        assert (now["predicted"], now["decision"]) == (then["predicted"], then["decision"])
+
+
+def test_a_classifier_of_version_1_reads_pixels_as_it_did():
+    rules = FewShotClassifier.load(V1 / "classifiers/lira.safetensors").model_.origin.pixels
+    deep = np.arange(4096, dtype=np.uint16).reshape(32, 128)
+    Image.fromarray(deep).save("deep.png")
+    picture = Picture("deep", Path("deep.png"), rules)
+    assert np.array_equal(np.asarray(picture.open())[..., 0], (deep / 257).round())
+    assert View().pixels(picture, picture.open(), (8, 8), lambda _: "its crop") == "its crop"
 
 
 def test_constants_and_an_encoder_adapter():
-    assert recipes([Method(name="gda")], [V1 / "constants.yaml"])[0].pool == {
+    assert method_recipes("gda", constants=V1 / "constants.yaml")[0].pool == {
         "bank": ["a", "b", "c"]
     }
     assert EncoderAdapter.load(V1 / "adapter.safetensors").fingerprint == "3fb11a9f68ecd1ad"
@@ -34,4 +50,4 @@ def test_results_are_read_and_added_to(lira):
     out = shutil.copytree(V1 / "results", Path("results"))
     lira("eval --methods zero-shot --shots 1 --seeds 1 --out results --data", V1 / "bank.npz")
     assert rows(out / "results.csv")[0].items() >= rows(V1 / "results/results.csv")[0].items()
-    assert len(Study.read([out]).records) == 2
+    assert len(Study.read([out]).results) == 2

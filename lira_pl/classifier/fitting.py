@@ -1,158 +1,179 @@
-"""Making a classifier, for `lira adapt` and for `FewShotClassifier` alike."""
+"""From features to a classifier. The estimator and the labeller both fit in this way."""
 
-import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from lira_pl.adapters import Features, Task
-from lira_pl.adapters.algebra import unit
-from lira_pl.adapters.constants import recipes
-from lira_pl.adapters.registry import Recipe
-from lira_pl.adapters.task import QUERIES_PER_BATCH, first_views, take
+from lira_pl.adapters.recipes import Recipe, method_recipes
+from lira_pl.adapters.task import Features, Task, first_views, in_batches, take
+from lira_pl.classifier.acceptance import Acceptance, certify
+from lira_pl.classifier.examples import Examples, TrainingData
+from lira_pl.classifier.independence import distinct_support, independent_validation
 from lira_pl.classifier.model import Model
-from lira_pl.classifier.support import Expectation, cross_validate
-from lira_pl.classifier.vision import Vision
+from lira_pl.classifier.novelty import Novelty
+from lira_pl.classifier.scorecard import Scorecard, Suspect
 from lira_pl.errors import LiraError, listed
-from lira_pl.matrices import dots
-from lira_pl.settings.classifier import Adaptation
-from lira_pl.settings.common import Method
+from lira_pl.settings.classifier import DEFAULT_METHOD
 
-log = logging.getLogger(__name__)
-
-_SAME_IMAGE = 1e-6  # 1 − cosine. Rounding a feature to float16 moves it less than this.
+_FOLDS = 5
+_UNLIKELY, _LIKELY = 0.1, 0.6  # A suspect's own label, and the class that it looks like.
 
 
 @dataclass(frozen=True)
-class Labelled:
-    features: Features  # images × views × D, where view 0 is the centre crop.
-    labels: Tensor
-    items: Sequence[str]
+class FitResult:
+    """A classifier, with what it was fitted on."""
 
-    def take(self, rows: Tensor) -> "Labelled":
-        """By index or by mask."""
-        items = [self.items[row] for row in torch.arange(len(self.items))[rows].tolist()]
-        return Labelled(take(self.features, rows), self.labels[rows], items)
-
-    @property
-    def centres(self) -> Tensor:
-        return self.features["original"][:, 0]
-
-
-@dataclass(frozen=True)
-class Fitting:
     model: Model
     recipe: Recipe
     task: Task
-    items: Sequence[str]
-    validated: Expectation | None
+    items: Sequence[str]  # Of the task's support images.
+    validated: Scorecard | None
 
-    def expectation(self) -> Expectation | None:
-        return cross_validate(self.recipe, self.task, self.model, self.items)
+    def cross_validate(self) -> Scorecard | None:
+        """Score each support image without its own group. None if no class has a second group."""
+        classes, threshold = self.model.classes, self.model.acceptance.threshold
+        outcomes, suspects = [], []
+        for row, chances in self._held_out_probabilities():
+            label, predicted = int(self.task.labels[row]), int(chances.argmax())
+            confidence = float(chances[predicted])
+            outcomes.append((classes[label], classes[predicted], confidence >= threshold))
+            if chances[label] < _UNLIKELY and confidence > _LIKELY:
+                suspects.append(Suspect(self.items[row], *outcomes[-1][:2], confidence))
+        return Scorecard.of(classes, outcomes, True, suspects) if outcomes else None
+
+    def _held_out_probabilities(self) -> Iterator[tuple[int, np.ndarray]]:
+        for smaller, held_out in self.task.folds(_FOLDS):
+            adapter = self.recipe.build()
+            adapter.fit(smaller)
+            with torch.no_grad():
+                batches = in_batches(take(self.task.as_queries, held_out))
+                chances = torch.cat([adapter(batch).double().softmax(1) for batch in batches])
+            yield from zip(held_out.tolist(), chances.cpu().numpy(), strict=True)
 
 
-def choose_recipe(settings: Adaptation, has_support: bool) -> Recipe:
-    """Names alone are zero-shot. With an encoder adapter, the method uses the adapted features."""
-    method = settings.method
-    if not has_support:
-        if method.name not in ("zero-shot", Adaptation.model_fields["method"].default):
-            raise LiraError(f"{method.name} needs labelled images. Give some, or name no method.")
-        method = Method(name="zero-shot")
-    recipe, *others = recipes([method], settings.constants)
+def choose_recipe(
+    method: Mapping[str, Any],
+    constants: Sequence[Path] | None = None,
+    *,
+    has_support: bool = True,
+    has_unlabelled: bool = False,
+    has_encoder_adapter: bool = False,
+) -> Recipe:
+    """`method` holds the arguments of `method_recipes`. Names alone make a zero-shot classifier."""
+    name = method["name"]
+    if not has_support and name not in ("zero-shot", DEFAULT_METHOD):
+        raise LiraError(f"{name} needs labelled images. Give some, or name no method.")
+    if not has_support and not has_unlabelled:
+        method = {"name": "zero-shot"}
+    recipe, *others = method_recipes(**method, constants=constants)
     if others:
         raise LiraError("A classifier has one method. Leave out the sweep.")
-    if settings.constants and not recipe.constants:
+    if has_unlabelled:
+        recipe = recipe.with_unlabelled()
+    if has_unlabelled and not recipe.kind.learns_from_unlabelled:
+        raise LiraError(f"{name} cannot learn from unlabelled images. Use {DEFAULT_METHOD}.")
+    recipe.kind.require_unlabelled(has_unlabelled)
+    if constants and not recipe.constants:
         raise LiraError(
-            f"--constants has none for {method.name}. Leave it out, or choose another --method."
+            f"--constants has none for {recipe.name}. Leave it out, or choose another --method."
         )
-    if settings.encoder_adapter and not recipe.build().needs_adapted:
-        if not (adapted := recipe.on_adapted_features()) or "features" in method.settings:
+    if has_encoder_adapter and not recipe.build().needs_adapted:
+        if not (adapted := recipe.on_adapted_features()) or "features" in recipe.overrides:
             raise LiraError(
-                f"{method.name} would not use the encoder adapter. Leave it out, or use lira-plus."
+                f"{name} would not use the encoder adapter. Leave it out, or use {DEFAULT_METHOD}."
             )
         return adapted
     return recipe
 
 
-def fit(
-    settings: Adaptation,
-    classes: list[Any],
-    text: Tensor,
-    logit_scale: float,
-    support: Labelled | None,
-    validation: Labelled | None,
-    vision: Vision,
-    device: torch.device,
-) -> Fitting:
+def fit_classifier(
+    recipe: Recipe,
+    data: TrainingData,
+    target_accuracy: float = 0.95,
+    certainty: float = 0.95,
+    seed: int = 1,
+    device: torch.device | str = "cpu",
+) -> FitResult:
+    classes = data.classes
     if len(classes) < 2 or len(set(classes)) < len(classes):
         raise LiraError("Classifying takes at least two classes, each with a name of its own.")
-    recipe = choose_recipe(settings, support is not None)
-    if support is None:
-        no_images = {"original": text.new_empty(0, 1, text.shape[2])}
-        support = Labelled(no_images, torch.empty(0, dtype=torch.long), [])
+    validation = data.validation and independent_validation(data.validation, data.support)
+    support = distinct_support(data.support) if data.support else _no_examples(data)
     recipe.require_features("adapted" in support.features)
-    if not recipe.build().needs_adapted:
-        vision = replace(vision, adapter_fingerprint=None, encoder_adapter=None)
-
-    support = _in_content_order(support)
-    # A held-out image must not leave its twin behind.
-    repeated = torch.zeros_like(support.labels, dtype=torch.bool)
-    for label in range(len(classes)):
-        repeated[support.labels == label] = _repeats(support.centres[support.labels == label])
-    support = _without(support, repeated, "support images as copies of others in their class")
-    generator = torch.Generator().manual_seed(settings.seed)
-    task = Task(support.features, support.labels, text, logit_scale, generator).to(device)
-    model = Model.fit(recipe, task, classes, vision, settings.target_accuracy)
-    validated = _certify(model, support, validation, settings.certainty) if validation else None
-    return Fitting(model, recipe, task, support.items, validated)
-
-
-def _in_content_order(support: Labelled) -> Labelled:
-    """Folds go by position, and the order in which images are given must not change the model."""
-    generator = torch.Generator().manual_seed(0)
-    rows = unit(support.centres)
-    order = (rows * torch.randn(rows.shape[1], generator=generator)).sum(1).argsort(stable=True)
-    rows, labels = rows[order], support.labels[order]
-    same_image = (rows[1:] - rows[:-1]).square().sum(1) / 2 < _SAME_IMAGE  # Copies are neighbours.
-    for at in (same_image & (labels[1:] != labels[:-1])).nonzero()[:, 0].tolist():
-        names = (support.items[row] for row in order[at : at + 2])
-        log.warning("One image is in two classes: %s and %s", *names)
-    return support.take(order[labels.argsort(stable=True)])
-
-
-def _certify(
-    model: Model, support: Labelled, validation: Labelled, certainty: float
-) -> Expectation:
-    """A support image, or a second copy of a validation image, would certify what is not so."""
-    if validation.centres.shape[1] != model.width:
-        raise LiraError("The validation features are of another width. Use the same backbone.")
-    repeated = _repeats(torch.cat([support.centres, validation.centres]), len(support.labels))
-    if repeated.all():
-        raise LiraError("Every validation image is a support image too. Give other images.")
-    validation = _without(validation, repeated, "validation images as copies of other images")
-    present = set(validation.labels.tolist())
-    if absent := [name for label, name in enumerate(model.classes) if label not in present]:
-        log.warning("The validation images say nothing of these classes: %s", listed(absent))
-    right, accepted = model.certify(first_views(validation.features), validation.labels, certainty)
-    return Expectation.of(right, accepted)
-
-
-def _repeats(features: Tensor, start: int = 0) -> Tensor:
-    """For each row from `start` on, whether an earlier row is the same image."""
-    rows, found = unit(features.double()), [torch.empty(0, dtype=torch.bool)]
-    for first in range(start, len(rows), QUERIES_PER_BATCH):
-        last = first + QUERIES_PER_BATCH
-        earlier = dots(rows[first:last], rows[:last]).tril(first - 1)
-        found.append(earlier.amax(1) > 1 - _SAME_IMAGE)
-    return torch.cat(found)
-
-
-def _without(images: Labelled, unwanted: Tensor, why: str) -> Labelled:
-    if unwanted.any():
-        log.warning(
-            "Left out %d %s: %s", unwanted.sum(), why, listed(images.take(unwanted).items, 5)
+    adapter, origin, encoder_adapter = recipe.build(), data.origin, data.encoder_adapter
+    if not adapter.needs_adapted:
+        origin, encoder_adapter = replace(origin, encoder_adapter=None), None
+    sets = [name for name in support.features if name != "adapted" or adapter.needs_adapted]
+    task = Task.build(
+        _only(support.features, sets),
+        support.labels,
+        data.text,
+        data.logit_scale,
+        seed=seed,
+        raw_prototypes=data.raw_prototypes,
+        groups=_groups_in_order(support),
+        unlabelled=data.unlabelled and _only(data.unlabelled, sets),
+        device=device,
+    )
+    if not adapter.allows_empty_classes and not task.counts.all():
+        empty = [label for label, count in zip(classes, task.counts, strict=True) if not count]
+        raise LiraError(
+            f"{recipe.name} needs an image of every class, and there is none of {listed(empty)}. "
+            f"Add one, remove the class, or use {DEFAULT_METHOD}."
         )
-    return images.take(~unwanted)
+    adapter.fit(task)
+    novelty = Novelty() if len(support) else None
+    if novelty:
+        novelty.fit(task)
+    read = sets if novelty else adapter.feature_sets
+    model = Model(
+        recipe.name,
+        adapter,
+        novelty,
+        Acceptance.estimate(target_accuracy),
+        classes,
+        {name: task.support[name].shape[2] for name in read},
+        origin,
+        encoder_adapter,
+        torch.device(device),
+    )
+    validated = _certify(model, validation, certainty) if validation else None
+    return FitResult(model, recipe, task, support.items, validated)
+
+
+def _no_examples(data: TrainingData) -> Examples:
+    like = data.unlabelled or {"original": data.text}
+    features = {name: torch.empty(0, 1, values.shape[-1]) for name, values in like.items()}
+    numbers = np.empty(0, np.int64)
+    return Examples(features, torch.from_numpy(numbers), [], numbers, numbers)
+
+
+def _only(features: Features, sets: Sequence[str]) -> Features:
+    if missing := [name for name in sets if name not in features]:
+        raise LiraError(f"The unlabelled features lack {listed(missing)}. Use the same backbone.")
+    return {name: features[name] for name in sets}
+
+
+def _groups_in_order(support: Examples) -> Tensor | None:
+    """Numbered by their first rows, so that folds do not depend on how the images were listed."""
+    _, first_rows, which = np.unique(support.groups, return_index=True, return_inverse=True)
+    return torch.from_numpy(first_rows[which]) if len(first_rows) < len(support) else None
+
+
+def _certify(model: Model, validation: Examples, certainty: float) -> Scorecard:
+    """Set the model's threshold from labelled images that it was not fitted on."""
+    judged = list(model.judge(first_views(validation.features), validation.items))
+    labels = [model.classes[label] for label in validation.labels.tolist()]
+    known = np.array([one.decision != "unknown" for one in judged])
+    confidence = np.array([one.confidence for one in judged])
+    correct = np.array([one.predicted == label for one, label in zip(judged, labels, strict=True)])
+    target = model.acceptance.target
+    model.acceptance = certify(confidence[known], correct[known], target, certainty)
+    accepted = known & (confidence >= model.acceptance.threshold)
+    outcomes = zip(labels, (one.predicted for one in judged), accepted.tolist(), strict=True)
+    return Scorecard.of(model.classes, list(outcomes))

@@ -1,6 +1,6 @@
 """Predicting whatever a user names, in bounded memory: images, folders, manifests and banks."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby, islice
 from pathlib import Path
 from typing import NamedTuple
@@ -11,17 +11,19 @@ from torch import Tensor
 from lira_pl.adapters import Features
 from lira_pl.adapters.task import first_views
 from lira_pl.classifier.model import Model, Prediction
-from lira_pl.classifier.vision import Vision
-from lira_pl.encoders.encoder import Encoder, encode_sets
+from lira_pl.encoders.extractor import FeatureExtractor
 from lira_pl.images.picture import Picture, report_unreadable
-from lira_pl.sources import manifest
-from lira_pl.sources.bank import QueryBank, is_bank
-from lira_pl.sources.folder import walk_inputs
+from lira_pl.sources.bank import QueryBank
+from lira_pl.sources.bank_file import is_bank
+from lira_pl.sources.listing import Input, pictures_in
+from lira_pl.sources.manifest import is_manifest, listed_images
+from lira_pl.sources.manifest_columns import USUAL_COLUMNS, Columns
+from lira_pl.sources.names import folded, tidy
 
-Input = Path | Picture
-Encoders = Callable[[], Mapping[str, Encoder]]  # Called only if there are images.
+Extractor = Callable[[], FeatureExtractor]  # Called only if there are images.
 
 _MOST_OPEN_IMAGES = 64
+_FIRST_FILES, _FILES_PER_CORE, _FILES_PER_GPU = 16, 128, 4096  # The sizes of a chunk.
 
 
 class Chunk(NamedTuple):
@@ -30,25 +32,54 @@ class Chunk(NamedTuple):
     unreadable: dict[int, str]  # The reason, by place among the names.
 
 
-def read_inputs(model: Model, encoders: Encoders, inputs: Iterable[Input]) -> Iterator[Chunk]:
-    """In order. The cache is read but not written, since a pile of images may be of any size."""
+def read_inputs(
+    model: Model, extractor: Extractor, inputs: Iterable[Input], columns: Columns = USUAL_COLUMNS
+) -> Iterator[Chunk]:
+    """In order. The features of files go into the cache, so a killed run does not start again."""
     for are_banks, group in groupby(inputs, is_bank):
         if are_banks:
-            yield from (_read_bank(model, path) for path in group)
+            yield from (read_bank(model, path) for path in group)
             continue
-        for pictures in _in_lists(pictures_in(group), encoders()["original"].device):
-            features, unreadable = encode_sets(encoders(), pictures, keep=False)
-            yield Chunk([picture.name for picture in pictures], first_views(features), unreadable)
+        pictures = pictures_in(group, model.origin.pixels, columns)
+        for some in _in_chunks(pictures, extractor().device):
+            yield _encode_chunk(model, extractor(), some)
+
+
+def _encode_chunk(model: Model, extractor: FeatureExtractor, pictures: Sequence[Picture]) -> Chunk:
+    features, unreadable = extractor.images(
+        pictures, keep=_is_file(pictures[0]), sets=list(model.widths), progress=lambda *_: None
+    )
+    return Chunk([picture.name for picture in pictures], first_views(features), unreadable)
+
+
+def encode_share(
+    model: Model, extractor: Extractor, paths: Iterable[Path], columns: Columns, share: slice
+) -> None:
+    """Put one process's share of the images into the cache."""
+    pictures = pictures_in(
+        (path for path in paths if not is_bank(path)), model.origin.pixels, columns
+    )
+    for _ in read_inputs(model, extractor, islice(pictures, share.start, None, share.step)):
+        pass
+
+
+def read_bank(model: Model, path: Input) -> Chunk:
+    assert isinstance(path, Path)
+    bank = QueryBank.load(path)
+    model.origin.require_same(path, bank.origin)
+    model.check_features(bank.features)
+    return Chunk(bank.items, bank.features, {})
 
 
 def predictions(model: Model, chunks: Iterable[Chunk], top_k: int | None) -> Iterator[Prediction]:
     for names, features, unreadable in chunks:
-        judged = model.judge(features, top_k)
+        readable = [name for row, name in enumerate(names) if row not in unreadable]
+        judged = model.judge(features, readable, top_k)
         for row, name in enumerate(names):
             if row in unreadable:
                 yield Prediction(name, None, None, None, "unreadable", reason=unreadable[row])
             else:
-                yield next(judged)._replace(path=name)
+                yield next(judged)
 
 
 def probabilities(model: Model, chunks: Iterable[Chunk]) -> Iterator[Tensor]:
@@ -61,37 +92,36 @@ def probabilities(model: Model, chunks: Iterable[Chunk]) -> Iterator[Tensor]:
     report_unreadable(reasons, skip=False, remedy="use `decide`, which marks them")
 
 
-def check_inputs(model: Model, paths: Iterable[Path]) -> None:
-    """Find the fault of a manifest or a bank now, and not after hours of the images before it."""
+def check_inputs(model: Model, paths: Iterable[Path], columns: Columns) -> dict[str, object]:
+    """Find a manifest's or a bank's fault now, and not after hours of the images before it.
+
+    Return the labels that the manifests give, by path, as the model spells them.
+    """
+    classes = {folded(str(label)): label for label in model.classes}
+    classes |= {str(label): label for label in model.classes}
+    labels = {}
     for place, path in enumerate(paths):
         if is_bank(path) and place:  # The first is read whole at once anyway.
-            next(model.probabilities(_read_bank(model, path).features))
-        elif manifest.is_manifest(path):
-            for _ in pictures_in([path]):
-                pass
+            read_bank(model, path)
+        for row in listed_images(path, columns) if is_manifest(path) else ():
+            if label := tidy(row.label):
+                labels[str(row.path)] = classes.get(label, classes.get(label.casefold(), label))
+    return labels
 
 
-def pictures_in(inputs: Iterable[Input]) -> Iterator[Picture]:
-    for item in inputs:
-        if isinstance(item, Picture):
-            yield item
-        elif manifest.is_manifest(item):
-            yield from (Picture.at(path) for _, path, _ in manifest.manifest_rows(item, ["path"]))
-        else:
-            yield from map(Picture.at, walk_inputs(item))
-
-
-def _read_bank(model: Model, path: Input) -> Chunk:
-    assert isinstance(path, Path)
-    bank = QueryBank.load(path)
-    model.vision.require_same(path, Vision.of_bank(bank))
-    return Chunk(bank.items, bank.features, {})
-
-
-def _in_lists(pictures: Iterable[Picture], device: torch.device) -> Iterator[list[Picture]]:
+def _in_chunks(pictures: Iterable[Picture], device: torch.device) -> Iterator[list[Picture]]:
     """Short at first, to show progress, and then long, since the cores idle after each."""
-    size, most_files = 8, 128 * torch.get_num_threads() if device.type == "cpu" else 4096
-    for are_files, group in groupby(pictures, lambda picture: isinstance(picture.source, Path)):
-        most = most_files if are_files else _MOST_OPEN_IMAGES
-        while some := list(islice(group, size := min(2 * size, most))):
+    most_files = (
+        _FILES_PER_CORE * torch.get_num_threads() if device.type == "cpu" else _FILES_PER_GPU
+    )
+    size = _FIRST_FILES
+    for are_files, group in groupby(pictures, _is_file):
+        while some := list(
+            islice(group, min(size, most_files if are_files else _MOST_OPEN_IMAGES))
+        ):
+            size = min(2 * size, most_files)
             yield some
+
+
+def _is_file(picture: Picture) -> bool:
+    return isinstance(picture.source, Path)

@@ -1,29 +1,40 @@
-"""Predictions as CSV, as JSON Lines and as a contact sheet."""
+"""Predictions as CSV and as JSON Lines."""
 
-import io
 import json
-from collections import Counter, defaultdict
+import re
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from lira_pl.classifier.model import Prediction
-from lira_pl.images.picture import Picture, UnreadableImageError
-from lira_pl.storage.atomic import replacing, write_text
-from lira_pl.storage.pages import render
+from lira_pl.storage.atomic import replacing
+from lira_pl.storage.outputs import Inputs, check_output_file
 from lira_pl.storage.spreadsheets import as_text, csv_text
-from lira_pl.threads import map_on_cores
 
 COLUMNS = ("path", "predicted", "confidence", "novelty", "decision")
-SUFFIXES = (".csv", ".jsonl", ".ndjson")
+
+_SUFFIXES = (".csv", ".jsonl", ".ndjson")
+_ROWS_AT_ONCE = 256
+_LONGEST_FIRST_LINE = 1_000_000
+# The first line of a file of ours. With a column added, a file has become the user's.
+_FIRST_LINE = re.compile(
+    ",".join(COLUMNS) + r"(,top\d+(_confidence)?)*\n|\{" + ".*, ".join(f'"{c}": ' for c in COLUMNS)
+)
 
 
-def write_predictions(path: Path, predictions: Iterable[Prediction], top_k: int) -> None:
-    lines = (
-        _csv_lines(predictions, top_k)
-        if path.suffix.lower() == ".csv"
-        else _json_lines(predictions)
-    )
+def check_predictions_path(path: Path, inputs: Inputs = ()) -> None:
+    check_output_file(path, *_SUFFIXES, is_ours=holds_predictions, inputs=inputs)
+
+
+def holds_predictions(path: Path) -> bool:
+    with path.open(encoding="utf-8", errors="replace", newline="") as file:
+        return bool(_FIRST_LINE.match(file.readline(_LONGEST_FIRST_LINE)))
+
+
+def write_predictions(path: Path, predictions: Iterable[Prediction], top_k: int = 0) -> None:
+    is_csv = path.suffix.lower() == ".csv"
+    lines = _csv_lines(predictions, top_k) if is_csv else _json_lines(predictions, top_k)
     # A file name that is not UTF-8 is written back as the bytes that it came as.
     with (
         replacing(path) as draft,
@@ -35,55 +46,21 @@ def write_predictions(path: Path, predictions: Iterable[Prediction], top_k: int)
 def _csv_lines(predictions: Iterable[Prediction], top_k: int) -> Iterator[str]:
     extra = [f"top{rank}{part}" for rank in range(1, top_k + 1) for part in ("", "_confidence")]
     yield csv_text([[*COLUMNS, *extra]])
-    for one in predictions:
-        # "./" keeps a spreadsheet from running the name, and unlike a quote it is still the path.
-        path = one.path if as_text(one.path) == one.path else f"./{one.path}"
-        top = [value for pair in one.top or () for value in pair] or [None] * len(extra)
-        yield csv_text([[path, *one[1 : len(COLUMNS)], *top]])
+    rows = (_csv_row(one, top_k) for one in predictions)
+    while text := csv_text(islice(rows, _ROWS_AT_ONCE)):
+        yield text
 
 
-def _json_lines(predictions: Iterable[Prediction]) -> Iterator[str]:
+def _csv_row(one: Prediction, top_k: int) -> list[Any]:
+    # "./" keeps a spreadsheet from running the name, and unlike a quote it is still the path.
+    path = one.path if as_text(one.path) == one.path else f"./{one.path}"
+    top = [value for pair in (one.top or [])[:top_k] for value in pair] or [None] * 2 * top_k
+    return [path, *one[1 : len(COLUMNS)], *top]
+
+
+def _json_lines(predictions: Iterable[Prediction], top_k: int) -> Iterator[str]:
     for one in predictions:
         line: dict[str, Any] = dict(zip(COLUMNS, one, strict=False))
-        if one.top:
-            line["top"] = [{"class": name, "confidence": chance} for name, chance in one.top]
+        if top := (one.top or [])[:top_k]:
+            line["top"] = [{"class": name, "confidence": chance} for name, chance in top]
         yield json.dumps(line | ({"reason": one.reason} if one.reason else {})) + "\n"
-
-
-class ContactSheet:
-    """Keeps the least confident images of each class and decision, which most need a look."""
-
-    def __init__(self, classes: int):
-        self.limit = max(4, min(60, 1000 // classes))
-        self.counts: Counter[tuple[Any, str]] = Counter()
-        self.shown: dict[tuple[Any, str], list[Prediction]] = defaultdict(list)
-
-    def add(self, prediction: Prediction) -> None:
-        has_class = prediction.decision in ("accept", "unsure")
-        group = prediction.predicted if has_class else None, prediction.decision
-        self.counts[group] += 1
-        self.shown[group] = sorted(
-            [*self.shown[group], prediction], key=lambda p: p.confidence or 0
-        )[: self.limit]
-
-    def write(self, path: Path, promise: str) -> None:
-        groups = [
-            {
-                "name": name,
-                "decision": decision,
-                "count": self.counts[name, decision],
-                "images": list(map_on_cores(_with_thumbnail, self.shown[name, decision])),
-            }
-            for name, decision in sorted(self.shown, key=lambda g: (g[0] is None, str(g[0]), g[1]))
-        ]
-        write_text(path, render("contact_sheet", groups=groups, promise=promise))
-
-
-def _with_thumbnail(prediction: Prediction) -> tuple[Prediction, bytes | None]:
-    try:
-        thumbnail = Picture.at(Path(prediction.path)).thumbnail(128)
-    except UnreadableImageError:
-        return prediction, None
-    jpeg = io.BytesIO()
-    thumbnail.save(jpeg, "JPEG", quality=80, comment=b"")
-    return prediction, jpeg.getvalue()

@@ -15,20 +15,21 @@ from pydantic.fields import FieldInfo
 
 from lira_pl import __version__, configs
 from lira_pl.errors import LiraError, listed, printable
-from lira_pl.settings import classifier, experiments
+from lira_pl.settings import classifier, embedding, encoders, experiments
 from lira_pl.settings.common import Settings
 from lira_pl.storage.yaml_files import read_yaml
 
 COMMANDS: dict[str, tuple[type[Settings], str]] = {
     "eval": (experiments.Evaluation, "Compare few-shot methods on accuracy and calibration."),
     "train": (experiments.Training, "Train LiRA-CLIP-F, and compare it with LiRA-CLIP."),
-    "embed": (experiments.Embedding, "Encode a dataset into a feature bank."),
+    "embed": (embedding.Embedding, "Encode a dataset into a feature bank."),
     "calibrate": (experiments.Calibration, "Fit a method's global constants on a pool of tasks."),
     "report": (experiments.Reporting, "Merge runs into tables, paired tests and figures."),
     "adapt": (classifier.Adaptation, "Make a classifier from a few labelled images."),
     "predict": (classifier.Predicting, "Label images, and set the doubtful ones aside."),
     "overlap": (experiments.Overlap, "Measure how well image similarities part the classes."),
-    "train-encoder": (experiments.EncoderTraining, "Train an adapter inside the image encoder."),
+    "train-encoder": (encoders.EncoderTraining, "Train an adapter inside the image encoder."),
+    "cache": (encoders.Cache, "Show the size of the feature cache, or clear it."),
 }
 _POSITIONAL = ("model", "inputs", "runs")
 _METAVARS = {Path: "PATH", int: "N", float: "X"}
@@ -102,7 +103,8 @@ def _parsers() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.ArgumentP
         names = [name for kind in kinds for name in inspect.get_annotations(kind)]
         for field in dict.fromkeys(["data", *names]):
             if field in model.model_fields:
-                _add(command, field, model.model_fields[field])
+                info = model.model_fields[field]
+                _add(command, info.alias or field, info)
     return parser, commands.choices
 
 

@@ -1,61 +1,136 @@
 """`lira predict`."""
 
 import logging
+import os
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import cache
+from typing import TYPE_CHECKING
 
+import torch
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
-from lira_pl.classifier import outputs
+from lira_pl.classifier import contact_sheet
 from lira_pl.classifier.acceptance import Acceptance
-from lira_pl.classifier.inputs import check_inputs, predictions, read_inputs
+from lira_pl.classifier.inputs import check_inputs, encode_share, predictions, read_inputs
 from lira_pl.classifier.model import Model, Prediction
-from lira_pl.errors import LiraError, listed
+from lira_pl.classifier.model_file import load_model
+from lira_pl.classifier.outputs import check_predictions_path, write_predictions
+from lira_pl.classifier.scorecard import Scorecard
+from lira_pl.errors import LiraError, listed, printable
 from lira_pl.hardware import adapter_device, choose_device
 from lira_pl.settings.classifier import Predicting
-from lira_pl.storage.outputs import require_writable
+from lira_pl.sources.bank_file import is_bank
+from lira_pl.sources.listing import require_existing
+from lira_pl.sources.manifest_columns import Columns
+from lira_pl.storage.sorting import claim_sorting, sort_into
+
+if TYPE_CHECKING:
+    from lightning.fabric import Fabric
+
+_PROCESS_COUNTS = ("WORLD_SIZE", "SLURM_STEP_NUM_TASKS")  # As torchrun and srun set them.
 
 
 def run(settings: Predicting) -> int:
     _check_paths(settings)
-    device = choose_device(settings.accelerator)
-    model = Model.load(settings.model, adapter_device(device))
-    check_inputs(model, settings.inputs)
-    if settings.target_accuracy:
-        model.acceptance = Acceptance.estimate(settings.target_accuracy)
-    sheet = outputs.ContactSheet(len(model.classes))
-    counts: Counter[str] = Counter()
+    fabric = _start_if_several(settings)
+    device = fabric.device if fabric else choose_device(settings.accelerator)
+    model = _load(settings, device)
+    columns = Columns(settings.path_column, settings.label_column)
+    watcher = _Watcher(settings, model, check_inputs(model, settings.inputs, columns))
+    if settings.sort_into and (not fabric or fabric.is_global_zero):
+        claim_sorting(settings.sort_into, model.classes, settings.inputs)
+    extractor = cache(
+        lambda: model.extractor(settings.backbone, settings.cache, device, settings.precision)
+    )
+    if fabric:
+        from lira_pl.modules.processes import wait_for_all
 
-    def watched(rows: Iterable[Prediction]) -> Iterator[Prediction]:
-        for one in tqdm(rows, "Predicting", unit=" images", delay=2, miniters=16, smoothing=0):
-            counts[one.decision] += 1
-            if one.reason:
-                tqdm.write(f"unreadable: {one.path}: {one.reason}", sys.stderr)
-            if settings.contact_sheet:
-                sheet.add(one)
-            yield one
-        if not counts:
-            raise LiraError(f"There are no images in {listed(settings.inputs)}.")
+        share = slice(fabric.global_rank, None, fabric.world_size)
+        encode_share(model, extractor, settings.inputs, columns, share)
+        wait_for_all(fabric)
+        if not fabric.is_global_zero:  # The first process finds all the features in the cache.
+            return 0
 
     top_k = min(settings.top_k or 0, len(model.classes))
-    encoders = cache(lambda: model.vision.encoders(settings.backbone, settings.cache, device))
-    rows = predictions(model, read_inputs(model, encoders, settings.inputs), settings.top_k)
+    needed = max(top_k, contact_sheet.TOP_K if settings.contact_sheet else 0)
+    rows = predictions(model, read_inputs(model, extractor, settings.inputs, columns), needed)
     with logging_redirect_tqdm([logging.getLogger("lira_pl")]):
-        outputs.write_predictions(settings.out, watched(rows), top_k)
-    tally = ", ".join(f"{count} {decision}" for decision, count in sorted(counts.items()))
-    print(f"Wrote {settings.out}: {tally}.\n{model.promise}")
-    if settings.contact_sheet:
-        sheet.write(settings.contact_sheet, model.promise)
-        print(f"Wrote {settings.contact_sheet}")
-    return 1 if counts["unreadable"] else 0
+        write_predictions(settings.out, watcher.watch(rows), top_k)
+    watcher.finish()
+    return 1 if watcher.counts["unreadable"] else 0
 
 
 def _check_paths(settings: Predicting) -> None:
-    if missing := [path for path in settings.inputs if not (path.exists() or path.is_symlink())]:
-        raise LiraError(f"There is no such file or folder: {listed(missing)}.")
-    require_writable(settings.out, *outputs.SUFFIXES, inputs=settings.inputs)
+    require_existing(settings.inputs)
+    inputs = [*settings.inputs, settings.model, settings.config_file]
+    check_predictions_path(settings.out, inputs)
     if settings.contact_sheet:
-        require_writable(settings.contact_sheet, ".html", ".htm")
+        contact_sheet.check_sheet_path(settings.contact_sheet, inputs)
+    if settings.sort_into and any(map(is_bank, settings.inputs)):
+        raise LiraError("--sort-into needs image files, and a bank has none. Give the images.")
+
+
+def _start_if_several(settings: Predicting) -> "Fabric | None":
+    """One process does without Lightning, whose import takes longer than a small job."""
+    if max(settings.devices or 1, *(int(os.environ.get(name, 1)) for name in _PROCESS_COUNTS)) == 1:
+        return None
+    from lira_pl.cli.launching import start_processes
+
+    return start_processes(settings.accelerator, settings.devices)
+
+
+def _load(settings: Predicting, device: torch.device) -> Model:
+    model = load_model(settings.model, adapter_device(device), settings.import_ or ())
+    if settings.target_accuracy:
+        model.acceptance = Acceptance.estimate(settings.target_accuracy)
+    if changes := settings.model_dump(include={"value_range", "bands"}, exclude_none=True):
+        pixels = replace(model.origin.pixels, pillow_only=False, **changes)
+        model.origin = replace(model.origin, pixels=pixels)
+    return model
+
+
+class _Watcher:
+    """Gathers what the summary, the contact sheet and the sorting need, as the rows stream past."""
+
+    def __init__(self, settings: Predicting, model: Model, labels: dict[str, object]):
+        self.settings, self.model, self.labels = settings, model, labels
+        self.counts: Counter[str] = Counter()
+        self.sheet = contact_sheet.ContactSheet(len(model.classes), model.origin.pixels)
+        self.outcomes: list[tuple[object, object, bool]] = []
+        self.to_sort: list[tuple[str, object, str]] = []
+
+    def watch(self, rows: Iterable[Prediction]) -> Iterator[Prediction]:
+        for one in tqdm(rows, "Predicting", unit=" images", delay=2, miniters=16, smoothing=0):
+            self.counts[one.decision] += 1
+            if one.reason:
+                tqdm.write(printable(f"unreadable: {one.path}: {one.reason}"), sys.stderr)
+            elif one.path in self.labels:
+                self.outcomes.append(
+                    (self.labels[one.path], one.predicted, one.decision == "accept")
+                )
+            if self.settings.contact_sheet:
+                self.sheet.add(one)
+            if self.settings.sort_into:
+                self.to_sort.append((one.path, one.predicted, one.decision))
+            yield one
+        if not self.counts:
+            raise LiraError(f"There are no images in {listed(self.settings.inputs)}.")
+
+    def finish(self) -> None:
+        settings, model = self.settings, self.model
+        tally = ", ".join(f"{count} {decision}" for decision, count in sorted(self.counts.items()))
+        print(f"Wrote {printable(settings.out)}: {tally}.\n{model.promise}")
+        if self.outcomes:
+            scores = Scorecard.of(model.classes, self.outcomes)
+            print(f"Against the manifest's labels, {scores}\n{scores.details()}")
+        if settings.contact_sheet:
+            self.sheet.write(settings.contact_sheet, model.promise)
+            print(f"Wrote {printable(settings.contact_sheet)}")
+        if settings.sort_into:
+            placed = sort_into(settings.sort_into, model.classes, self.to_sort, settings.copy_files)
+            sizes = listed(f"{name} ({count})" for name, count in placed.most_common())
+            print(f"Sorted into {printable(settings.sort_into)}: {sizes}")

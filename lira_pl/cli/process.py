@@ -18,6 +18,7 @@ def prepare_process() -> None:
     _prepare_console()
     signal.signal(signal.SIGTERM, _terminate)
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # ONNX Runtime would report its use.
     if "OMP_WAIT_POLICY" not in os.environ:
         # torch's idle threads spin for so long that two runs on the same cores each take 4 times
         # as long. This is read when torch is imported.

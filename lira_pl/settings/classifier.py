@@ -1,14 +1,28 @@
 """The settings of the commands that make and use a classifier."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import (
     Field,
     PositiveInt,
 )
 
-from lira_pl.settings.common import Encoding, Fraction, Location, Machine, Method, Seed, Several
+from lira_pl.settings.common import (
+    BandNumbers,
+    Distributed,
+    Encoding,
+    Fraction,
+    Location,
+    Machine,
+    Method,
+    Precision,
+    Seed,
+    Several,
+    ValueRange,
+)
+
+DEFAULT_METHOD, DEFAULT_BACKBONE = "lira-plus", "siglip2+dinov2"
 
 
 class Adaptation(Encoding):
@@ -16,7 +30,13 @@ class Adaptation(Encoding):
     """A folder of class folders, a CSV manifest, a benchmark name or a feature bank."""
     classes: Several[str] | None = None
     """Class names alone, for a zero-shot classifier."""
-    method: Method = Field("lira-plus")  # type: ignore[assignment]
+    unlabelled: Several[Location] | None = None
+    """Folders, manifests or banks of unlabelled images, which the classifier also learns from."""
+    backbone: str | None = None
+    """siglip2+dinov2 (the default), siglip2, RN50, ViT-B-16, A+B, MODEL:TAG or a folder."""
+    precision: Precision | Literal["auto"] = "auto"  # type: ignore[assignment]
+    """Of the image encoders. auto is bfloat16 for a ViT if the hardware has it, or else float32."""
+    method: Method = Field(DEFAULT_METHOD)  # type: ignore[assignment]
     """A method's name or class path, with optional settings."""
     constants: Several[Location] | None = None
     """Files from `lira calibrate`, in place of the shipped constants."""
@@ -34,7 +54,7 @@ class Adaptation(Encoding):
     """The classifier file to write."""
 
 
-class Predicting(Machine):
+class Predicting(Distributed, Machine):
     model: Location
     """A file from `lira adapt`."""
     inputs: Annotated[list[Location], Field(min_length=1)]
@@ -44,8 +64,24 @@ class Predicting(Machine):
     top_k: PositiveInt | None = None
     """Also write the k most likely classes and their probabilities."""
     contact_sheet: Location | None = None
-    """An HTML file that shows the images by class and decision."""
+    """An HTML file that shows the doubtful images, and then each class."""
+    sort_into: Location | None = None
+    """A folder in which to link the images, by class, beside `unsure` and `unknown`."""
+    copy_files: bool = Field(False, alias="copy")
+    """Make --sort-into copy the images, where the default is to link them."""
     target_accuracy: Fraction | None = None
     """Accept at this confidence, as an estimate, in place of the classifier's own threshold."""
     backbone: str | None = None
     """Where the classifier's backbone is now, if it has moved. The weights must be the same."""
+    precision: Precision | Literal["auto"] | None = None
+    """Of the image encoders. By default, as the classifier was made."""
+    value_range: ValueRange | None = None
+    """The values of black and white in deep images, if they are not the classifier's."""
+    bands: BandNumbers | None = None
+    """The bands to show as red, green and blue, if they are not the classifier's."""
+    path_column: str | None = None
+    """A manifest's column of file names, if its header does not make that clear."""
+    label_column: str | None = None
+    """A manifest's column of classes. The predictions are scored against it."""
+    import_: Several[str] | None = Field(None, alias="import")
+    """The module of your own adapter, if the classifier uses one. Importing it runs its code."""

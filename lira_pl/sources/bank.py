@@ -1,7 +1,5 @@
-"""A feature bank: an .npz file of features, for users who have embeddings but no weights."""
+"""A feature bank: stored features, for users who have embeddings but no weights."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -14,41 +12,15 @@ from torch import Tensor
 from lira_pl.adapters import Features
 from lira_pl.adapters.task import checked_features, take, with_views
 from lira_pl.encoders.backbone import display_name
-from lira_pl.errors import LiraError, listed
-from lira_pl.sources.encoded_images import EncodedImages
-from lira_pl.sources.image_set import SPLITS
+from lira_pl.errors import listed
+from lira_pl.sources.bank_file import BankFile, array_name, open_bank
+from lira_pl.sources.names import SPLITS
+from lira_pl.sources.origin import FeatureOrigin
 from lira_pl.sources.source import EvaluationProtocol, Limits, Source
-from lira_pl.storage.atomic import replacing
-from lira_pl.storage.formats import require_format
 from lira_pl.storage.hashing import file_digest
 
-FORMAT_VERSION = 1
-_SETS = {"original": "features", "adapted": "adapted"}
 _REQUIRED = ("train_features", "train_labels", "text_features", "class_names")
-
-
-def is_bank(path: object) -> bool:
-    return isinstance(path, Path) and path.suffix.lower() == ".npz" and path.is_file()
-
-
-@dataclass(frozen=True)
-class Origin:
-    """What a bank says of the encoder that made it."""
-
-    backbone: str | None
-    weights: str | None
-    precision: Any
-    encoder_adapter: str | None
-
-    @classmethod
-    def of(cls, arrays: Mapping[str, np.ndarray]) -> "Origin":
-        adapted = any(f"{split}_adapted" in arrays for split in SPLITS)
-        return cls(
-            _scalar(arrays, "backbone", None),
-            _scalar(arrays, "weights", None),
-            _scalar(arrays, "precision", "float32"),
-            _scalar(arrays, "encoder_adapter", "unknown") if adapted else None,
-        )
+_CLIP_LOGIT_SCALE = 100
 
 
 @dataclass(frozen=True)
@@ -57,96 +29,91 @@ class QueryBank:
 
     features: Features
     items: list[str]
-    origin: Origin
+    origin: FeatureOrigin
 
     @classmethod
     def load(cls, path: Path) -> "QueryBank":
-        with _opened(path) as arrays:
-            if "test_features" not in arrays:
+        with open_bank(path) as file:
+            if "test_features" not in file:
                 raise ValueError("it has no test_features to predict.")
-            keys = {
-                name: f"test_{part}" for name, part in _SETS.items() if f"test_{part}" in arrays
-            }
-            features = {name: checked_features(arrays[k], k, (2,)) for name, k in keys.items()}
-            items = _items(arrays, "test", len(features["original"]))
-            if len({values.shape for values in features.values()}) > 1:
-                raise ValueError("test_adapted and test_features have different shapes.")
-            return cls(features, items, Origin.of(arrays))
+            features = _read_sets(file, "test")
+            return cls(features, file.items("test", len(features["original"])), file.origin)
 
 
 class Bank(Source):
     def __init__(self, path: Path, protocol: EvaluationProtocol, all_views: bool, limits: Limits):
         """With `all_views`, every stored view is used, however many the protocol names."""
         self.path, self.unreadable = path, {}
-        with _opened(path) as arrays:
-            self._read_description(arrays)
-            self._read_splits(arrays, limits)
-            self._choose_views(arrays, protocol, all_views)
+        with open_bank(path) as file:
+            self._read_description(file)
+            self._read_splits(file, limits)
+            self._choose_views(file, protocol, all_views)
 
-    def _read_description(self, arrays: dict[str, np.ndarray]) -> None:
-        if missing := [key for key in _REQUIRED if key not in arrays]:
+    def _read_description(self, file: BankFile) -> None:
+        if missing := [key for key in _REQUIRED if key not in file]:
             raise ValueError(
-                f"it has no {listed(missing)}. Add them, or make it with `lira embed`."
+                f"it has no {listed(missing)}. Add them, or make it with `lira embed` from "
+                "labelled images."
             )
-        self.class_names = _strings(arrays["class_names"])
-        text = checked_features(arrays["text_features"], "text_features", (2, 3))
-        self._text = with_views(text)
+        self.class_names = file.strings("class_names")
+        self._text = with_views(checked_features(file["text_features"], "text_features", (2, 3)))
         if len(self._text) != len(self.class_names):
             raise ValueError(
-                f"text_features has {len(text)} rows for {len(self.class_names)} class_names."
+                f"text_features has {len(self._text)} rows for {len(self.class_names)} class_names."
             )
-        self._logit_scale = float(_scalar(arrays, "logit_scale", 100))
+        self._logit_scale = float(file.scalar("logit_scale", _CLIP_LOGIT_SCALE))
         if not 0 < self._logit_scale < float("inf"):
             raise ValueError(f"logit_scale is {self._logit_scale}, and must be positive.")
-        self.origin = Origin.of(arrays)
-        self.templates = _strings(arrays.get("templates", np.empty(0)))
+        self.origin, self.templates = file.origin, file.strings("templates")
         self.backbone = display_name(self.origin.backbone or "unknown")
         self.name = self.path.stem.removesuffix(f"-{self.backbone}")
-        self.encoder_adapter = self.origin.encoder_adapter
 
-    def _read_splits(self, arrays: dict[str, np.ndarray], limits: Limits) -> None:
-        self.labels, self.items = {}, {}
+    def _read_splits(self, file: BankFile, limits: Limits) -> None:
+        self.labels, self.items, self.group_names, self.copies = {}, {}, {}, {}
         self._features: dict[str, Features] = {}
-        whole = {s: self._labels(arrays, s) for s in SPLITS if len(arrays.get(f"{s}_features", ()))}
+        present = [split for split in SPLITS if f"{split}_features" in file]
+        whole = {split: labels for split in present if len(labels := self._labels(file, split))}
         if "train" not in whole:
             raise ValueError("train_features is empty.")
-        self.split_name = limits.split_name(_scalar(arrays, "split", "bank"), whole)
+        self.split_name = limits.split_name(file.scalar("split", "bank"), whole)
         for split, labels in whole.items():
-            sets = ["original", "adapted"] if self.encoder_adapter else ["original"]
-            features = {name: self._set(arrays, split, name, len(labels)) for name in sets}
-            items = _items(arrays, split, len(labels))
-            rows = limits.rows(split, labels)
-            self.labels[split], self.items[split] = labels[rows], [items[row] for row in rows]
-            self._features[split] = _take(features, rows)
+            features, rows = _read_sets(file, split), limits.rows(split, labels)
+            self._check_shapes(split, features, len(labels))
+            self.labels[split], self._features[split] = labels[rows], _take(features, rows)
+            items = file.items(split, len(labels))
+            self.items[split] = [items[row] for row in rows]
+            for kept, key in ((self.group_names, "groups"), (self.copies, "copies")):
+                if column := file.column(f"{split}_{key}", len(labels)):
+                    kept[split] = np.array(column)[rows]
 
-    def _labels(self, arrays: Mapping[str, np.ndarray], split: str) -> np.ndarray:
-        labels, classes = arrays.get(f"{split}_labels"), len(self.class_names)
-        if labels is None or labels.ndim != 1 or labels.dtype.kind not in "iu" or not len(labels):
-            raise ValueError(f"{split}_labels must be one integer for each row of features.")
+    def _labels(self, file: BankFile, split: str) -> np.ndarray:
+        key, classes = f"{split}_labels", len(self.class_names)
+        labels = file[key] if key in file else np.empty(0)
+        if not labels.size and not len(file[f"{split}_features"]):
+            return labels
+        if labels.ndim != 1 or labels.dtype.kind not in "iu" or not len(labels):
+            raise ValueError(f"{key} must be one integer for each row of features.")
         if not 0 <= labels.min() <= labels.max() < classes:
             raise ValueError(
-                f"{split}_labels run from {labels.min()} to {labels.max()}, but {classes} classes "
+                f"{key} run from {labels.min()} to {labels.max()}, but {classes} classes "
                 f"allow 0 to {classes - 1}."
             )
         return labels.astype(np.int64)
 
-    def _set(self, arrays: dict[str, np.ndarray], split: str, name: str, rows: int) -> Tensor:
-        key, width = f"{split}_{_SETS[name]}", self._text.shape[2]
-        if key not in arrays:
-            raise ValueError(f"it has adapted features but no {key}.")
-        features = checked_features(arrays.pop(key), key, (2, 3) if split == "train" else (2,))
-        if (len(features), features.shape[-1]) != (rows, width):
+    def _check_shapes(self, split: str, features: Features, rows: int) -> None:
+        shape, width = features["original"].shape, self._text.shape[2]
+        if (shape[0], shape[-1]) != (rows, width):
             raise ValueError(
-                f"{key} has the shape {[*features.shape]}, but there are {rows} {split}_labels "
+                f"{split}_features has the shape {[*shape]}, but there are {rows} {split}_labels "
                 f"and text_features is {width} wide."
             )
-        return with_views(features) if split == "train" else features
+        for name, training in self._features.get("train", {}).items():
+            if training.shape[-1] != features[name].shape[-1]:
+                raise ValueError(f"the set {name} has another width in {split} than in train.")
 
-    def _choose_views(
-        self, arrays: Mapping[str, np.ndarray], protocol: EvaluationProtocol, all_views: bool
-    ) -> None:
+    def _choose_views(self, file: BankFile, protocol: EvaluationProtocol, all_views: bool) -> None:
         stored = min(views.shape[1] for views in self._features["train"].values()) - 1
-        area = _scalar(arrays, "crop_area", protocol.crop_area)
+        area = file.scalar("crop_area", protocol.crop_area)
         self.protocol = replace(protocol, views=stored, crop_area=area) if all_views else protocol
         if self.protocol.views > stored or (
             self.protocol.views and self.protocol.crop_area != area
@@ -158,7 +125,7 @@ class Bank(Source):
             )
         chosen = [view.index for view in self.protocol.support_views]
         self._features["train"] = {
-            n: views[:, chosen] for n, views in self._features["train"].items()
+            name: views[:, chosen] for name, views in self._features["train"].items()
         }
 
     @property
@@ -171,75 +138,25 @@ class Bank(Source):
 
     @cached_property
     def identity(self) -> dict[str, Any]:
-        encoder = {"weights": self.origin.weights, "precision": self.origin.precision}
+        weights = next(iter(self.origin.weights), None)
+        encoder = {"weights": weights, "precision": self.origin.precision}
         return {"content": file_digest(self.path)[:16], "templates": self.templates, **encoder}
 
     def read(self, split: str, rows: np.ndarray) -> tuple[Features, np.ndarray]:
         return _take(self._features[split], rows), rows
 
 
-def write_bank(
-    path: Path, source: EncodedImages, splits: Mapping[str, tuple[Features, np.ndarray]]
-) -> None:
-    arrays: dict[str, Any] = {
-        "format_version": FORMAT_VERSION,
-        "class_names": source.class_names,
-        "text_features": source.text.squeeze(1).numpy(),
-        "logit_scale": source.logit_scale,
-        "backbone": source.encoder.backbone.name,
-        "weights": source.encoder.backbone.fingerprint,
-        "precision": source.encoder.precision,
-        "templates": source.templates,
-        "crop_area": source.protocol.crop_area,
-        "split": source.split_name,
-    }
-    if source.encoder_adapter:
-        arrays["encoder_adapter"] = source.encoder_adapter
-    for split, (features, rows) in splits.items():
-        arrays[f"{split}_labels"] = source.labels[split][rows]
-        arrays[f"{split}_paths"] = [source.items[split][row] for row in rows]
-        for name, values in features.items():
-            stored = values.squeeze(1) if split == "train" else values
-            arrays[f"{split}_{_SETS[name]}"] = stored.numpy()
-    with replacing(path) as draft, draft.open("wb") as file:
-        np.savez(file, **arrays)
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[dict[str, np.ndarray]]:
-    try:
-        with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
-            arrays = dict(stored)
-    except Exception as error:  # Damage shows as any of zipfile's and NumPy's exceptions.
-        raise LiraError(
-            f"The bank {path} is damaged, or holds Python objects, which are never unpickled. "
-            "Save it again with numpy.savez, from arrays of numbers and strings."
-        ) from error
-    try:
-        require_format(_scalar(arrays, "format_version", 1), FORMAT_VERSION, path)
-        yield arrays
-    except (ValueError, TypeError) as error:
-        raise LiraError(f"The bank {path} cannot be used: {error}") from error
-
-
-def _items(arrays: Mapping[str, np.ndarray], split: str, rows: int) -> list[str]:
-    items = _strings(arrays.get(f"{split}_paths", np.arange(rows)))
-    if len(items) != rows:
-        raise ValueError(f"{split}_paths has {len(items)} rows for {rows} rows of features.")
-    return items
-
-
-def _scalar(arrays: Mapping[str, np.ndarray], key: str, default: Any) -> Any:
-    if key not in arrays:
-        return default
-    if arrays[key].size != 1:
-        raise ValueError(f"{key} must be a single value.")
-    value = arrays[key].item()
-    return value.decode() if isinstance(value, bytes) else value
-
-
-def _strings(array: np.ndarray) -> list[str]:
-    return [v.decode() if isinstance(v, bytes) else str(v) for v in array.ravel().tolist()]
+def _read_sets(file: BankFile, split: str) -> Features:
+    """Training features are rows × views × D, and the others rows × D."""
+    features = {}
+    for name in file.feature_sets:
+        if (key := array_name(split, name)) not in file:
+            raise ValueError(f"it has {name} features but no {key}.")
+        values = checked_features(file[key], key, (2, 3) if split == "train" else (2,))
+        features[name] = with_views(values) if split == "train" else values
+        if len(values) != len(features["original"]):
+            raise ValueError(f"{key} and {split}_features have different numbers of rows.")
+    return features
 
 
 def _take(features: Features, rows: np.ndarray) -> Features:

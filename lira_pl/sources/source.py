@@ -4,6 +4,7 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from lira_pl.adapters import Features
 from lira_pl.errors import LiraError, listed
 from lira_pl.images.picture import Picture
 from lira_pl.images.views import View, augmented_views
+from lira_pl.sources.groupings import joined, named_groups, numbered
+from lira_pl.sources.origin import FeatureOrigin
 from lira_pl.sources.sampling import SPLIT_SEED, subset_rows, support_rows
 
 log = logging.getLogger(__name__)
@@ -59,9 +62,11 @@ class Source(ABC):
     split_name: str
     class_names: list[str]
     protocol: EvaluationProtocol
-    encoder_adapter: str | None  # The fingerprint of what made the adapted features, if any.
+    origin: FeatureOrigin
     labels: dict[str, np.ndarray]  # By split: "train", and "val" and "test" where there are any.
     items: dict[str, Sequence[str]]  # What to call each row.
+    group_names: dict[str, np.ndarray]  # Each row's patient or the like, for the splits that say.
+    copies: dict[str, np.ndarray]  # Near-copies share a value, where they have been sought.
     unreadable: dict[tuple[str, int], str]  # The reason, by split and row, as far as is known.
 
     @property
@@ -76,6 +81,22 @@ class Source(ABC):
     @abstractmethod
     def identity(self) -> dict[str, Any]:
         """Everything about the data and the encoder that changes the original features."""
+
+    @property
+    def encoder_adapter(self) -> str | None:
+        """The fingerprint of what made the adapted features, if there are any."""
+        return self.origin.encoder_adapter
+
+    @cached_property
+    def groups(self) -> dict[str, np.ndarray]:
+        """Each row's group, for the splits in which some rows belong together."""
+        found = {}
+        for split, labels in self.labels.items():
+            groupings = [named_groups(self.group_names[split])] if split in self.group_names else []
+            groupings += [numbered(self.copies[split])] if split in self.copies else []
+            if groupings and (groups := joined(*groupings)).max() + 1 < len(labels):
+                found[split] = groups
+        return found
 
     def identity_for(self, adapted: bool) -> dict[str, Any]:
         return self.identity | ({"encoder_adapter": self.encoder_adapter} if adapted else {})

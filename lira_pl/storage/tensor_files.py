@@ -15,6 +15,8 @@ from lira_pl.errors import LiraError
 from lira_pl.storage.atomic import write_bytes
 from lira_pl.storage.formats import require_format
 
+_SIZE_BYTES, _LONGEST_HEADER = 8, 100_000_000  # Both are fixed by the safetensors format.
+
 
 def save_tensors(
     path: Path, kind: str, version: int, header: Mapping[str, Any], tensors: Mapping[str, Tensor]
@@ -48,6 +50,13 @@ def load_tensors(path: Path, kind: str, newest: int) -> tuple[dict[str, Any], di
     if metadata.get("checksum") != checksum(metadata.get("header", ""), tensors):
         raise LiraError(f"{path} is damaged: its checksum is wrong. Copy or make it again.")
     return json.loads(metadata["header"]), tensors
+
+
+def is_of_kind(path: Path, kind: str) -> bool:
+    """Whether `save_tensors` wrote this file, even if it has been cut short since."""
+    with path.open("rb") as file:
+        size = int.from_bytes(file.read(_SIZE_BYTES), "little")
+        return f'"kind":"{kind}"'.encode() in file.read(min(size, _LONGEST_HEADER))
 
 
 def checksum(header: str, tensors: Mapping[str, Tensor]) -> str:

@@ -13,10 +13,12 @@ from sklearn.base import clone
 from sklearn.model_selection import cross_val_score
 
 from lira_pl import FewShotClassifier, LiraError
-from lira_pl.classifier import outputs
+from lira_pl.adapters.registry import adapter_class
 from lira_pl.classifier.acceptance import certify
+from lira_pl.classifier.contact_sheet import ContactSheet
 from lira_pl.classifier.novelty import Novelty
 from lira_pl.configs import shipped
+from lira_pl.images.rules import PixelRules
 from tests.helpers import COLOURS, World, picture, rows, run, write_bank, write_shapes
 
 
@@ -62,19 +64,15 @@ def test_the_api_and_the_commands_agree(lira, model, shapes, vit):
     assert fresh.predict([]).shape == (0,)
 
 
-def test_cross_validation_reads_the_cache_and_predicting_adds_nothing_to_it(
-    shapes, vit, monkeypatch
-):
+def test_predicting_fills_the_cache_and_cross_validation_reads_it(shapes, vit, monkeypatch):
     train, test = sorted(shapes.glob("train/*/*")), sorted(shapes.glob("test/*/*"))
     labels = [path.parent.name for path in train]
     classifier = FewShotClassifier(backbone=str(vit), cache="cache").fit(train, labels)
-    stored = set(Path("cache").rglob("*"))
     mixed = [*test[:4], *train[::5], *test[4:]]
     expected = [one.predicted for one in classifier.decide(mixed)]
     assert classifier.predict(mixed).tolist() == expected
-    assert set(Path("cache").rglob("*")) == stored
-    monkeypatch.delattr("lira_pl.encoders.towers.Towers.encode_images")
-    assert classifier.score(mixed, expected) == 1
+    monkeypatch.delattr("lira_pl.encoders.image_features.encode_pictures")
+    assert clone(classifier).fit(train, labels).score(mixed, expected) == 1
     assert cross_val_score(classifier, train, labels, cv=2, error_score="raise").min() > 0.8
 
 
@@ -89,7 +87,9 @@ def test_scikit_learn_tools_work_on_features():
 
 
 @pytest.mark.usefixtures("no_report")
-@pytest.mark.parametrize("method", shipped("methods"))
+@pytest.mark.parametrize(
+    "method", [m for m in shipped("methods") if not adapter_class(m).learns_from_unlabelled]
+)
 def test_every_method_survives_saving(lira, method):
     lira("adapt --shots 1 --method", method, "--data", write_bank(Path("toy.npz"), adapted=True))
     lira("eval --shots 1 --seeds 1 --save-predictions --data toy.npz --methods", method)
@@ -183,9 +183,12 @@ def test_a_failed_write_keeps_the_previous_file(lira, model, bank):
 
 
 def test_the_contact_sheet_keeps_a_bounded_number_of_images(model):
-    sheet, (one,) = outputs.ContactSheet(3), FewShotClassifier.load(model).decide(picture("red", 0))
+    sheet, (one,) = (
+        ContactSheet(3, PixelRules()),
+        FewShotClassifier.load(model).decide(picture("red", 0)),
+    )
     for step in range(500):
-        sheet.add(one._replace(confidence=1 - step / 1000))
+        sheet.add(one._replace(confidence=1 - step / 1000, decision="accept"))
     (shown,) = sheet.shown.values()
     assert (len(shown), shown[0].confidence) == (60, 1 - 499 / 1000)
 
@@ -327,14 +330,14 @@ def test_adapt_says_what_it_used_and_how_validation_went(lira, shapes, vit):
     shutil.copy(shapes / "train/red/red0.png", shapes / "train/blue/twin.png")
     printed = lira("adapt --data shapes/train --validation shapes/test --backbone", vit)
     assert re.search(r"One image is in two classes: .*twin\.png", printed)
-    assert "Validated on test, 9 images: accuracy " in printed
+    assert "Validated on 9 images: accuracy " in printed
     lira("embed --data shapes/train --out cut.npz --backbone", vit)
     assert "only some of its images are used" in lira("adapt --data cut.npz")
     assert "no image is ever found unknown" in lira("adapt --classes a b --backbone", vit)
 
 
 def test_predict_reads_the_cache(lira, model, monkeypatch):
-    monkeypatch.delattr("lira_pl.encoders.backbone.Backbone.load")
+    monkeypatch.delattr("lira_pl.encoders.image_encoders.ImageTower.tuned")
     lira("predict model.safetensors shapes/train")
     assert len(rows("predictions.csv")) == 12
 
@@ -346,7 +349,7 @@ def test_a_manifest_relative_to_the_working_directory(lira, model):
 
 def test_a_late_fault_in_a_manifest_is_found_before_any_encoding(lira, model, monkeypatch):
     Path("list.csv").write_text("path\n" + "shapes/test/red/red4.png\n" * 99 + '"a"b\n')
-    monkeypatch.delattr("lira_pl.encoders.encoder.Encoder.images")
+    monkeypatch.delattr("lira_pl.encoders.extractor.FeatureExtractor.images")
     assert "line 101" in lira("predict model.safetensors list.csv", status=1)
 
 

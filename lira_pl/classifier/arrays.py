@@ -1,0 +1,114 @@
+"""Telling what a Python caller has given as X: features, or images in any of their forms."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from lira_pl.adapters.task import Features, checked_features, with_views
+from lira_pl.errors import LiraError
+from lira_pl.images.picture import Picture
+
+_CHANNELS = (1, 3, 4)  # Grey, RGB and RGBA.
+_SMOOTH = 0.5  # Neighbouring pixels correlate far more than this, and features' channels far less.
+_FEWEST_CHANNELS, _ROWS_EXAMINED = 256, 64  # Narrower features could look smooth by chance.
+_AS_AN_IMAGE = "Give an image as a uint8 array, or as PIL.Image.fromarray(frame)."
+
+
+def are_features(X: Any) -> bool:
+    """Arrays of floats are features, and arrays of integers are pixels."""
+    if isinstance(X, list | tuple):
+        return bool(X) and not isinstance(X[0], str | os.PathLike) and are_features(X[0])
+    if isinstance(X, Tensor):
+        return X.is_floating_point()
+    if isinstance(X, Mapping | float):
+        return True
+    return hasattr(X, "ndim") and np.asarray(X).dtype.kind == "f"
+
+
+def feature_sets(X: Any) -> Features:
+    """Rows × views × D for each set. A bare array is the set `original`."""
+    given = X if isinstance(X, Mapping) else {"original": X}
+    features = {name: feature_rows(values, "X") for name, values in given.items()}
+    if "original" not in features or len({rows.shape[:2] for rows in features.values()}) > 1:
+        raise LiraError("A mapping of features needs the set `original`, and equally many rows.")
+    return features
+
+
+def feature_rows(values: Any, name: str) -> Tensor:
+    if isinstance(values, Tensor):
+        values = values.detach().cpu().to(torch.promote_types(values.dtype, torch.float32))
+    values = np.asarray(values)
+    if name == "X" and values.ndim > 2 and (values.ndim > 3 or values.shape[2] in _CHANNELS):
+        raise LiraError(f"X holds floats of shape {[*values.shape]}, like pixels. {_AS_AN_IMAGE}")
+    return with_views(checked_features(values, name, (2, 3)))
+
+
+def require_not_a_frame(features: Tensor, from_a_backbone: bool) -> None:
+    """A grey frame of floats can be just as wide as a feature, and each row would get a class."""
+    rows = features.flatten(0, -2)
+    rows = rows[:: -(-len(rows) // _ROWS_EXAMINED)]
+    if rows.shape[1] < _FEWEST_CHANNELS:
+        return
+    centred = rows - rows.mean()
+    likeness = (centred[:, 1:] * centred[:, :-1]).mean() / centred.square().mean()
+    # Every backbone with a text tower gives values of both signs.
+    if likeness > _SMOOTH or (from_a_backbone and rows.min() >= 0):
+        raise LiraError(f"X holds floats that look like pixels, and not features. {_AS_AN_IMAGE}")
+
+
+def image_inputs(X: Any) -> Iterator[Path | Picture]:
+    """One image or several: paths, PIL images, and arrays or tensors of integers."""
+    if _is_pixels(X):
+        X = [X] if _is_one_image(X.shape) else X
+    elif getattr(X, "ndim", 0) == 2 and X.shape[1] == 1:  # A table's one column of paths.
+        X = np.asarray(X)[:, 0]
+    several = isinstance(X, Iterable) and not isinstance(X, str)
+    for index, item in enumerate(X if several else [X]):
+        if isinstance(item, Image.Image):
+            # An iterator over a file's frames hands out one object again and again.
+            is_frame = isinstance(X, Iterator) and getattr(item, "is_animated", False)
+            name = getattr(item, "filename", "") or str(index)
+            yield Picture(name, item.copy() if is_frame else item)
+        elif isinstance(item, str | os.PathLike):
+            yield Path(item).expanduser()
+        elif _is_pixels(item) and _is_one_image(item.shape, alone=True):
+            yield Picture(str(index), _pixels(item))
+        else:
+            raise LiraError(
+                f"X holds a {type(item).__name__} that is no image. Give paths, PIL images, uint8 "
+                "arrays of height × width (× 3), or one array of float features."
+            )
+
+
+def _is_pixels(value: Any) -> bool:
+    if isinstance(value, Tensor):
+        return not value.is_floating_point()
+    return isinstance(value, np.ndarray) and value.dtype.kind in "iu"
+
+
+def _is_one_image(shape: tuple[int, ...], alone: bool = False) -> bool:
+    """3 × H × W could be three grey images, but torchvision's colour images come in that shape."""
+    if len(shape) != 3:
+        return len(shape) == 2
+    return alone or shape[2] in _CHANNELS or shape[0] == 3
+
+
+def _pixels(array: np.ndarray | Tensor) -> Image.Image | np.ndarray:
+    """A copy, as a camera may reuse its buffer."""
+    values = array.cpu().numpy() if isinstance(array, Tensor) else array
+    if (
+        values.ndim == 3
+        and values.shape[2] not in _CHANNELS
+        and len(values) < min(values.shape[1:])
+    ):
+        values = values.transpose(1, 2, 0)
+    values = np.array(np.atleast_3d(values), order="C")
+    if values.dtype != np.uint8 or values.shape[2] not in _CHANNELS:
+        return values
+    return Image.fromarray(values[..., 0] if values.shape[2] == 1 else values)

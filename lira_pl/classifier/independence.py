@@ -1,0 +1,110 @@
+"""Making sure that near-copies count once, and that no image is tested beside its own twin."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lira_pl.adapters.algebra import class_means, unit
+from lira_pl.adapters.task import Features
+from lira_pl.classifier.examples import Examples
+from lira_pl.errors import LiraError, listed
+from lira_pl.images.picture import Picture
+from lira_pl.sources.groupings import joined, named_groups
+from lira_pl.sources.near_copies import group_features, group_pictures
+
+log = logging.getLogger(__name__)
+
+_NAMES_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Ungrouped:
+    """Labelled images, with whatever can tell which of them belong together."""
+
+    features: Features  # Images × views × D.
+    labels: Tensor
+    items: Sequence[str]
+    pictures: Sequence[Picture] | None = None  # Pixels show near-copies better than features do.
+    group_names: Sequence[str] | None = None  # Such as patients. "" is no group.
+    known_copies: Sequence[str] | None = None  # As a bank has recorded them.
+
+
+def grouped(sets: Sequence[Ungrouped], cache: Path | None) -> list[Examples]:
+    """Find the groups over all the sets together."""
+    plain = [one.features["original"][:, 0] for one in sets]
+    if len({features.shape[1] for features in plain}) > 1:
+        raise LiraError("The validation features are of another width. Use the same backbone.")
+    if all(one.pictures is not None for one in sets):
+        found = group_pictures([picture for one in sets for picture in one.pictures or ()], cache)
+    else:
+        found = group_features(torch.cat(plain), torch.cat([one.labels for one in sets]).numpy())
+    sizes = [len(one.items) for one in sets]
+    copies = joined(found, _numbered([one.known_copies for one in sets], sizes))
+    groups = joined(copies, _numbered([one.group_names for one in sets], sizes))
+    parts = (np.split(numbers, np.cumsum(sizes)[:-1]) for numbers in (copies, groups))
+    return [
+        Examples(one.features, one.labels, one.items, *numbers)
+        for one, *numbers in zip(sets, *parts, strict=True)
+    ]
+
+
+def distinct_support(support: Examples) -> Examples:
+    """The most typical image of each set of near-copies in a class, in an order of their own."""
+    support = _in_content_order(support)
+    labels = support.labels.numpy()
+    pairs, which = np.unique(np.stack([support.copies, labels], 1), axis=0, return_inverse=True)
+    for shared in np.unique(pairs[1:, 0][np.diff(pairs[:, 0]) == 0]):
+        rows = np.flatnonzero(support.copies == shared)
+        twins = rows[np.unique(labels[rows], return_index=True)[1]]
+        log.warning("One image is in two classes: %s", listed(support.take(twins).items))
+    rows, index = unit(support.plain_views), torch.from_numpy(which)
+    typical = (rows * class_means(rows, index, len(pairs))[index]).sum(1)
+    best_first = typical.round(decimals=5).argsort(descending=True, stable=True).numpy()
+    kept = np.zeros(len(support), bool)
+    kept[best_first[np.unique(which[best_first], return_index=True)[1]]] = True
+    return _only(support, kept, "support images as near-copies of others in their class")
+
+
+def independent_validation(validation: Examples, support: Examples | None) -> Examples:
+    """One image of each group that has no support image, as a certificate needs separate ones."""
+    unseen = ~np.isin(validation.groups, support.groups if support else [])
+    if not unseen.any():
+        raise LiraError(
+            "Every validation image is a support image too, or a near-copy of one, or in the "
+            "group of one. Give other images."
+        )
+    validation = _only(validation, unseen, "validation images that the support set has seen")
+    validation = validation.take(_shuffled_by_content(validation))
+    first = np.zeros(len(validation), bool)
+    first[np.unique(validation.groups, return_index=True)[1]] = True
+    return _only(validation, first, "validation images, so that each group counts once")
+
+
+def _numbered(names: Sequence[Sequence[str] | None], sizes: Sequence[int]) -> np.ndarray:
+    padded = (some or [""] * size for some, size in zip(names, sizes, strict=True))
+    return named_groups(np.array([name for some in padded for name in some], str))
+
+
+def _shuffled_by_content(images: Examples) -> np.ndarray:
+    """An order that looks random, and is the same however the images were listed."""
+    rows = unit(images.plain_views)
+    direction = torch.randn(rows.shape[1], generator=torch.Generator().manual_seed(0))
+    return (rows * direction).sum(1).argsort(stable=True).numpy()
+
+
+def _in_content_order(support: Examples) -> Examples:
+    """Folds go by position and by group number, so both come from the images' content."""
+    order = _shuffled_by_content(support)
+    return support.take(order[np.argsort(support.labels.numpy()[order], kind="stable")])
+
+
+def _only(images: Examples, kept: np.ndarray, why: str) -> Examples:
+    if not kept.all():
+        names = listed(images.take(~kept).items, _NAMES_SHOWN)
+        log.warning("Left out %d %s: %s", (~kept).sum(), why, names)
+    return images if kept.all() else images.take(kept)

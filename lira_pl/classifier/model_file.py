@@ -1,0 +1,100 @@
+"""A classifier's file: tensors and a JSON header, and never a pickle."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lira_pl.adapters.registry import stored_adapter_class
+from lira_pl.classifier.acceptance import Acceptance
+from lira_pl.classifier.model import Model
+from lira_pl.classifier.novelty import Novelty
+from lira_pl.encoders.encoder_adapter import EncoderAdapter
+from lira_pl.errors import LiraError
+from lira_pl.sources.origin import FeatureOrigin
+from lira_pl.storage.outputs import check_output_file
+from lira_pl.storage.tensor_files import is_of_kind, load_tensors, save_tensors
+
+KIND, FORMAT_VERSION = "lira-pl classifier", 2
+
+
+def check_model_path(path: Path, *suffixes: str, inputs: Iterable[Path | None] = ()) -> None:
+    check_output_file(path, *suffixes, is_ours=lambda file: is_of_kind(file, KIND), inputs=inputs)
+
+
+def save_model(model: Model, path: Path) -> None:
+    check_model_path(path)
+    inner = model.encoder_adapter
+    parts = {
+        "adapter": model.adapter.state(),
+        "novelty": model.novelty.state() if model.novelty else {},
+        "encoder_adapter": inner.state_dict() if inner else {},
+    }
+    state = {f"{part}.{key}": v for part, values in parts.items() for key, v in values.items()}
+    tensors = {key: value for key, value in state.items() if isinstance(value, Tensor)}
+    header = {
+        "method": model.method,
+        "settings": model.adapter.settings,
+        "classes": model.classes,
+        "widths": model.widths,
+        "acceptance": asdict(model.acceptance),
+        "origin": asdict(model.origin),
+        "encoder_adapter": inner and inner.header,
+        "state": {key: value for key, value in state.items() if key not in tensors},
+    }
+    try:
+        save_tensors(path, KIND, FORMAT_VERSION, header, tensors)
+    except TypeError as error:
+        raise LiraError(
+            f"{model.method} cannot be saved: {error}. Give it only plain values as settings."
+        ) from error
+
+
+def load_model(path: Path, device: torch.device, allowed_modules: Collection[str] = ()) -> Model:
+    """A user's adapter class is imported only from `allowed_modules`."""
+    header, tensors = load_tensors(path, KIND, FORMAT_VERSION)
+    if "vision" in header:
+        header = _from_version_1(header)
+    state = header["state"] | {key: tensor.to(device) for key, tensor in tensors.items()}
+    adapter = stored_adapter_class(header["method"], allowed_modules)(**header["settings"])
+    adapter.load_state(_part(state, "adapter"))
+    if novelty := Novelty() if _part(state, "novelty") else None:
+        novelty.load_state(_part(state, "novelty"))
+    design = header["encoder_adapter"]
+    return Model(
+        header["method"],
+        adapter.to(device),
+        novelty,
+        Acceptance(**header["acceptance"]),
+        header["classes"],
+        header["widths"],
+        FeatureOrigin.from_stored(header["origin"]),
+        design and EncoderAdapter.restore(design, _part(state, "encoder_adapter")),
+        device,
+    )
+
+
+def _part(state: Mapping[str, Any], name: str) -> dict[str, Any]:
+    prefix = f"{name}."
+    return {key.removeprefix(prefix): v for key, v in state.items() if key.startswith(prefix)}
+
+
+def _from_version_1(header: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 had one width for its two feature sets, and read pixels by the published rules."""
+    vision = header["vision"]
+    sets = ["original", "adapted"] if vision["adapter_fingerprint"] else ["original"]
+    origin = {
+        "backbone": vision["backbone"],
+        "weights": [vision["weights"]] if vision["weights"] else [],
+        "precision": vision["precision"],
+        "encoder_adapter": vision["adapter_fingerprint"],
+        "pixels": None,
+    }
+    return header | {
+        "widths": dict.fromkeys(sets, header["width"]),
+        "origin": origin,
+        "encoder_adapter": vision["encoder_adapter"],
+    }
