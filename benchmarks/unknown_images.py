@@ -1,11 +1,11 @@
-"""How well the novelty score finds images of no known class: the table in docs/classifier.md.
+"""How well the novelty score finds images of no known class: the tables of docs/unknown.md.
 
-python -m benchmarks.unknown_images BANK...
+python -m benchmarks.unknown_images BANK... [--cases even uneven names rejected]
 
 Half of a bank's classes are known. The other half are unseen, and the other banks are foreign.
 """
 
-import sys
+import argparse
 from dataclasses import replace
 from itertools import product
 
@@ -13,57 +13,96 @@ import pandas as pd
 import torch
 from sklearn.metrics import roc_auc_score
 
-from lira_pl.adapters.constants import recipes
-from lira_pl.classifier.model import Model
-from lira_pl.classifier.vision import Vision
-from lira_pl.datamodules.episodes import EpisodeDataModule
-from lira_pl.settings.common import Method
+from lira_pl.adapters import create_adapter
+from lira_pl.adapters.task import take
+from lira_pl.classifier.unknown.novelty import Novelty
+from lira_pl.datamodules.episodes import EpisodeSampler
 from lira_pl.sources.opening import SourceReader
 
-SHOTS, SEEDS, IMAGES = (1, 2, 4, 16), (1, 2, 3), 600
+SHOTS, SEEDS = (1, 2, 4, 16), (1, 2, 3)
+IMAGES, FOREIGN_IMAGES = 600, 100  # Of the known or the unseen classes, and of each other bank.
+TARGET_ACCURACY = 0.95
+CASES = {
+    "even": "every known class has K images",
+    "uneven": "every second known class has one image",
+    "names": "every fourth known class has no image",
+    "rejected": "two training images of each unseen class are given as 'none of these'",
+}
 
 
 def some(features, count):
-    return features[torch.linspace(0, len(features) - 1, min(count, len(features))).long()]
+    rows = len(features["original"])
+    return take(features, torch.linspace(0, rows - 1, min(count, rows)).long())
 
 
-def measure(data, foreign, recipe, shots, seed):
+def first_of_each_class(task, counts):
+    rank = torch.nn.functional.one_hot(task.labels).cumsum(0).gather(1, task.labels[:, None])
+    return task.subset(rank[:, 0] <= counts[task.labels])
+
+
+def episode(data, shots, seed, case):
+    """The task of the known classes, those classes, and any rejected examples."""
     task = data.task(shots, seed)
     order = torch.randperm(task.classes, generator=torch.Generator().manual_seed(seed))
     known = order[: task.classes // 2].sort().values
-    task = task.subset(torch.isin(task.labels, known))
+    counts = torch.zeros(task.classes).index_fill(0, known, shots)
+    examples = first_of_each_class(data.task(2, seed), 2 * (counts == 0)).as_queries
+    if case == "uneven":
+        counts[known[1::2]] = 1
+    if case == "names":
+        counts[known[3::4]] = 0
+    task = first_of_each_class(task, counts)
     task = replace(task, labels=torch.searchsorted(known, task.labels), text=task.text[known])
-    model = Model.fit(recipe, task, known.tolist(), Vision(None), 0.95)
+    return task, known, examples if case == "rejected" else None
+
+
+def measure(data, foreign, shots, seed, case):
+    task, known, rejected = episode(data, shots, seed, case)
+    novelty, adapter = Novelty(), create_adapter("lira-plus")
+    novelty.fit(task, rejected)
+    adapter.fit(task)
     features, labels = data.labelled("test")
-    is_known, test = torch.isin(labels, known), features["original"]
-    groups = some(test[is_known], IMAGES), some(test[~is_known], IMAGES), foreign
-    ours, unseen, others = (pd.DataFrame(model.judge({"original": group})) for group in groups)
-
-    def auroc(strangers):
-        scores = [*ours["novelty"], *strangers["novelty"]]
-        return roc_auc_score([0] * len(ours) + [1] * len(strangers), scores)
-
-    return {
-        "shots": shots,
-        "AUROC unseen": auroc(unseen),
-        "AUROC foreign": auroc(others),
-        "known called unknown": 100 * (ours["decision"] == "unknown").mean(),
-        "foreign called unknown": 100 * (others["decision"] == "unknown").mean(),
-        "foreign accepted": 100 * (others["decision"] == "accept").mean(),
-        "unseen accepted": 100 * (unseen["decision"] == "accept").mean(),
+    is_known = torch.isin(labels, known)
+    groups = {
+        "known": some(take(features, is_known), IMAGES),
+        "unseen": some(take(features, ~is_known), IMAGES),
+        "foreign": foreign,
     }
+    scores, row = {name: novelty.score(images) for name, images in groups.items()}, {}
+    for name, score in scores.items():
+        unknown = score > novelty.threshold
+        row[f"{name} unknown"] = 100 * float(unknown.float().mean())
+        if name != "known":
+            truth = [0] * len(scores["known"]) + [1] * len(score)
+            row[f"AUROC {name}"] = roc_auc_score(truth, torch.cat([scores["known"], score]))
+            sure = adapter(groups[name]).softmax(1).amax(1) >= TARGET_ACCURACY
+            row[f"{name} accepted"] = 100 * float((sure & ~unknown).float().mean())
+    return {"case": case, "shots": shots, "bank": data.source.name} | dict(sorted(row.items()))
 
 
-def main(banks):
-    (recipe,) = recipes([Method(name="lira-plus")])
-    sets = [EpisodeDataModule(SourceReader().open(bank), SHOTS, SEEDS) for bank in banks]
-    tests = [data.source.read_all("test")[0]["original"] for data in sets]
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("banks", nargs="+", help="two or more banks of one backbone")
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=["even"])
+    parser.add_argument("--shots", nargs="+", type=int, default=SHOTS)
+    arguments = parser.parse_args()
+    sets = [EpisodeSampler(SourceReader().open(bank), SHOTS, SEEDS) for bank in arguments.banks]
+    samples = [some(data.labelled("test")[0], FOREIGN_IMAGES) for data in sets]
     rows = []
-    for data, own in zip(sets, tests, strict=True):
-        foreign = torch.cat([some(test, 100) for test in tests if test is not own])
-        rows += [measure(data, foreign, recipe, k, seed) for seed, k in product(SEEDS, SHOTS)]
-    print(pd.DataFrame(rows).groupby("shots").mean().round(3).to_string())
+    for data, own in zip(sets, samples, strict=True):
+        others = [sample for sample in samples if sample is not own]
+        foreign = {name: torch.cat([sample[name] for sample in others]) for name in own}
+        for seed, shots, case in product(SEEDS, arguments.shots, arguments.cases):
+            rows.append(measure(data, foreign, shots, seed, case))
+    table = pd.DataFrame(rows)
+    for case, part in table.groupby("case", sort=False):
+        print(f"\nWhen {CASES[case]}:")
+        print(part.groupby("shots").mean(numeric_only=True).round(3).to_string())
+    at_four = table.query("shots == 4 and case == 'even'").drop(columns="shots")
+    if len(at_four):
+        print("\nBy bank, at four shots:")
+        print(at_four.groupby("bank").mean(numeric_only=True).round(3).to_string())
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()

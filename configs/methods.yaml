@@ -24,6 +24,8 @@ tip-x: {class: lira_pl.adapters.baselines.tip_x.TipX, constants: tip-x}
 ape: {class: lira_pl.adapters.baselines.ape.Ape, constants: ape}
 ape-unpruned: {class: lira_pl.adapters.baselines.ape.Ape, settings: {keep: 1}, constants: ape-unpruned}
 gda: {class: lira_pl.adapters.baselines.gda.Gda, constants: gda}
+timo: {class: lira_pl.adapters.baselines.timo.Timo, constants: timo}
+transclip: {class: lira_pl.adapters.baselines.transclip.TransClip}
 proker: {class: lira_pl.adapters.baselines.proker.Proker}
 
 tip++: {class: lira_pl.adapters.baselines.tip.Tip, settings: {features: adapted}}

@@ -15,8 +15,8 @@ from lira_pl.classifier.acceptance import Acceptance, certify
 from lira_pl.classifier.examples import Examples, TrainingData
 from lira_pl.classifier.independence import distinct_support, independent_validation
 from lira_pl.classifier.model import Model
-from lira_pl.classifier.novelty import Novelty
 from lira_pl.classifier.scorecard import Scorecard, Suspect
+from lira_pl.classifier.unknown.novelty import Novelty
 from lira_pl.errors import LiraError, listed
 from lira_pl.settings.classifier import DEFAULT_METHOD
 
@@ -129,7 +129,7 @@ def fit_classifier(
     adapter.fit(task)
     novelty = Novelty() if len(support) else None
     if novelty:
-        novelty.fit(task)
+        novelty.fit(task, data.none_of_these)
     read = sets if novelty else adapter.feature_sets
     model = Model(
         recipe.name,

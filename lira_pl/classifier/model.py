@@ -11,7 +11,8 @@ from torch import Tensor
 from lira_pl.adapters import Adapter, Features
 from lira_pl.adapters.task import in_batches, moved
 from lira_pl.classifier.acceptance import Acceptance
-from lira_pl.classifier.novelty import Novelty
+from lira_pl.classifier.unknown.novelty import Novelty
+from lira_pl.classifier.unknown.version_1 import NoveltyV1
 from lira_pl.encoders.encoder_adapter import EncoderAdapter
 from lira_pl.encoders.extractor import FeatureExtractor
 from lira_pl.errors import LiraError, listed
@@ -36,7 +37,7 @@ class Prediction(NamedTuple):
 class Model:
     method: str
     adapter: Adapter
-    novelty: Novelty | None
+    novelty: Novelty | NoveltyV1 | None
     acceptance: Acceptance
     classes: list[Any]
     widths: dict[str, int]  # Of the feature sets that it reads.
@@ -59,11 +60,7 @@ class Model:
         paths = iter(names)
         for batch in self._batches(features):
             best = self._probabilities(batch).topk(min(top_k or 1, len(self.classes)))
-            scores = (
-                self.novelty.score(batch["original"]).tolist()
-                if self.novelty
-                else [None] * len(best[0])
-            )
+            scores = self.novelty.score(batch).tolist() if self.novelty else [None] * len(best[0])
             rows = zip(best.values.tolist(), best.indices.tolist(), scores, strict=True)
             for chances, labels, score in rows:
                 top = [(self.classes[c], chance) for c, chance in zip(labels, chances, strict=True)]

@@ -11,7 +11,7 @@ from torch import Tensor
 from lira_pl.adapters.registry import stored_adapter_class
 from lira_pl.classifier.acceptance import Acceptance
 from lira_pl.classifier.model import Model
-from lira_pl.classifier.novelty import Novelty
+from lira_pl.classifier.unknown.novelty import stored_novelty
 from lira_pl.encoders.encoder_adapter import EncoderAdapter
 from lira_pl.errors import LiraError
 from lira_pl.sources.origin import FeatureOrigin
@@ -61,8 +61,7 @@ def load_model(path: Path, device: torch.device, allowed_modules: Collection[str
     state = header["state"] | {key: tensor.to(device) for key, tensor in tensors.items()}
     adapter = stored_adapter_class(header["method"], allowed_modules)(**header["settings"])
     adapter.load_state(_part(state, "adapter"))
-    if novelty := Novelty() if _part(state, "novelty") else None:
-        novelty.load_state(_part(state, "novelty"))
+    novelty = stored_novelty(stored) if (stored := _part(state, "novelty")) else None
     design = header["encoder_adapter"]
     return Model(
         header["method"],

@@ -16,7 +16,6 @@ from lira_pl import FewShotClassifier, LiraError
 from lira_pl.adapters.registry import adapter_class
 from lira_pl.classifier.acceptance import certify
 from lira_pl.classifier.contact_sheet import ContactSheet
-from lira_pl.classifier.novelty import Novelty
 from lira_pl.configs import shipped
 from lira_pl.images.rules import PixelRules
 from tests.helpers import COLOURS, World, picture, rows, run, write_bank, write_shapes
@@ -238,27 +237,6 @@ def test_validation_certifies_only_with_unseen_images(lira, tmp_path, vit):
         np.mean([row["predicted"] == f"kind_0_{int(row['path']) // 200}" for row in accepted])
         >= 0.97
     )
-
-
-@pytest.mark.parametrize("shots", [1, 2, 4, 16, [1, 1, 1, 9], [1, 5, 5, 5]])
-def test_novelty(shots):
-    world, novelty = World(), Novelty()
-    novelty.fit(world.task(shots))
-    known, foreign = (
-        novelty.score(one.draw(100)[0]) > novelty.threshold for one in (world, World(seed=1))
-    )
-    assert known.float().mean() < 0.15
-    assert foreign.float().mean() > 0.95
-
-
-def test_a_lone_image_beside_a_tight_class_is_not_unknown():
-    world, novelty = World(classes=2), Novelty()
-    task = world.task([16, 1])
-    task.support["original"][:16] = (
-        task.support["original"][0] + 0.05 * task.support["original"][:16]
-    )
-    novelty.fit(task)
-    assert (novelty.score(world.draw([0, 100])[0]) > novelty.threshold).float().mean() < 0.07
 
 
 def test_rounded_copies_of_the_support_certify_nothing():

@@ -1,0 +1,1 @@
+"""Finding the images that belong to none of the classes."""
