@@ -75,7 +75,7 @@ def with_zeros(bank, name, key, rows=2**19):
 def test_huge_requests_are_refused_quickly_and_in_little_memory(bank):
     aliases = [f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]" for n in range(1, 12)]
     Path("aliases.yaml").write_text("\n".join(["a0: &a0 [1]", *aliases, "shots: *a11"]))
-    axes = dict.fromkeys(["kappa0", "alpha0", "beta0", "alpha"], list(range(1, 61)))
+    axes = {name: list(range(1, 61)) for name in ("kappa0", "alpha0", "beta0", "alpha")}
     Path("sweep.yaml").write_text(f"data: toy.npz\nmethods: [{{name: lira, sweep: {axes}}}]")
     with_zeros(bank, "unused.npz", "notes")
     Path("used.npz").write_bytes(

@@ -37,18 +37,18 @@ def shown_values(bands: Bands, chosen: tuple[int, ...] | None) -> np.ndarray:
 def used_range(values: np.ndarray) -> ValueRange | None:
     """Where one image's values lie, or None if they are all the same.
 
-    Its very lowest and highest values are left out, as they often mark "no data" or saturation.
+    A lowest or highest value that stands far apart is left out, as it marks missing data.
     """
     step = -(-max(values.shape[:2]) // _MOST_MEASURED)
     sample = values[::step, ::step].astype(np.float64).ravel()
     sample = sample[np.isfinite(sample)]
-    if not sample.size or (low := sample.min()) == (high := sample.max()):
+    if not sample.size or (lowest := sample.min()) == (highest := sample.max()):
         return None
-    if (inner := sample[(low < sample) & (sample < high)]).size:
-        inner_low, inner_high = np.quantile(inner, [_TAIL, 1 - _TAIL])
-        if inner_low < inner_high:
-            return float(inner_low), float(inner_high)
-    return float(low), float(high)
+    inner = sample[(lowest < sample) & (sample < highest)]
+    if inner.size and (span := np.ptp(inner)):
+        sample = sample[(inner.min() - span <= sample) & (sample <= inner.max() + span)]
+    low, high = np.quantile(sample, [_TAIL, 1 - _TAIL])
+    return (float(low), float(high)) if low < high else (float(sample.min()), float(sample.max()))
 
 
 def full_range(low: float, high: float, dtype: np.dtype) -> ValueRange | None:

@@ -71,6 +71,5 @@ def _rounded(low: float, high: float) -> ValueRange:
     """Outwards, to two digits of the width, so that one more image seldom changes the cache key."""
     digits = 1 - math.floor(math.log10(high - low))
     step = 10.0**-digits
-    return round(math.floor(low / step) * step, digits), round(
-        math.ceil(high / step) * step, digits
-    )
+    first, last = math.floor(round(low / step, 3)), math.ceil(round(high / step, 3))
+    return round(first * step, digits), round(last * step, digits)

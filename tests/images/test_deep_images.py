@@ -63,16 +63,16 @@ def test_all_16_bits_of_a_png_are_read(pixels):
 
 
 def test_one_range_keeps_a_dim_image_dimmer_and_outlasts_a_freak():
-    frames = [counts(GREY // (1 + n % 2), 100, 1100) for n in range(12)]
+    frames = [counts(GREY // (1 + n % 2), 2100, 3100) for n in range(12)]
     frames[5][0, 0] = 65535  # A hot pixel.
     frames[7][:, :9] = 0  # A border with no data.
-    frames.append(counts(GREY, 100, 60_000))
+    frames.append(counts(GREY, 9000, 60_000))
     pictures = [tiff(frame, f"{n}.tif") for n, frame in enumerate(frames)]
     rules = settled_rules(pictures, PixelRules())
     assert rules == settled_rules(pictures[::-1], PixelRules())
-    assert rules.value_range == (100, 1100)
+    assert rules.value_range == (2100, 3100)
     assert_shows(np.asarray(pictures[1].with_rules(rules).open()).astype(int), GREY // 2)
-    with pytest.raises(UnreadableImageError, match="far outside the range 100 to 1100"):
+    with pytest.raises(UnreadableImageError, match="far outside the range 2100 to 3100"):
         pictures[-1].with_rules(rules).open()
 
 
