@@ -2,6 +2,8 @@
 
 import math
 
+import open_clip
+import timm
 import torch
 import torch.nn.functional as F
 from PIL import Image
@@ -12,6 +14,33 @@ def eager_images(model, transform, paths):
     batches = (paths[start : start + 32] for start in range(0, len(paths), 32))
     pixels = (torch.stack([transform(Image.open(p).convert("RGB")) for p in b]) for b in batches)
     return torch.cat([model(batch) for batch in pixels])
+
+
+class EagerTower(torch.nn.Module):
+    """A preset's image tower as its library has it, with the same feature sets side by side."""
+
+    def __init__(self, preset):
+        super().__init__()
+        if preset == "dinov2":
+            name = "vit_small_patch14_dinov2.lvd142m"
+            self.tower = timm.create_model(name, pretrained=True, img_size=224, num_classes=0)
+            config = timm.data.resolve_data_config({"img_size": 224}, model=self.tower)
+            self.transform = timm.data.create_transform(**config)
+        else:
+            name = (f"{preset}-quickgelu", "openai")
+            name = ("ViT-B-16-SigLIP2", "webli") if preset == "siglip2" else name
+            model, self.transform = open_clip.create_model_from_pretrained(*name)
+            self.tower = getattr(model.visual, "trunk", model.visual)
+        self.has_layers = preset in ("siglip2", "dinov2")
+        self.eval().requires_grad_(False)
+
+    def forward(self, images):
+        if not self.has_layers:
+            return self.tower(images)
+        last, layers = self.tower.forward_intermediates(
+            images, [5, 8, 11], norm=True, output_fmt="NLC"
+        )
+        return torch.cat([self.tower.forward_head(last), *(x.mean(1) for x in layers)], 1)
 
 
 @torch.no_grad()

@@ -31,19 +31,19 @@ class Answer:
 
 
 def encode_pictures(
-    requests: Sequence[Request], device: torch.device, pad: bool
+    requests: Sequence[Request], device: torch.device, hurry: bool
 ) -> Iterator[Answer]:
     """Answer each request in order.
 
-    `pad` fills short batches, so that a feature is the same to the last bit whichever images it
-    was encoded with.
+    Short batches are padded, so that a feature is the same to the last bit whichever images it was
+    encoded with. With `hurry`, a lone batch is not padded, and it gets all the cores.
     """
     encoders = {encoder for _, wanted in requests for encoder in wanted}
     size = max(encoder.batch_size for encoder in encoders)
     jobs = [requests[start : start + size] for start in range(0, len(requests), size)]
-    work = partial(_answer, device=device, pad=pad)
-    if not pad and len(jobs) == 1:  # A lone batch gets all the cores.
-        return iter(work(jobs[0]))
+    if hurry and len(jobs) == 1:
+        return iter(_answer(jobs[0], device=device, pad=False))
+    work = partial(_answer, device=device, pad=True)
     decoders = 1 if device.type == "cpu" else _GPU_DECODERS
     return chain.from_iterable(map_on_cores(work, jobs, decoders))
 

@@ -151,7 +151,9 @@ class FeatureExtractor:
         if not features.is_complete:
             if keep and not self._trimming:  # Only at the end is it known what the run needed.
                 self._trimming = weakref.finalize(self, self._trim)
-            features.encode_missing(self.device, keep, progress)
+            # Experiments ask for float32, and their cached features must repeat to the last bit.
+            hurry = not keep or self._precision != "float32"
+            features.encode_missing(self.device, keep, hurry, progress)
         elif progress:
             progress(len(pictures), len(pictures))
         return features.of_readable(), dict(sorted(features.unreadable.items()))

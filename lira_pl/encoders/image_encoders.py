@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +20,7 @@ from lira_pl.encoders.records import read_record, record_file, write_record
 from lira_pl.encoders.running import inference
 from lira_pl.errors import LiraError
 
-# One image fills a transformer's products on a CPU, and a GPU needs many images to be busy.
-_TRANSFORMER_BATCH, _CPU_BATCH, _GPU_BATCH = 1, 4, 64
+_CPU_BATCH, _GPU_BATCH = 4, 64  # A small batch stays in a CPU's cache. A GPU needs a large one.
 
 
 class ImageTower:
@@ -92,9 +92,8 @@ class PixelEncoder(nn.Module):
 
     @cached_property
     def batch_size(self) -> int:
-        if not next(iter([*self.buffers(), *self.parameters()])).is_cpu:
-            return _GPU_BATCH
-        return _TRANSFORMER_BATCH if isinstance(self.tower, TunedVisionTransformer) else _CPU_BATCH
+        is_on_cpu = next(chain(self.buffers(), self.parameters())).is_cpu
+        return _CPU_BATCH if is_on_cpu else _GPU_BATCH
 
     def forward(self, pixels: Tensor) -> dict[str, Tensor]:
         images = self.preprocessing.normalise(pixels)

@@ -54,7 +54,9 @@ class ImageFeatures:
     def is_complete(self) -> bool:
         return not self._missing
 
-    def encode_missing(self, device: torch.device, keep: bool, progress: Progress | None) -> None:
+    def encode_missing(
+        self, device: torch.device, keep: bool, hurry: bool, progress: Progress | None
+    ) -> None:
         encoders = {stream: stream.encoder for stream in set().union(*self._missing.values())}
         requests = [
             (self.pictures[row], {encoders[stream]: views for stream, views in wanted.items()})
@@ -64,7 +66,7 @@ class ImageFeatures:
         unsaved: dict[Stream, dict[str, np.ndarray]] = {stream: {} for stream in encoders}
         with _reporting(progress, len(requests), show=keep) as report:
             try:
-                answers = encode_pictures(requests, device, pad=keep)
+                answers = encode_pictures(requests, device, hurry)
                 for done, answer in enumerate(answers, total - len(requests) + 1):
                     if answer.fault:
                         copies = self._places[self.views[0].key(answer.picture.key)]

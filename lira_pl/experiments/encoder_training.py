@@ -30,7 +30,7 @@ from lira_pl.hardware import exact_float32
 from lira_pl.images.multi_crop import dino_crops
 from lira_pl.modules.dino import DinoModule
 from lira_pl.modules.encoder_training import EncoderModule, SupervisedModule
-from lira_pl.modules.processes import PATIENCE, cluster_layout, quiet_lightning
+from lira_pl.modules.processes import NO_ROOT_FOLDER, PATIENCE, cluster_layout
 from lira_pl.settings.encoders import EncoderTraining
 from lira_pl.sources.image_set import Split
 from lira_pl.sources.opening import SourceReader, locate
@@ -55,7 +55,6 @@ _DINO_ONLY = {"teacher_momentum", "local_crops", "prototypes"}
 
 
 def train_encoder(settings: EncoderTraining) -> None:
-    quiet_lightning()
     with isolate_rng():  # Dropout and the new layers draw from torch's global generator.
         _train(settings)
 
@@ -104,7 +103,7 @@ def _train(settings: EncoderTraining) -> None:
         callbacks=[curve, saver, OwnSigterm(), TQDMProgressBar()],
         logger=False,
         enable_model_summary=False,
-        default_root_dir=folder,  # Under SLURM, Lightning resumes from any checkpoint in it.
+        default_root_dir=NO_ROOT_FOLDER,
     )
     with exact_float32(trainer.strategy.root_device):
         trainer.fit(module, datamodule=data, ckpt_path=saver.resumable, weights_only=True)

@@ -8,9 +8,9 @@ from itertools import count, takewhile
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
+from lira_pl.encoders.fast.attention import attend
 from lira_pl.encoders.fast.layers import Dense, Norm, Weights
 from lira_pl.encoders.fast.layout import Layout
 
@@ -70,7 +70,7 @@ class Block(nn.Module):
         if insert and insert.beside == "attention":
             qkv = qkv + insert(normalised).to(qkv.dtype)
         q, k, v = qkv.unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4).unbind()
-        mixed = _attend(q[:, :, outputs], k, v, self.causal).transpose(1, 2).flatten(2)
+        mixed = attend(q[:, :, outputs], k, v, self.causal).transpose(1, 2).flatten(2)
         h = self.out(mixed, x[:, outputs])
         y = self.mlp(self.mlp_norm(h), h)
         return y + insert(h) if insert and insert.beside == "mlp" else y
@@ -88,13 +88,6 @@ class Blocks(nn.ModuleList):
     def tune(self, dtype: torch.dtype) -> None:
         for layer in self.dense_layers():
             layer.tune(dtype)
-
-
-def _attend(q: Tensor, k: Tensor, v: Tensor, causal: bool) -> Tensor:
-    if q.is_cpu and q.dtype == torch.bfloat16 and not causal and not q.requires_grad:
-        # torch's fused attention makes no use of the CPU's bfloat16 instructions.
-        return ((q * q.shape[-1] ** -0.5) @ k.mT).softmax(-1) @ v
-    return F.scaled_dot_product_attention(q, k, v, is_causal=causal)
 
 
 def _scaled(layer: Dense, scale: Tensor | None) -> Dense:
