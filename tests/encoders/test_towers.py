@@ -15,7 +15,6 @@ from torchvision.transforms import Compose
 
 from lira_pl import onednn
 from lira_pl.encoders.extractor import FeatureExtractor
-from lira_pl.encoders.fast.attention import attend
 from lira_pl.encoders.preprocessing import Preprocessing
 from lira_pl.images.picture import Picture
 from lira_pl.sources.digits import read_digits
@@ -128,16 +127,6 @@ def test_bfloat16_rounds_only_a_little(backbone, request, tmp_path):
     exact, rounded = (ours(folder, PICTURES[:2], precision=p) for p in ("float32", "bfloat16"))
     for name in exact:
         assert 0 < (rounded[name] - exact[name]).norm() / exact[name].norm() < 0.03
-
-
-@pytest.mark.parametrize(("shared", "sink"), [(0, 0), (30, 0), (0, 200)])
-def test_bfloat16_attention_survives_large_scores(shared, sink):
-    """Keys may share a large part, and one key may take all the attention."""
-    q, k, v = torch.randn(3, 2, 3, 50, 16, generator=torch.Generator().manual_seed(0))
-    q[..., 0], k[0, 0, 7, 0] = 4, sink
-    q, k, v = q.bfloat16(), (k + shared).bfloat16(), v.bfloat16()
-    expected = (q.double() @ k.double().mT / 4).softmax(-1) @ v.double()
-    torch.testing.assert_close(attend(q, k, v, causal=False).double(), expected, atol=0.04, rtol=0)
 
 
 @pytest.mark.parametrize("mode", ["shortest", "longest", "squash"])

@@ -8,9 +8,9 @@ from itertools import count, takewhile
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lira_pl.encoders.fast.attention import attend
 from lira_pl.encoders.fast.layers import Dense, Norm, Weights
 from lira_pl.encoders.fast.layout import Layout
 
@@ -70,7 +70,11 @@ class Block(nn.Module):
         if insert and insert.beside == "attention":
             qkv = qkv + insert(normalised).to(qkv.dtype)
         q, k, v = qkv.unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4).unbind()
-        mixed = attend(q[:, :, outputs], k, v, self.causal).transpose(1, 2).flatten(2)
+        mixed = (
+            F.scaled_dot_product_attention(q[:, :, outputs], k, v, is_causal=self.causal)
+            .transpose(1, 2)
+            .flatten(2)
+        )
         h = self.out(mixed, x[:, outputs])
         y = self.mlp(self.mlp_norm(h), h)
         return y + insert(h) if insert and insert.beside == "mlp" else y

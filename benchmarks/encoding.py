@@ -1,0 +1,178 @@
+"""The parts of `benchmarks.speed` that time the encoders and their cache."""
+
+import sys
+from functools import partial
+
+import numpy as np
+import open_clip
+import torch
+import torch.nn.functional as F
+
+from benchmarks import plain
+from benchmarks.peers import installed_peers
+from benchmarks.timing import command, script, timed
+from lira_pl.configs import shipped
+from lira_pl.encoders.cache import FeatureCache
+from lira_pl.encoders.encoder_adapter import Design, EncoderAdapter
+from lira_pl.encoders.extractor import FeatureExtractor
+from lira_pl.encoders.image_encoders import ImageTower
+from lira_pl.encoders.prompts import class_prompts
+from lira_pl.encoders.protocols import POOLED
+from lira_pl.images.picture import Picture
+from lira_pl.sources.opening import SourceReader
+
+CPU = torch.device("cpu")
+IMAGES = {"RN50": 128, "ViT-B-16": 64, "siglip2": 64, "dinov2": 128}  # Half from each dataset.
+PEER_IMAGES = 32
+DRIFT_LIMIT = 0.01
+LOGIT_SCALE = 100  # CLIP's, at which drift is measured for every set.
+SHARD_SIZE = 256  # As the encoders write them.
+
+
+def show(work, ours, theirs, baseline):
+    print(f"{work}: {ours:.3g} s; {baseline}: {theirs:.3g} s; {theirs / ours:.2f}x", flush=True)
+
+
+def sample(root, count):
+    """EuroSAT and Caltech101, each with half of `count` test images from all its classes."""
+    for name in ("eurosat", "caltech101"):
+        images = SourceReader(root=root).read_images(name)
+        test = images.splits["test"].pictures
+        yield images, [picture.source for picture in test[:: 2 * len(test) // count][: count // 2]]
+
+
+def encode_files(extractor, paths):
+    sets, _ = extractor.images([Picture.at(path) for path in paths])
+    return torch.cat([views[:, 0] for views in sets.values()], 1)
+
+
+def drift(features, exact, directions):
+    """The RMS change of the class-centred logits."""
+    change = LOGIT_SCALE * (F.normalize(features) - F.normalize(exact)) @ F.normalize(directions).T
+    return float((change - change.mean(1, keepdim=True)).square().mean().sqrt())
+
+
+def worst_drift(extractor, features, exact):
+    """Over all sets, with each of the other images standing for a class."""
+    widths = [one.width for one in extractor.sets.values()]
+    pairs = zip(features.split(widths, 1), exact.split(widths, 1), strict=True)
+    return max(drift(ours, theirs, theirs) for ours, theirs in pairs)
+
+
+def files_to_features(preset, arguments, scratch):
+    """Loading a model is left out on both sides. `start` has it."""
+    count, tower = IMAGES[preset], plain.EagerTower(preset)
+    datasets = list(sample(arguments.root, count))
+    paths = [path for _, some in datasets for path in some]
+    plain.eager_images(tower, tower.transform, paths[:2])
+    theirs, exact = timed(lambda: plain.eager_images(tower, tower.transform, paths))
+    for precision in ("float32", "bfloat16"):
+        extractor = FeatureExtractor(preset, scratch, CPU, precision)
+        extractor.images(datasets[0][0].splits["train"].pictures[:8])
+        ours, features = timed(partial(encode_files, extractor, paths))
+        show(f"{preset} {precision}, {count / ours:.1f} images/s", ours, theirs, "eager float32")
+        drifts = {"images, in the worst set": worst_drift(extractor, features, exact)}
+        if extractor.has_text:
+            width = extractor.sets["original"].width
+            halves = zip(*(x[:, :width].chunk(2) for x in (features, exact)), datasets, strict=True)
+            for found, expected, (images, _) in halves:
+                text = extractor.text(class_prompts(images.class_names, images.templates[:1]))
+                drifts[f"{images.name}'s prompts"] = drift(found, expected, text[:, 0])
+        for against, value in drifts.items():
+            print(f"  RMS drift of the logits against {against}: {value:.1e}")
+        if precision == "float32" and not max(drifts.values()) < DRIFT_LIMIT:
+            sys.exit("The float32 path has drifted.")
+
+
+def beside_peers(preset, arguments, scratch):
+    tower, seconds = plain.EagerTower(preset), {}
+    paths = [path for _, some in sample(arguments.root, PEER_IMAGES + 4) for path in some]
+    warm_up, paths = paths[:4], paths[4:]
+    for precision in ("bfloat16", "float32"):
+        extractor = FeatureExtractor(preset, scratch, CPU, precision)
+        encode_files(extractor, warm_up)
+        seconds[precision], exact = timed(partial(encode_files, extractor, paths))
+    for peer, precision, encode in installed_peers(tower, scratch):
+        encode(warm_up)
+        theirs, features = timed(partial(encode, paths))
+        show(f"{preset} {precision}, {len(paths)} images", seconds[precision], theirs, peer)
+        print(f"  Its drift, in the worst set: {worst_drift(extractor, features, exact):.1e}")
+
+
+def prompts(arguments, scratch):
+    """Every prompt costs open_clip the same 77 tokens, so it is timed on a twentieth of them."""
+    texts = class_prompts(open_clip.IMAGENET_CLASSNAMES, shipped("datasets/imagenet")["templates"])
+    extractor = FeatureExtractor("RN50", scratch, CPU)
+    model, tokenizer = extractor.backbone.checkpoints[0].load(), open_clip.get_tokenizer("RN50")
+    some = [prompt for row in texts[::20] for prompt in row]
+    extractor.text([["a first prompt loads the tower"]])
+    theirs, exact = timed(lambda: plain.eager_text(model, tokenizer, some))
+    ours, features = timed(lambda: extractor.text(texts))
+    torch.testing.assert_close(features[::20].flatten(0, 1), exact, atol=1e-3, rtol=1e-3)
+    show("7,000 prompts", ours, 20 * theirs, "encode_text")
+
+
+def training(arguments, scratch):
+    """The forward and backward passes of `train-encoder`, at its micro-batch on a CPU."""
+    (checkpoint,) = FeatureExtractor("ViT-B-16", scratch, CPU).backbone.checkpoints
+    visual, pixels = checkpoint.load().visual, torch.randn(32, 3, 224, 224)
+    adapter = EncoderAdapter(Design("bottleneck", 64, 768, 12, checkpoint.name, "")).eval()
+    tower = ImageTower(checkpoint, scratch, CPU).build()
+
+    def step():
+        for batch in pixels.split(4):
+            tower(batch, adapter.layers)[POOLED].square().sum().backward()
+
+    times, gradients = [], []
+    for work in (step, lambda: plain.plain_adapter_step(visual, adapter, pixels)):
+        adapter.zero_grad()
+        times.append(timed(work, 2)[0])
+        gradients.append(torch.cat([one.grad.flatten() for one in adapter.parameters()]))
+    assert (gradients[0] - gradients[1]).norm() < 1e-4 * gradients[1].norm()
+    show(f"Training the bottleneck, {32 / times[0]:.1f} images/s", *times, "open_clip")
+
+
+def predict_one(preset, arguments, scratch):
+    """Each run gets an image that is not in the cache. The script runs the first model alone."""
+    model, cache = scratch / "model.safetensors", ("--cache", scratch / "cache")
+    command("adapt", "--data", "digits", "--shots", 2, "--backbone", preset, *cache, "--out", model)
+    images = sorted(arguments.root.glob("caltech-101/*/ant/*"))[:3]
+    ours = min(command("predict", model, x, *cache, "--out", scratch / "a.csv")[0] for x in images)
+    name = ("RN50-quickgelu", "openai") if preset == "RN50" else ("ViT-B-16-SigLIP2", "webli")
+    code = (
+        "import open_clip, PIL.Image, sys, torch; torch.set_grad_enabled(False); "
+        f"model, transform = open_clip.create_model_from_pretrained{name}; "
+        "model.eval().encode_image(transform(PIL.Image.open(sys.argv[1]))[None])"
+    )
+    theirs = min(script(code, image)[0] for image in images[:2])
+    show(f"predict on one image, {preset}, whole process", ours, theirs, "an open_clip script")
+
+
+def full_cache(arguments, scratch):
+    """A process that looks one image up. It reads one shard, so the others' vectors are short."""
+    image, code = (
+        next(arguments.root.glob("caltech-101/*/ant/*")),
+        (
+            "import sys; from pathlib import Path; from lira_pl.images.picture import Picture; "
+            "from lira_pl.encoders.extractor import FeatureExtractor; "
+            "FeatureExtractor('dinov2', sys.argv[1]).images([Picture.at(Path(sys.argv[2]))])"
+        ),
+    )
+    script(code, scratch, image)
+    empty = min(script(code, scratch, image) for _ in range(3))
+    cache, generator = FeatureCache(next(scratch.glob("images/*"))), np.random.default_rng(0)
+    for _ in range(0, 1_000_000, SHARD_SIZE):
+        cache.write({generator.bytes(16).hex(): np.zeros(1, np.float32) for _ in range(SHARD_SIZE)})
+    full = min(script(code, scratch, image) for _ in range(3))
+    seconds, megabytes = full[0] - empty[0], 1000 * (full[1] - empty[1])
+    print(f"Start-up with a million cached features: {seconds:+.2f} s and {megabytes:+.0f} MB")
+
+
+PARTS = {
+    **{f"images-{preset}": partial(files_to_features, preset) for preset in IMAGES},
+    **{f"peers-{preset}": partial(beside_peers, preset) for preset in IMAGES},
+    **{f"predict-{preset}": partial(predict_one, preset) for preset in ("RN50", "siglip2+dinov2")},
+    "prompts": prompts,
+    "training": training,
+    "full-cache": full_cache,
+}
