@@ -2,9 +2,18 @@ import os
 import shutil
 import sys
 import sysconfig
+import tomllib
 from pathlib import Path
 
 from tests.helpers import REPOSITORY, rows, run
+
+
+def test_every_package_is_listed():
+    project = tomllib.loads((REPOSITORY / "pyproject.toml").read_text("utf-8"))
+    folders = os.walk(REPOSITORY / "lira_pl", followlinks=True)
+    found = [Path(folder) for folder, _, files in folders if "__init__.py" in files]
+    names = {".".join(folder.relative_to(REPOSITORY).parts) for folder in found}
+    assert set(project["tool"]["setuptools"]["packages"]) == names
 
 
 def test_the_wheel_installs_one_name_and_runs_without_the_links(bank, tmp_path):

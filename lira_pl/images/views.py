@@ -11,7 +11,7 @@ from lira_pl.images.picture import Picture
 
 Size = tuple[int, int]  # Width and height.
 
-_PADDING = (124, 116, 104)  # ImageNet's mean colour, which encoders take for no signal.
+PADDING = (124, 116, 104)  # ImageNet's mean colour, which encoders take for no signal.
 _ROOM_TO_CROP = 2  # Augmented views are cut from a frame this many times the encoder's size.
 _BOX_ATTEMPTS, _MOST_STRETCH = 10, 4 / 3  # As in the usual random resized crop.
 
@@ -67,7 +67,7 @@ def _whole(image: Image.Image, framing: str, size: Size) -> Image.Image:
         return image.resize(size, Image.Resampling.BICUBIC)
     scale = min(size[0] / image.width, size[1] / image.height)
     fitted = max(1, round(scale * image.width)), max(1, round(scale * image.height))
-    return ImageOps.pad(image.resize(fitted, Image.Resampling.BICUBIC), size, color=_PADDING)
+    return ImageOps.pad(image.resize(fitted, Image.Resampling.BICUBIC), size, color=PADDING)
 
 
 CENTRE = (View(),)
