@@ -1,0 +1,1 @@
+"""lira-plus with a pile of unlabelled images. docs/unlabelled.md describes it."""
