@@ -138,7 +138,11 @@ class FewShotModule(ScoringModule):
                 self._training.adapter.progress(),
             )
             self.history.append({"loss": loss, **{k: float(v) for k, v in progress.items()}})
-            self._log_exactly({f"train_{name}": v for name, v in self.history[-1].items()})
+            values = {f"train_{name}": value for name, value in self.history[-1].items()}
+            if self.trainer.loggers:
+                self._log_exactly(values)
+            else:  # `self.log` would take longer than a small epoch.
+                self.trainer.callback_metrics.update({k: torch.tensor(v) for k, v in values.items()})
             self.fit_seconds += clock() - self._epoch_start
 
     def teardown(self, stage: str) -> None:

@@ -1,7 +1,11 @@
 """The loss of LiRA-CLIP-F on one batch, as a function of its three parameters δ."""
 
+import math
+
 import torch
 from torch import Tensor
+
+from lira_pl.adapters.search import leads_over
 
 STREAM_OF_SCALAR = [[1.0, 0.0], [0.0, 1.0], [0.0, 1.0]]  # γ_clip scales CLIP; γ_llr and α, the LLR.
 
@@ -19,13 +23,14 @@ class FusionLoss:
 
     def __init__(self, streams: Tensor, labels: Tensor, prior_precision: float):
         """`streams` is 2 × images × C."""
-        self.streams, self.labels, self.prior_precision = streams, labels, prior_precision
+        # How far each class is ahead of the true one, in each stream.
+        self.leads, self.prior_precision = leads_over(streams, labels).contiguous(), prior_precision
         self._expansions: dict[tuple[int, int], tuple[Tensor, Tensor, Tensor]] = {}
 
     def __call__(self, delta: Tensor) -> Tensor:
-        if not delta.isfinite().all():
-            return delta.sum()  # Training has diverged, which the check of the logits reports.
         clip, llr, alpha = delta.tolist()
+        if not math.isfinite(clip + llr + alpha):
+            return delta.sum()  # Training has diverged, which the check of the logits reports.
         nearest = round(clip / _SPACING), round((llr + alpha) / _SPACING)
         if nearest not in self._expansions:
             with torch.autocast(delta.device.type, enabled=False):
@@ -35,7 +40,7 @@ class FusionLoss:
 
     def _expansion(self, nearest: tuple[int, int]) -> tuple[Tensor, Tensor, Tensor]:
         """c, g and A, such that the loss near this point is c + δ·(g + A·δ)."""
-        centre = self.streams.new_tensor(nearest) * _SPACING
+        centre = self.leads.new_tensor(nearest) * _SPACING
         value, gradient, hessian = self._cross_entropy(centre)
         to_streams = centre.new_tensor(STREAM_OF_SCALAR)
         prior = centre.new_full([len(to_streams)], self.prior_precision).diag()
@@ -47,15 +52,14 @@ class FusionLoss:
 
     def _cross_entropy(self, log_factors: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Its value, and its gradient and Hessian by the logarithms of the streams' factors."""
-        images = torch.arange(len(self.labels), device=self.labels.device)
-        leads = self.streams - self.streams[:, images, self.labels, None]
-        leads *= log_factors.exp()[:, None, None]
-        logits = leads[0] + leads[1]
+        leads, factors = self.leads, log_factors.exp()
+        logits = (factors[0] * leads[0]).addcmul_(leads[1], factors[1])
         top = logits.amax(1, keepdim=True)
         odds = logits.sub_(top).clamp_(min=_NEGLIGIBLE).exp_()
         total = odds.sum(1, keepdim=True)
         weighted = leads * odds.div_(total)
         means = weighted.sum(2)  # 2 × images: the lead that each image's softmax expects.
         products = torch.stack([leads.flatten(1) @ one.flatten() for one in weighted])
-        gradient, covariance = means.mean(1), (products - means @ means.T) / len(images)
+        covariance = (products - means @ means.T) / len(top) * factors.outer(factors)
+        gradient = factors * means.mean(1)
         return (top + total.log()).mean(), gradient, covariance + gradient.diag()
