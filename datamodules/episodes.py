@@ -98,7 +98,7 @@ class EpisodeSampler:
             self._largest = {seed: source.read_support(max(self.shots), seed)}
         features, rows = self._largest[seed]
         chosen = np.isin(rows, source.support_rows(shots, seed))
-        groups = getattr(source, "groups", {}).get("train")
+        groups = source.groups.get("train")
         return Task.build(
             take(features, torch.from_numpy(chosen)),
             source.labels["train"][rows[chosen]],

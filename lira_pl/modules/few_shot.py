@@ -142,7 +142,9 @@ class FewShotModule(ScoringModule):
             if self.trainer.loggers:
                 self._log_exactly(values)
             else:  # `self.log` would take longer than a small epoch.
-                self.trainer.callback_metrics.update({k: torch.tensor(v) for k, v in values.items()})
+                self.trainer.callback_metrics.update(
+                    {k: torch.tensor(v) for k, v in values.items()}
+                )
             self.fit_seconds += clock() - self._epoch_start
 
     def teardown(self, stage: str) -> None:

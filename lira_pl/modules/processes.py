@@ -1,10 +1,8 @@
 """Starting the processes of a run with Lightning, and the one-device Trainers inside each."""
 
-import logging
 import os
 import signal
 import time
-import warnings
 from datetime import timedelta
 from typing import Any
 
@@ -17,7 +15,6 @@ from lightning.fabric.plugins.environments import (
     TorchElasticEnvironment,
 )
 from lightning.fabric.strategies import DDPStrategy
-from lightning.fabric.utilities.warnings import PossibleUserWarning
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
@@ -111,12 +108,3 @@ def episode_trainer(device: torch.device, callbacks: list[Callback], **options: 
         enable_model_summary=False,
         **options,
     )
-
-
-def quiet_lightning() -> None:
-    """Its advice on workers, devices and folders would be repeated for every episode."""
-    for name in ("lightning.pytorch", "lightning.fabric"):
-        logging.getLogger(name).setLevel(logging.ERROR)
-    warnings.filterwarnings("ignore", category=PossibleUserWarning)
-    warnings.filterwarnings("ignore", ".*LeafSpec")  # Lightning's own use of torch.
-    warnings.filterwarnings("ignore", "Checkpoint directory .* exists|.PU available but not used")

@@ -14,7 +14,7 @@ from lira_pl.adapters import Adapter, Features, Task
 from lira_pl.adapters.task import take
 from lira_pl.datamodules.few_shot import FewShotDataModule
 from lira_pl.errors import LiraError
-from lira_pl.hardware import adapter_device
+from lira_pl.hardware import adapter_device, exact_float32
 from lira_pl.metrics import standard_metrics
 from lira_pl.metrics.functional import Outcomes
 
@@ -62,8 +62,9 @@ class ScoringModule(LightningModule):
 
     @contextmanager
     def _fitting_on(self, data: FewShotDataModule) -> Iterator[Task]:
-        with torch.inference_mode(False):
-            task = data.task(adapter_device(self.trainer.strategy.root_device))
+        device = adapter_device(self.trainer.strategy.root_device)
+        with torch.inference_mode(False), exact_float32(device):
+            task = data.task(device)
             start = clock()
             yield task if self.adapter.tunable else replace(task, validation=None)
         self.adapter.fitted_episode, self.history = data.episode, []  # type: ignore[assignment]
@@ -120,18 +121,22 @@ class ScoringModule(LightningModule):
     def _logits(self, queries: Features) -> Tensor:
         """Under DDP each process scores its share of the batch, and then they all have it whole."""
         start, ranks = clock(), self.trainer.world_size
-        classes = len(self.data.class_names) if self.data else None
         if ranks == 1:
-            logits = self.adapter.checked_logits(queries, classes)
+            logits = self._own_logits(queries)
         else:
             rows = torch.arange(len(queries["original"])).tensor_split(ranks)[self.global_rank]
-            own = self.adapter.checked_logits(take(queries, rows), classes) if len(rows) else None
+            own = self._own_logits(take(queries, rows)) if len(rows) else None
             shares: list[Any] = [None] * ranks
             with torch.inference_mode(False):  # gloo writes into its buffers from another thread.
                 torch.distributed.all_gather_object(shares, None if own is None else own.cpu())
             logits = torch.cat([share for share in shares if share is not None]).to(self.device)
         self.predict_seconds += clock() - start
         return logits
+
+    def _own_logits(self, queries: Features) -> Tensor:
+        classes = len(self.data.class_names) if self.data else None
+        with exact_float32(self.device):
+            return self.adapter.checked_logits(queries, classes)
 
     def teardown(self, stage: str) -> None:
         self.adapter.eval()  # Lightning has put back the mode from before the adapter was fitted.

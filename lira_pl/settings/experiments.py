@@ -7,7 +7,6 @@ from pydantic import (
     Field,
     NonNegativeFloat,
     NonNegativeInt,
-    PositiveFloat,
     PositiveInt,
 )
 
@@ -15,11 +14,8 @@ from lira_pl.settings.common import (
     DEFAULT_SHOTS,
     Distributed,
     Encoding,
-    Fraction,
-    Images,
     Location,
     Method,
-    Precision,
     Seed,
     Settings,
     Several,
@@ -86,13 +82,6 @@ class Training(Evaluation):
     """The folder for results and checkpoints. An interrupted run resumes from it."""
 
 
-class Embedding(Distributed, Subsets):
-    data: str
-    """A benchmark name, a folder, a CSV manifest or a dataset YAML file."""
-    out: Location
-    """The .npz file to write."""
-
-
 class Calibration(Datasets):
     methods: Several[str] = ["lira", "lira-literal"]
     """The methods to calibrate. Each must have constants of its own."""
@@ -114,6 +103,16 @@ class Calibration(Datasets):
     """The share of tasks whose class names are made meaningless."""
     unbalanced: Share = 0.0
     """The share of tasks whose classes have from 1 to K images."""
+    lopsided: Share = 0.0
+    """The share of tasks in which some classes have K images and the others have one."""
+    empty: Share = 0.0
+    """The share of tasks in which some classes have no image. Only some methods allow that."""
+    unnamed: Share = 0.0
+    """The share of tasks in which some or all classes have a name that cannot be read."""
+    fewer_sets: Share = 0.0
+    """The share of tasks that keep only some of the backbone's further feature sets."""
+    unlabelled: NonNegativeInt = 0
+    """The most test images to give each task as its pile. Their labels are not read."""
     accuracy_guard: Several[NonNegativeFloat] = [0.01]
     """The accuracy that may be given up for NLL. Further values are stored as an ablation."""
     out: Location = Path("fusion.yaml")
@@ -134,38 +133,3 @@ class Overlap(Tracking, Datasets):
     """Histogram bins, over the cosines that occur."""
     out: Location = Path("runs/overlap")
     """The folder for overlap.csv and the plots."""
-
-
-class EncoderTraining(Tracking, Distributed, Images):
-    data: Several[str]
-    """Benchmarks, folders, manifests, or open_images. What `eval` would test on is left out."""
-    backbone: str | None = "ViT-B-16"
-    """A ViT backbone."""
-    precision: Precision = "float32"
-    """Below float32, training is in mixed precision."""
-    variant: Literal["bottleneck", "lora", "dino"] = "bottleneck"
-    """The supervised bottleneck, supervised LoRA, or the bottleneck trained without labels."""
-    size: PositiveInt | None = None
-    """The bottleneck's width (64), or LoRA's rank (16)."""
-    max_images: PositiveInt | None = None
-    """Train on a fixed random subset."""
-    epochs: PositiveInt | None = None
-    """By default 1, or 10 for dino."""
-    batch_size: PositiveInt = 128
-    """Images a step, over all devices."""
-    micro_batch: PositiveInt | None = None
-    """Images in memory at once on each device. By default 16, or 4 on a CPU unless for dino."""
-    learning_rate: PositiveFloat | None = None
-    """By default 5e-3, or 5e-5 for dino."""
-    checkpoint_steps: PositiveInt = 10
-    """Steps between checkpoints. The same command resumes from the last one."""
-    teacher_momentum: Fraction = 0.9998
-    """For dino."""
-    local_crops: NonNegativeInt = 8
-    """For dino: small crops of each image, beside the two large ones."""
-    prototypes: PositiveInt = 65536
-    """For dino: the outputs of its head."""
-    seed: Seed = 0
-    """Seeds the layers, the order of the images and the augmentation."""
-    out: Location = Path("adapter.safetensors")
-    """The adapter file to write. Checkpoints and the loss curve go in a folder beside it."""

@@ -10,10 +10,22 @@ from lira_pl.adapters import create_adapter
 from lira_pl.adapters.registry import adapter_class
 from lira_pl.adapters.task import take
 from lira_pl.configs import shipped
-from tests.helpers import World, both_sets, fitted
+from tests import helpers
+from tests.helpers import World, both_sets
 
 METHODS = list(shipped("methods"))
 every_method = pytest.mark.parametrize("method", METHODS)
+
+
+def fitted(method, task):
+    """A method that can use unlabelled images gets some."""
+    return helpers.fitted(method, with_pile(method, task))
+
+
+def with_pile(method, task):
+    if not adapter_class(method.partition(":")[0]).learns_from_unlabelled:
+        return task
+    return replace(task, unlabelled=both_sets(World(task.classes, noise=0.7).draw(10)[0]))
 
 
 def quick(method):
@@ -54,13 +66,26 @@ def test_contract(method):
     assert torch.equal(restored.logits(queries), logits)
 
 
+@pytest.mark.parametrize("method", {adapter_class(m): m for m in METHODS}.values())
+def test_export_gives_plain_operators_and_a_free_batch_size(method):
+    world = World()
+    adapter = fitted(quick(method), world.task(4))
+    few, many = (both_sets(world.draw(count)[0]) for count in (1, 3000))
+    batch = torch.export.Dim("batch")
+    shapes = [{name: {0: batch} for name in few}]
+    program = torch.export.export(adapter, (few,), dynamic_shapes=shapes)
+    calls = [str(node.target) for node in program.graph.nodes if node.op == "call_function"]
+    assert all(call.startswith(("aten.", "<built-in")) for call in calls)
+    torch.testing.assert_close(program.module()(many), adapter(many), atol=1e-3, rtol=1e-4)
+
+
 @every_method
 def test_a_second_fit_starts_afresh(method):
     world = World()
     task, queries = world.task(8), both_sets(world.draw(3)[0])
     adapter = fitted(quick(method), World(7).task(1, validation=2))
     settings, expected = adapter.settings, fitted(quick(method), task)
-    adapter.fit(replace(task, generator=torch.Generator().manual_seed(1)))
+    adapter.fit(replace(with_pile(method, task), generator=torch.Generator().manual_seed(1)))
     assert torch.equal(adapter(queries), expected(queries))
     assert adapter.settings == settings == expected.settings
 

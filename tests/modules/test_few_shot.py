@@ -15,12 +15,11 @@ from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger, WandbLogger
 from torch import nn
 
-from lira_pl.adapters import Adapter, TrainableAdapter, create_adapter
+from lira_pl import FewShotDataModule, FewShotModule, create_adapter
+from lira_pl.adapters import Adapter, TrainableAdapter
 from lira_pl.callbacks.console import ConsoleTable
 from lira_pl.callbacks.result_files import ResultFiles
-from lira_pl.datamodules.few_shot import FewShotDataModule
 from lira_pl.errors import LiraError
-from lira_pl.modules.few_shot import FewShotModule
 from lira_pl.report.rows import MEASURES
 from tests.helpers import rows, run, without_times, write_bank
 
@@ -228,9 +227,7 @@ def test_a_wrong_keyword_is_named(wrong):
 DDP_SCRIPT = """
 import json, torch
 from lightning.pytorch import Trainer
-from lira_pl.adapters import create_adapter
-from lira_pl.datamodules.few_shot import FewShotDataModule
-from lira_pl.modules.few_shot import FewShotModule
+from lira_pl import FewShotDataModule, FewShotModule, create_adapter
 
 found = {}
 for method in ("lira", "lira-f"):

@@ -24,8 +24,18 @@ THETA = ("gamma_clip", "gamma_llr", "alpha")
 _SCORES_FOR_EPSILON = 2**18
 
 
+class _SamplingLira(Lira):
+    """With a thousand classes, scoring the whole support in every fold would be most of the fit."""
+
+    def typical_images(self, task: Task) -> Features:
+        if self.gate.power:  # The gate's mean needs them all.
+            return task.as_queries
+        stride = -(-len(task.labels) * task.classes // _SCORES_FOR_EPSILON)
+        return take(task.as_queries, slice(None, None, stride))
+
+
 @dataclass(eq=False)
-class LiraF(TrainableAdapter, Lira):
+class LiraF(TrainableAdapter, _SamplingLira):
     """θ = θ*·exp(δ), which stays positive. δ starts at 0 and has a Gaussian prior."""
 
     epochs: PositiveInt = 300
@@ -60,7 +70,7 @@ class LiraF(TrainableAdapter, Lira):
         streams[0] = self.weights(self.settings)[0] * self.clip.logits(task.as_queries)
         frozen = {name: getattr(self, name) for name in setting_fields(Lira)}
         for smaller, held_out in task.folds(self.folds):
-            lira = _FoldLira(**frozen)
+            lira = _SamplingLira(**frozen)
             lira.fit(smaller)
             batches = in_batches(take(task.as_queries, held_out))
             scores = torch.cat([next(lira.streams(batch, [frozen])) for batch in batches], 1)
@@ -89,13 +99,3 @@ class LiraF(TrainableAdapter, Lira):
         factors = (self.delta.detach() @ streams.new_tensor(STREAM_OF_SCALAR)).exp()
         weights = factors * streams.new_tensor(self.weights(self.settings))
         return torch.einsum("s,sqc->qc", weights, streams)
-
-
-class _FoldLira(Lira):
-    """With a thousand classes, scoring every fold's whole support would be most of the fit."""
-
-    def typical_images(self, task: Task) -> Features:
-        if self.gate.power:  # The gate's mean needs them all.
-            return task.as_queries
-        stride = -(-len(task.labels) * task.classes // _SCORES_FOR_EPSILON)
-        return take(task.as_queries, slice(None, None, stride))

@@ -7,10 +7,11 @@ exponent is moved into an integer. If those eight overflow, the sum is infinite,
 import math
 from concurrent.futures import ThreadPoolExecutor
 
-import numba
 import numpy as np
 import torch
 from torch import Tensor
+
+from lira_pl.kernels import kernel
 
 _FACTORS = 8
 _LANES = 64  # Queries that are worked on side by side, and stay in the cache for all the classes.
@@ -34,7 +35,7 @@ def sum_of_logs(z: Tensor, location: Tensor, inverse_width: Tensor) -> Tensor:
     return torch.from_numpy(sums)
 
 
-@numba.njit(nogil=True, cache=True, fastmath={"contract"})
+@kernel(fastmath={"contract"})
 def _block(points: np.ndarray, centres: np.ndarray, slopes: np.ndarray, sums: np.ndarray) -> None:
     queries, width = points.shape
     z = np.zeros((centres.shape[1], _LANES), np.float32)
