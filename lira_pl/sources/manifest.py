@@ -56,6 +56,8 @@ def labelled_rows(reading: Reading) -> list[Row]:
             _require_agreement(table, at, row, firsts.setdefault(row.path, row))
         elif row.split in complete_splits:
             raise table.fault(at, "the label is empty. Fill it in, or remove the row.")
+    if not firsts:
+        raise LiraError(f"{table.file} has no row with a label. Give each image's class.")
     if unlabelled := {row.path for row in rows} - firsts.keys():
         log.warning(
             "%s gives no label to %d images, which are left out.", table.file, len(unlabelled)

@@ -70,6 +70,8 @@ class Reading:
         return self.is_label_studio or self._is_one_hot()
 
     def paths(self) -> list[str]:
+        if not any(self.table.header):
+            raise LiraError(f"{self.table.file} is empty. List the images in it, below a header.")
         if (index := self.find("path")) is None:
             raise self._ask("path", "has no column of image paths")
         return self.table.column(index)
@@ -193,4 +195,4 @@ class Reading:
 
 
 def _key(name: str) -> str:
-    return "".join(words(tidy(name))) or folded(name)
+    return "".join(words(name)) or folded(name)

@@ -24,7 +24,8 @@ class SplitName(NamedTuple):
 
 def words(name: str) -> list[str]:
     """TrainSet2, train_set_2 and "Train set 2" have the same words."""
-    return re.findall(r"\d+|[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", unicodedata.normalize("NFKC", name))
+    return re.findall(r"\d+|[^\W\d_]+", spaced.lower())
 
 
 def split_name(name: str) -> SplitName | None:

@@ -34,7 +34,7 @@ def rough_moves(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
         by_shift = torch.fft.irfft2(spectrum * torch.fft.rfft2(zoomed)).flatten(1)
         tables.append(by_shift / norms[:, None].clamp(min=1e-6))
     correlations, best = torch.cat(tables, 1).max(1)
-    table, y, x = torch.unravel_index(best, (len(_ZOOMS), _COARSE_SIDE, _COARSE_SIDE))
+    table, y, x = best // _COARSE_SIDE**2, best // _COARSE_SIDE % _COARSE_SIDE, best % _COARSE_SIDE
     shifts = (torch.stack([x, y], 1) * 2 / _COARSE_SIDE + 1) % 2 - 1  # The correlation wraps round.
     moves = STILL.repeat(len(first), 1, 1)
     moves[:, :, 2] = shifts

@@ -24,7 +24,8 @@ _WORST_SLIP, _WORST_LIMIT = 0.15, 3.5  # One defect in a like part makes it anot
 _MOST_COLOUR_CHANGE = 7.0  # In levels. JPEG stores colour coarsely.
 _MOST_EXPOSURE_CHANGE = 25.0  # In levels, as a camera adjusts between frames.
 
-# A simple shape is the same at any place, so finding it elsewhere proves nothing.
+# A simple or very faint picture can be moved to fit many others, so it must fit where it is.
+_CLEAR_DETAIL_CORRELATION = 0.93
 _FEWEST_CORNERS = 6
 _MOST_SIMPLE_SHIFT = 0.15  # In pixels. One pixel of a 224-pixel picture makes 0.2.
 _MOST_SIMPLE_SHADE_CHANGE = 0.06  # As a share of the picture's contrast.
@@ -52,10 +53,12 @@ def _match(first: Miniatures, second: Miniatures, moves: Tensor) -> Tensor:
     exposure, residual = _exposure_and_residual(one - other, scene, inside)
     plain = first.plain | second.plain
     noise = torch.where(plain, _PLAIN_NOISE, _NOISE) * first.coarseness.maximum(second.coarseness)
-    simple = plain | (_corners(scene, inside) < _FEWEST_CORNERS)
+    correlation = _detail_correlation(first.grey, aligned, inside)
+    faint = correlation < _CLEAR_DETAIL_CORRELATION
+    simple = plain | faint | (_corners(scene, inside) < _FEWEST_CORNERS)
     return (
         (inside.mean((1, 2, 3)) > _LEAST_OVERLAP)
-        & (_detail_correlation(first.grey, aligned, inside) > _LEAST_DETAIL_CORRELATION)
+        & (correlation > _LEAST_DETAIL_CORRELATION)
         & _is_only_noise(residual, scene, inside, noise)
         & (_colour_change(first.colour, second.colour, moves) < _MOST_COLOUR_CHANGE)
         & (_largest(exposure) < _MOST_EXPOSURE_CHANGE)

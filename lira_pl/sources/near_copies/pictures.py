@@ -20,7 +20,7 @@ from lira_pl.threads import map_on_cores
 
 _VERSION = 1  # Names the cache's folder: raise it whenever a miniature or a grouping would change.
 _NEIGHBOURS = 4  # A copy is nearly always the nearest.
-_FARTHEST = 25.0  # The squared distance of descriptors, where a light crop makes about 1.
+_FARTHEST = 25.0  # The squared distance of descriptors, where a copy is about 1 away.
 _MOST_ROUNDS = 5  # A picture's copies can fill its neighbours' places, so its group looks again.
 _PAIRS_PER_BATCH = 64
 _SHARD_SIZE = 1024
@@ -46,21 +46,23 @@ def group_pictures(pictures: Sequence[Picture], cache: Path | None = None) -> np
 
 def group_miniatures(stored: np.ndarray) -> np.ndarray:
     """Each miniature's group."""
-    points, links = describe(stored), NO_LINKS
-    groups, searching = np.arange(len(stored)), np.ones(len(stored), bool)
+    links, groups = NO_LINKS, np.arange(len(stored))
     tried: set[tuple[int, int]] = set()
-    for _ in range(_MOST_ROUNDS):
-        distances, neighbours = nearest(points, _NEIGHBOURS, torch.from_numpy(groups))
-        rows, columns = np.nonzero((distances < _FARTHEST).numpy() & searching[:, None])
-        pairs = np.sort(np.column_stack([rows, neighbours.numpy()[rows, columns]]))
-        untried = sorted({(one, other) for one, other in pairs.tolist()} - tried)
-        tried.update(untried)
-        confirmed = _confirmed(stored, np.array(untried, np.int64).reshape(-1, 2))
-        links = np.concatenate([links, confirmed])
-        groups = connected(len(stored), links)
-        searching = (groups[neighbours.numpy()] == groups[:, None]).all(1)
-        if not (len(confirmed) and searching.any()):
-            break
+    for points in describe(stored):
+        searching = np.ones(len(stored), bool)
+        for _ in range(_MOST_ROUNDS):
+            found = nearest(points, _NEIGHBOURS, torch.from_numpy(groups))
+            distances, neighbours = (one.numpy() for one in found)
+            rows, ranks = np.nonzero((distances < _FARTHEST) & searching[:, None])
+            pairs = np.sort(np.column_stack([rows, neighbours[rows, ranks]]))
+            untried = sorted({(one, other) for one, other in pairs.tolist()} - tried)
+            tried.update(untried)
+            confirmed = _confirmed(stored, np.array(untried, np.int64).reshape(-1, 2))
+            links = np.concatenate([links, confirmed])
+            groups = connected(len(stored), links)
+            searching = (groups[neighbours] == groups[:, None]).all(1)
+            if not (len(confirmed) and searching.any()):
+                break
     return chained(len(stored), links)
 
 
