@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from pydantic import ValidationError
@@ -27,6 +27,9 @@ from lira_pl.errors import LiraError
 from lira_pl.hardware import adapter_device, choose_device
 from lira_pl.settings.classifier import DEFAULT_BACKBONE, DEFAULT_METHOD, Adaptation
 from lira_pl.sources.opening import SourceReader
+
+if TYPE_CHECKING:
+    from lira_pl.classifier.export.exporting import Exported
 
 log = logging.getLogger(__name__)
 
@@ -178,6 +181,23 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         """Only a lira-pl classifier at `path` is replaced."""
         check_is_fitted(self)
         save_model(self.model_, Path(path).expanduser())
+
+    def export(
+        self, path: PathLike, *, any_size: bool = False, check_on: Sequence[PathLike] = ()
+    ) -> "Exported":
+        """Write one ONNX model that runs without torch, once it has passed a check."""
+        from lira_pl.classifier.export.exporting import export_model  # ONNX is slow to import.
+
+        check_is_fitted(self)
+        settings = self._settings()
+        return export_model(
+            self.model_,
+            Path(path).expanduser(),
+            backbone=settings.backbone,
+            cache=settings.cache,
+            any_size=any_size,
+            check_on=check_on,
+        )
 
     @classmethod
     def load(
