@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,11 +19,14 @@ from lira_pl.encoders.preprocessing import Preprocessing
 from lira_pl.errors import UnreadableImageError
 from lira_pl.images.multi_crop import MultiCrop
 from lira_pl.images.picture import Picture, report_unreadable
+from lira_pl.images.survey import settled_rules
 from lira_pl.images.views import View
-from lira_pl.sources.folder import Walker, walk_inputs
-from lira_pl.sources.image_set import ImageSet, Split, from_named_rows
+from lira_pl.sources.folder_tree import Folder, NoClassesError, split_folders
+from lira_pl.sources.image_set import ImageSet, Split
 from lira_pl.sources.opening import SourceReader, locate
+from lira_pl.sources.rows import Row, image_set
 from lira_pl.sources.sampling import subset_rows
+from lira_pl.sources.walking import walk_inputs
 
 Crops = Callable[[Picture], Sequence[Image.Image]]
 
@@ -43,11 +47,22 @@ def random_views(crops: MultiCrop, side: int, picture: Picture) -> list[Image.Im
 
 def read_training_images(data: str, reader: SourceReader, needs_labels: bool) -> ImageSet:
     """A set with no splits is cut as `eval` cuts it, so that its test images stay unseen."""
-    path = locate(data, reader.root)
-    if not needs_labels and path and path.is_dir() and not Walker().subfolders(path):
-        return from_named_rows(path.name, {"train": [(p, "") for p in walk_inputs(path)]}, path)
-    images = reader.read_images(data)
-    return images if images.curated else images.with_test_split()
+    try:
+        images = reader.read_images(data)
+    except NoClassesError:
+        if needs_labels or not (folder := locate(data, reader.root)):
+            raise
+        return _without_labels(folder, reader)
+    return images if images.curated else images.with_test_split().grouped(reader.cache)
+
+
+def _without_labels(folder: Path, reader: SourceReader) -> ImageSet:
+    splits = split_folders(Folder(folder).unwrapped())
+    training = [one.path for split, one in splits if split == "train"] or [folder]
+    rows = [Row(path) for place in training for path in walk_inputs(place)]
+    images = image_set(folder.name, rows, folder)
+    asked = reader.pixel_rules(published=False)
+    return images.with_rules(settled_rules(images.splits["train"].pictures, asked))
 
 
 def merge_training_images(

@@ -1,7 +1,8 @@
 """The optional fast path: oneDNN's operators, which torch exposes only under private names.
 
 No other module names them. Every caller asks `usable` first and otherwise runs plain torch, which
-is the reference. The environment variable LIRA_ONEDNN=0 switches the fast path off.
+is the reference. The environment variable LIRA_ONEDNN=0 switches the fast path off,
+together with the Numba kernels of the encoders, which run only beside these operators.
 """
 
 import os

@@ -4,7 +4,7 @@ import torch
 from lira_pl.adapters.lira import student_t
 from lira_pl.adapters.task import moved
 from lira_pl.configs import shipped
-from lira_pl.encoders.encoder import Encoder
+from lira_pl.encoders.extractor import FeatureExtractor
 from tests.helpers import PICTURES, World, both_sets, fitted, rows
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -14,19 +14,24 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a C
 def test_features_equal_the_cpus(backbone, request, tmp_path):
     folder = str(request.getfixturevalue(backbone))
     cpu, cuda = (
-        Encoder(folder, tmp_path / kind, torch.device(kind)).images(PICTURES).features
+        FeatureExtractor(folder, tmp_path / kind, torch.device(kind)).images(PICTURES)[0]
         for kind in ("cpu", "cuda")
     )
     torch.testing.assert_close(cuda, cpu, atol=1e-4, rtol=1e-4)
+    texts = [
+        FeatureExtractor(folder, tmp_path / kind, torch.device(kind)).text([["a cat"]])
+        for kind in ("cpu", "cuda")
+    ]
+    torch.testing.assert_close(*texts, atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize("method", shipped("methods"))
 def test_adapters_equal_the_cpus(method):
     world = World()
     task, queries = world.task(4, views=2), both_sets(world.draw(5)[0])
-    on_gpu = fitted(method, task.to("cuda")).logits(moved(queries, "cuda"))
+    on_gpu = fitted(method, task.to("cuda"))(moved(queries, "cuda"))
     torch.testing.assert_close(
-        on_gpu.cpu().softmax(1), fitted(method, task).logits(queries).softmax(1), atol=0.02, rtol=0
+        on_gpu.cpu().softmax(1), fitted(method, task)(queries).softmax(1), atol=0.02, rtol=0
     )
 
 

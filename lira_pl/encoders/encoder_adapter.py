@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from lira_pl.encoders.backbone import display_name, locate_backbone
 from lira_pl.encoders.checkpoint import Checkpoint
 from lira_pl.errors import LiraError
-from lira_pl.storage.tensor_files import checksum, load_tensors, save_tensors
+from lira_pl.storage.tensor_files import checksum, is_of_kind, load_tensors, save_tensors
 
 KIND, FORMAT_VERSION = "lira-pl encoder adapter", 1
 
@@ -108,8 +108,4 @@ class EncoderAdapter(nn.Module):
 
 
 def is_encoder_adapter(path: Path) -> bool:
-    try:
-        EncoderAdapter.load(path)
-    except LiraError:
-        return False
-    return True
+    return is_of_kind(path, KIND)

@@ -16,7 +16,7 @@ from lira_pl.encoders.backbone import Backbone, display_name, locate_backbone
 from lira_pl.encoders.cache import default_cache
 from lira_pl.encoders.cache_limit import size_limit, trim
 from lira_pl.encoders.encoder_adapter import EncoderAdapter
-from lira_pl.encoders.image_encoders import ImageTower, JoinedEncoders
+from lira_pl.encoders.image_encoders import ImageTower, PixelEncoder
 from lira_pl.encoders.image_features import ImageFeatures, Progress
 from lira_pl.encoders.protocols import POOLED
 from lira_pl.encoders.streams import Stream, feature_identity
@@ -158,12 +158,11 @@ class FeatureExtractor:
             progress(len(pictures), len(pictures))
         return features.of_readable(), dict(sorted(features.unreadable.items()))
 
-    def module(self, sets: Collection[str] | None = None) -> JoinedEncoders:
+    def plain_encoders(self, sets: Collection[str] | None = None) -> list[PixelEncoder]:
         """The image encoders in plain float32 torch on the CPU, which `torch.export` can trace."""
-        sets = self._known(sets)
-        plain = {tower: tower.build() for tower in {one.tower for one in self._streams_of(sets)}}
-        encoders = [stream.wrap(plain[stream.tower]) for stream in self._streams_of(sets)]
-        return JoinedEncoders(encoders, sets).eval()
+        streams = self._streams_of(self._known(sets))
+        plain = {tower: tower.build() for tower in {stream.tower for stream in streams}}
+        return [stream.wrap(plain[stream.tower]).eval() for stream in streams]
 
     def _streams_of(self, sets: Collection[str]) -> list[Stream]:
         return [stream for stream in self._streams if not stream.widths.keys().isdisjoint(sets)]

@@ -1,6 +1,6 @@
 """A checkpoint's image tower as a module: bytes in, and features by the name of their set out."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from functools import cached_property
 from itertools import chain
@@ -18,7 +18,6 @@ from lira_pl.encoders.library_towers import LibraryTower
 from lira_pl.encoders.preprocessing import Preprocessing
 from lira_pl.encoders.records import read_record, record_file, write_record
 from lira_pl.encoders.running import inference
-from lira_pl.errors import LiraError
 
 _CPU_BATCH, _GPU_BATCH = 4, 64  # A small batch stays in a CPU's cache. A GPU needs a large one.
 
@@ -99,22 +98,3 @@ class PixelEncoder(nn.Module):
         images = self.preprocessing.normalise(pixels)
         outputs = self.tower(images, self.inserts) if self.inserts else self.tower(images)
         return {name: outputs[ending].float() for ending, name in self.names.items()}
-
-
-class JoinedEncoders(nn.Module):
-    """Several encoders on the same N × H × W × 3 bytes, in a form that `torch.export` can trace."""
-
-    def __init__(self, encoders: Sequence[PixelEncoder], sets: Collection[str]):
-        super().__init__()
-        self.encoders, self.sets = nn.ModuleList(encoders), list(sets)
-        self.preprocessings = [encoder.preprocessing for encoder in encoders]
-        self.size = self.preprocessings[0].size  # The width and the height of the input.
-        if any(preprocessing.size != self.size for preprocessing in self.preprocessings):
-            raise LiraError(
-                "The models of this backbone take images of different sizes, so they cannot share "
-                "one input. Join models of one size, such as siglip2+dinov2."
-            )
-
-    def forward(self, pixels: Tensor) -> dict[str, Tensor]:
-        found = {name: x for encoder in self.encoders for name, x in encoder(pixels).items()}
-        return {name: found[name] for name in self.sets}

@@ -1,14 +1,24 @@
+import logging
+import shutil
+import warnings
 from pathlib import Path
 
 import open_clip
 import pytest
 import torch
 import torch.nn.functional as F
+from PIL import Image
 
+from lira_pl.datamodules.encoder_training import plain_view
 from lira_pl.encoders.encoder_adapter import EncoderAdapter
 from lira_pl.encoders.extractor import FeatureExtractor
+from lira_pl.encoders.preprocessing import Preprocessing
+from lira_pl.experiments.encoder_training import train_encoder
+from lira_pl.images.picture import Picture
+from lira_pl.images.rules import PixelRules
 from lira_pl.modules.dino import dino_loss
 from lira_pl.modules.encoder_training import EncoderModule
+from lira_pl.settings.encoders import EncoderTraining
 from tests.helpers import CPU, LIRA, PICTURES, encoder_adapter, rows, run, wandb_runs
 
 TRAIN = "train-encoder --accelerator cpu --data shapes --batch-size 6 --micro-batch 3 --size 4 --prototypes 32 --local-crops 2"
@@ -140,3 +150,49 @@ def test_every_command_takes_the_adapter(lira, shapes, vit, gelu_vit, resnet):
     lira("predict model.safetensors shapes/test shapes.npz")
     confidences = [float(row["confidence"]) for row in rows("predictions.csv")]
     assert confidences[:9] == pytest.approx(confidences[9:], abs=1e-3)
+
+
+def test_a_small_folder_trains_with_the_defaults_and_changes_no_process_state(shapes, vit):
+    def state():
+        level = logging.getLogger("lightning.pytorch").level
+        return torch.get_rng_state().tolist(), level, list(warnings.filters)
+
+    shutil.copytree(shapes / "train/red", "flat")
+    small = {"backbone": str(vit), "accelerator": "cpu", "wandb": "disabled", "epochs": 1}
+    before = state()
+    train_encoder(EncoderTraining(data=["shapes"], **small))
+    train_encoder(EncoderTraining(data=["flat"], variant="dino", prototypes=8, **small))
+    assert state() == before
+    assert len(list(Path("adapter-training").glob("*/loss.csv"))) == 2
+    assert str(vit.parent).encode() not in Path("adapter.safetensors").read_bytes()
+    assert EncoderAdapter.load(Path("adapter.safetensors")).locate_backbone() == str(vit)
+
+
+def test_training_replaces_only_its_own_kind_of_file(lira, shapes, vit):
+    folder = shutil.copytree(vit, Path("clip"))
+    weights = folder / "open_clip_model.safetensors"
+    shutil.copy(weights, "other.safetensors")
+    command = f"{TRAIN} --backbone clip --out"
+    assert "is one of the inputs" in lira(command, weights, status=1)
+    assert "did not write it" in lira(command, "other.safetensors", status=1)
+    assert weights.read_bytes() == Path("other.safetensors").read_bytes()
+    lira(command, "shapes/train/a.safetensors")
+    assert "3 classes" in lira("adapt --data shapes --backbone clip")
+
+
+def test_a_stray_slurm_checkpoint_is_not_loaded(lira, shapes, vit, monkeypatch):
+    monkeypatch.setenv("SLURM_NTASKS", "1")
+    monkeypatch.setenv("SLURM_JOB_NAME", "job")
+    for name in ("PROCID", "LOCALID", "NODEID"):
+        monkeypatch.setenv(f"SLURM_{name}", "0")
+    Path("hpc_ckpt_1.ckpt").write_text("of another project")
+    lira(TRAIN, "--backbone", vit)
+
+
+@pytest.mark.parametrize(("framing", "sees_the_end"), [("squash", True), ("native", False)])
+def test_training_sees_an_image_by_its_rules(framing, sees_the_end):
+    wide = Image.new("RGB", (400, 40))
+    wide.paste("white", (0, 0, 100, 40))
+    picture = Picture("wide", wide, PixelRules(framing))
+    (view,) = plain_view(Preprocessing(32, 32, [0] * 3, [1] * 3), picture)
+    assert (view.getpixel((2, 16)) == (255, 255, 255)) == sees_the_end

@@ -121,7 +121,7 @@ def test_weights_that_only_the_library_can_read(vit, tmp_path):
 
 
 @pytest.mark.usefixtures("either_path")
-@pytest.mark.parametrize("backbone", ["vit", "siglip", "dino", "resnet", "convnet"])
+@pytest.mark.parametrize("backbone", ["vit", "siglip", "registers", "resnet", "convnet"])
 def test_bfloat16_rounds_only_a_little(backbone, request, tmp_path):
     folder = request.getfixturevalue(backbone)
     exact, rounded = (ours(folder, PICTURES[:2], precision=p) for p in ("float32", "bfloat16"))
@@ -141,25 +141,18 @@ def test_resizing_equals_open_clip_to_the_bit(mode, size):
         assert np.array_equal(own.resize_and_crop(image), theirs(image))
 
 
-@pytest.mark.parametrize("backbone", ["{siglip}+{registers}", "{vit}", "{resnet}"])
-def test_the_plain_module_can_be_exported(backbone, siglip, registers, vit, resnet):
-    adapter = encoder_adapter(vit, "lora", trained=True) if backbone == "{vit}" else None
-    name = backbone.format(siglip=siglip, registers=registers, vit=vit, resnet=resnet)
-    module = FeatureExtractor(name, adapter=adapter).module()
-    images = [picture.open().resize(module.size) for picture in PICTURES[:3]]
-    pixels = torch.from_numpy(np.stack(images))
-    program = torch.export.export(
-        module, (pixels[:2],), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},)
-    )
+@pytest.mark.parametrize("backbone", ["siglip", "registers", "vit", "resnet"])
+def test_the_plain_encoders_can_be_exported(backbone, request):
+    folder = request.getfixturevalue(backbone)
+    adapter = encoder_adapter(folder, "lora", trained=True) if backbone == "vit" else None
+    encoder = FeatureExtractor(str(folder), adapter=adapter).plain_encoders()[-1]
+    crops = [encoder.preprocessing.resize_and_crop(picture.open()) for picture in PICTURES[:3]]
+    pixels, any_number = torch.from_numpy(np.stack(crops)), ({0: torch.export.Dim.DYNAMIC},)
+    program = torch.export.export(encoder, (pixels[:2],), dynamic_shapes=any_number)
     assert "mkldnn" not in str(program.graph)
-
-    pictures = [Picture("", image) for image in images]
-    expected = ours(name, pictures, adapter=adapter)
-    found = program.module()(pixels)
-    cropped = [name for name in found if name.startswith("vit_")]  # Its own transform crops.
-    assert list(found) == list(expected)
-    for name in found.keys() - cropped:
-        torch.testing.assert_close(found[name], expected[name], **CLOSE)
+    expected = ours(folder, PICTURES[:3], adapter=adapter)
+    expected = {"adapted": expected["adapted"]} if adapter else expected
+    torch.testing.assert_close(program.module()(pixels), expected, **CLOSE)
 
 
 def real_pictures():

@@ -3,7 +3,7 @@
 Only the matrix products may run below float32. The residual stream and the norms never do.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import count, takewhile
 from typing import Any
 
@@ -11,10 +11,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from lira_pl import onednn
 from lira_pl.encoders.fast.layers import Dense, Norm, Weights
 from lira_pl.encoders.fast.layout import Layout
 
 _QUICK_GELU_GAIN = 1.702  # QuickGELU(x) = silu(gain·x) / gain, and both factors fold into weights.
+_KERNEL_COLUMNS = 32  # The attention kernel takes heads whose width is a multiple of this.
+_ALL = slice(None)
 
 # open_clip's names for the parts of a block, and timm's, which are the ones used here.
 _TIMM_NAMES = {
@@ -62,22 +65,25 @@ class Block(nn.Module):
         self.out = _scaled(Dense.of(weights, f"{name}.attn.proj"), weights.get(f"{name}.ls1.gamma"))
         self.mlp_norm = Norm(weights, f"{name}.norm2", layout.epsilon)
         self.mlp = Mlp(weights, f"{name}.mlp", layout, weights.get(f"{name}.ls2.gamma"))
+        self.kernel: Callable[[Tensor], Tensor] | None = None  # A faster attention, once tuned.
 
-    def forward(self, x: Tensor, insert: Any = None, outputs: slice = slice(None)) -> Tensor:
+    def forward(self, x: Tensor, insert: Any = None, outputs: slice = _ALL) -> Tensor:
         """`insert` is a layer of an encoder adapter. `outputs` names the tokens that are needed."""
         normalised = self.attention_norm(x)
         qkv = self.qkv(normalised)
         if insert and insert.beside == "attention":
             qkv = qkv + insert(normalised).to(qkv.dtype)
-        q, k, v = qkv.unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4).unbind()
-        mixed = (
-            F.scaled_dot_product_attention(q[:, :, outputs], k, v, is_causal=self.causal)
-            .transpose(1, 2)
-            .flatten(2)
-        )
+        mixed = self._attend(qkv.unflatten(2, (3, self.heads, -1)), outputs).flatten(2)
         h = self.out(mixed, x[:, outputs])
         y = self.mlp(self.mlp_norm(h), h)
         return y + insert(h) if insert and insert.beside == "mlp" else y
+
+    def _attend(self, qkv: Tensor, outputs: slice) -> Tensor:
+        if self.kernel and outputs == _ALL and onednn.usable(qkv.device):
+            return self.kernel(qkv)
+        q, k, v = qkv.permute(2, 0, 3, 1, 4).unbind()
+        mixed = F.scaled_dot_product_attention(q[:, :, outputs], k, v, is_causal=self.causal)
+        return mixed.transpose(1, 2)
 
 
 class Blocks(nn.ModuleList):
@@ -92,6 +98,14 @@ class Blocks(nn.ModuleList):
     def tune(self, dtype: torch.dtype) -> None:
         for layer in self.dense_layers():
             layer.tune(dtype)
+        first = self[0]
+        head_width = first.qkv.weight.shape[1] // first.heads
+        fits_kernel = head_width % _KERNEL_COLUMNS == 0 and not first.causal
+        if fits_kernel and onednn.usable(first.qkv.weight.device, dtype):
+            from lira_pl.encoders.fast import attention  # It imports Numba.
+
+            for block in self:
+                block.kernel = attention.attend if attention.supports(dtype) else None
 
 
 def _scaled(layer: Dense, scale: Tensor | None) -> Dense:
