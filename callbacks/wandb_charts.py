@@ -13,6 +13,7 @@ import plotly.graph_objects
 import wandb
 
 from lira_pl.report.charts import Axis, Curve, LineChart
+from lira_pl.report.looks import BAND_OPACITY
 
 _DASHES = {"solid": "solid", "dashed": "dash", "dashdot": "dashdot", "dotted": "dot"}
 _SYMBOLS = {
@@ -20,7 +21,6 @@ _SYMBOLS = {
     **{"^": "triangle-up", "v": "triangle-down", "<": "triangle-left", ">": "triangle-right"},
 }
 _MODES = {"markers": "lines+markers", "line": "lines", "points": "markers", "area": "lines"}
-_BAND_OPACITY = 0.18
 
 
 def chart_by_shots(title: str, charts: Mapping[int, LineChart]) -> Any:
@@ -81,7 +81,7 @@ def _traces(chart: LineChart, curve: Curve) -> Iterator[dict[str, Any]]:
             "mode": "none",
             "fill": "toself",
             "fillcolor": look.colour,
-            "opacity": _BAND_OPACITY,
+            "opacity": BAND_OPACITY,
             "hoverinfo": "skip",
             "showlegend": False,
         }

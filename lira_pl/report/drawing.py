@@ -16,7 +16,8 @@ from lira_pl.report.charts import Chart, LineChart
 from lira_pl.report.fonts import Fonts
 from lira_pl.report.panels import LinePanel, confusion_panel
 
-DPI = 250  # Sharp on a high-resolution screen, and good enough in print.
+DPI = 200  # Sharp on a screen. The PDF is the one to print.
+_PDF_VERSION = 14  # 1.4, which matplotlib writes. pdfLaTeX warns of anything after 1.5.
 _POINTS_PER_INCH = 72
 _PNG_COMPRESSION = 3  # Higher levels take twice as long, and save a few percent.
 _STYLE = {
@@ -63,7 +64,7 @@ def _cut_out(document: pypdfium2.PdfDocument, index: int) -> Drawn:
     pdf, png = io.BytesIO(), io.BytesIO()
     with pypdfium2.PdfDocument.new() as single:
         single.import_pages(document, [index])
-        single.save(pdf)
+        single.save(pdf, version=_PDF_VERSION)
     image = document[index].render(DPI / _POINTS_PER_INCH, rev_byteorder=True).to_pil()
     image.save(png, "png", compress_level=_PNG_COMPRESSION, dpi=(DPI, DPI))
     return Drawn(pdf.getvalue(), png.getvalue())

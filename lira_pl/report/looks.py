@@ -7,6 +7,7 @@ from typing import Any, Literal
 from lira_pl.storage.hashing import fingerprint
 
 Dash = Literal["solid", "dashed", "dashdot", "dotted"]
+BAND_OPACITY = 0.18
 MARKERS = "osD^vPX<>"
 
 # The methods that are most often compared have Okabe and Ito's colours, which colour-blind readers

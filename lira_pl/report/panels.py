@@ -14,12 +14,14 @@ from matplotlib.ticker import MaxNLocator
 
 from lira_pl.report.charts import ConfusionChart, Curve, LineChart
 from lira_pl.report.fonts import Fonts
+from lira_pl.report.looks import BAND_OPACITY
 
 WIDTH = 3.3
 _LEFT, _RIGHT, _TOP, _BELOW, _PLOT_HEIGHT = 0.55, 0.14, 0.26, 0.4, 1.95
 _LEGEND_POINTS, _LEGEND_ROW, _LEGEND_HANDLE = 7, 0.135, 0.44
 _TITLE_POINTS, _NAME_POINTS, _COUNT_POINTS = 8.5, 7, 6
 _CELL, _SMALLEST_MATRIX, _LONGEST_NAME, _AXIS_TITLE = 0.21, 1.8, 1.5, 0.32
+_AREA_OPACITY = 0.5
 _TICKS = {"nbins": 6, "steps": [1, 2, 5, 10]}
 _GUIDE = {"color": "#444444", "linewidth": 0.6, "zorder": 1.6}
 
@@ -37,9 +39,8 @@ class LinePanel:
 
     def show(self, chart: LineChart) -> Figure:
         axes = self.axes
-        for artist in [*axes.lines, *axes.collections, *self.figure.legends]:
+        for artist in [*axes.lines, *axes.patches, *self.figure.legends]:
             artist.remove()
-        axes.containers.clear()
         axes.ignore_existing_data_limits = True
         axes.set_xscale("log" if chart.x.doubling else "linear")
         axes.autoscale()
@@ -58,18 +59,26 @@ class LinePanel:
     def _plot(self, chart: LineChart, curve: Curve) -> object:
         axes, look, x, y = self.axes, curve.look, np.array(curve.x, float), np.array(curve.y)
         if chart.marks == "area":
-            return axes.fill_between(x, y, color=look.colour, alpha=0.5, linewidth=0)
+            return self._fill(x, 0 * y, y, look.colour, _AREA_OPACITY)
         if chart.x.doubling and len(chart.x_values) == 1:  # The methods stand side by side.
             x *= 2 ** np.linspace(-1, 1, len(chart.curves) + 2)[chart.curves.index(curve) + 1]
         if curve.error:
-            low, high = y - curve.error, y + curve.error
+            error = np.nan_to_num(curve.error)
+            low, high = y - error, y + error
             if len(x) == 1:  # A band would have no width.
                 axes.plot([*x, *x], [*low, *high], color=look.colour)
             else:
-                axes.fill_between(x, low, high, color=look.colour, alpha=0.18, linewidth=0)
+                self._fill(x, low, high, look.colour, BAND_OPACITY)
         marker = "" if chart.marks == "line" else look.marker
         dash = "" if chart.marks == "points" else look.dash
         return axes.plot(x, y, color=look.colour, marker=marker, linestyle=dash, clip_on=False)[0]
+
+    def _fill(
+        self, x: np.ndarray, low: np.ndarray, high: np.ndarray, colour: str, opacity: float
+    ) -> object:
+        """`fill_between` would store the shape among the resources that all the pages share."""
+        outline = [*x, *x[::-1]], [*low, *high[::-1]]
+        return self.axes.fill(*outline, color=colour, alpha=opacity, linewidth=0)[0]
 
     def _scale(self, chart: LineChart) -> None:
         axes, values = self.axes, chart.x_values

@@ -31,7 +31,14 @@ def _not_nan(number: float) -> float:
     return number
 
 
-Name = Annotated[str, Field(min_length=1)]
+def _not_empty(name: str) -> str:
+    """pydantic's own check would refuse the name of a folder that is not valid UTF-8."""
+    if not name:
+        raise ValueError("a name is missing")
+    return name
+
+
+Name = Annotated[str, AfterValidator(_not_empty)]
 Hash = Annotated[str, Field(pattern=r"^\w+$")]  # It names a folder.
 Percent = Annotated[float, Field(ge=0, le=100)]
 Blankable = BeforeValidator(_blank_as_none), AfterValidator(_none_as_nan)

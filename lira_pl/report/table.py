@@ -69,7 +69,7 @@ class Table:
         lines = [
             r"\begin{table}[htbp]\centering\small",
             rf"\caption{{{_latex(self.title)}. {_latex(self.note)}}}",
-            rf"\label{{{label}}}",
+            rf"\label{{{label}}}\smallskip",
             rf"\sbox0{{\begin{{tabular}}{{l{'r' * (len(self.header) - 1)}}}\toprule",
             " & ".join(map(_latex, self.header)) + r" \\ \midrule",
             *(" & ".join(row) + r" \\" for row in rows),

@@ -164,3 +164,10 @@ def test_overlap_is_plotted_against_the_gain_of_the_adapted_features(lira, no_dr
         np.mean(accuracy[2:4]) - np.mean(accuracy[:2])
     )
     assert len(list(Path("run/figures").glob("*-overlap-*.png"))) == len(overlap)
+
+
+def test_names_that_are_not_valid_unicode_stop_nothing(lira, write_run):
+    write_run("run", shots=[1], seeds=[1], dataset="caf\udce9", classes=["\udce9", "a\nb"])
+    lira("report run")
+    (confusion,) = FIGURES.glob("*confusion.pdf")
+    assert r"\udce9" in text_of(confusion)
