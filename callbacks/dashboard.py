@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import wandb
+from lightning.pytorch import LightningModule, Trainer
 
 from lira_pl.callbacks.base import Finished, GridCallback
 from lira_pl.callbacks.tracking import Tracker
@@ -21,23 +22,28 @@ from lira_pl.storage.hashing import fingerprint
 
 
 class Dashboard(GridCallback):
+    """Under your own Trainer each `test` is a run, and `compare()` overlays all those so far."""
+
     def __init__(
         self,
         tracker: Tracker,
-        store: Any = None,  # TRANSITION
+        *,
         with_mistakes: bool = False,
         display_names: Mapping[str, str] | None = None,
     ):
         self.tracker, self.with_mistakes, self.display_names = tracker, with_mistakes, display_names
-        self.records: list[Record] = []
-        self.setups: dict[str, dict[str, Any]] = {}
+        self._records: dict[tuple[str, int, int], Record] = {}
+        self._setups: dict[str, dict[str, Any]] = {}
+        self._under_own_trainer = False
+
+    def on_test_start(self, trainer: Trainer, module: LightningModule) -> None:
+        self._under_own_trainer = self.series is None
 
     def on_dataset_end(self, data: EpisodeSampler, finished: Finished) -> None:
         for series, records in finished:
-            self.records += records
-            self.setups[series.config_hash] = series.setup
-            episodes = sorted((r.row["shots"], r.row["seed"], bool(r.history)) for r in records)
-            receipt = self._receipt([series.config_hash, episodes, self.with_mistakes])
+            self._records |= {episode_key(record.row): record for record in records}
+            self._setups[series.config_hash] = series.setup
+            receipt = self._receipt(records, self.with_mistakes)
             if receipt.exists():
                 continue  # Running a finished command again must not double its curves.
             columns = series.columns
@@ -50,26 +56,32 @@ class Dashboard(GridCallback):
                 write_text(receipt, "")
 
     def on_grid_end(self) -> None:
-        episodes = sorted((*episode_key(r.row), bool(r.history)) for r in self.records)
-        receipt = self._receipt(["comparison", episodes, self.display_names or {}])
+        if not self._under_own_trainer:
+            self.compare()
+
+    def compare(self) -> None:
+        """Log one run that overlays every method that has been tested."""
+        records = list(self._records.values())
+        receipt = self._receipt(records, ["comparison", self.display_names or {}])
         # A sweep's agent waits for a run, even if these episodes were finished already.
-        if self.records and (self.tracker.sweep_is_waiting or not receipt.exists()):
-            study = Study.of(self.records, self.display_names, self.setups)
+        if records and (self.tracker.sweep_is_waiting or not receipt.exists()):
+            study = Study.of(records, self.display_names, self._setups)
             config = {
                 f"{column}s": list(study.summary[column].unique())
                 for column in ("dataset", "backbone", "label")
             }
-            config |= _shots_and_seeds(self.records)
+            config |= _shots_and_seeds(records)
             name = f"comparison/{'+'.join(config['datasets'])}"
             fill = partial(log_comparison, study)
             if self.tracker.mirror(name, "comparison", config, "comparison", fill):
                 write_text(receipt, "")
         self.tracker.print_sync_command()
 
-    def _receipt(self, what: list[Any]) -> Path:
+    def _receipt(self, records: Sequence[Record], how: object) -> Path:
         """The same online and offline, since an offline run is there to be synced."""
+        what = sorted((*episode_key(r.row), r.row["nll"], len(r.history)) for r in records)
         where = [self.tracker.project, self.tracker.entity]
-        return self.tracker.folder / "wandb/finished" / fingerprint([what, where])
+        return self.tracker.folder / "wandb/finished" / fingerprint([what, how, where])
 
     def _fill(self, source: Source, records: Sequence[Record], run: wandb.Run) -> None:
         log_method(records, run)

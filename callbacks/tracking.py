@@ -56,13 +56,6 @@ class Tracker:
         project: str | None = None,
         entity: str | None = None,
     ):
-        if hasattr(folder, "wandb"):  # TRANSITION
-            folder, mode, project, entity = (
-                mode,
-                folder.wandb,
-                folder.wandb_project,
-                folder.wandb_entity,
-            )
         if mode not in _MODES:
             raise LiraError(f"The W&B mode is {mode!r}. Choose from {', '.join(_MODES)}.")
         self.asked, self.folder, self.project, self.entity = mode, Path(folder), project, entity

@@ -9,7 +9,7 @@ from lira_pl.settings.experiments import Reporting
 
 
 def run(settings: Reporting) -> None:
-    display_names = parse_display_names(getattr(settings, "display_names", None))
+    display_names = parse_display_names(settings.display_names)
     study = Study.read(settings.runs, display_names)
     _check_names(settings, study, list(display_names))
     claim_results_folder(settings.out, [*settings.runs, settings.config_file])

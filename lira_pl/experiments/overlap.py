@@ -66,9 +66,7 @@ def _overlaps(
     source: Source, settings: Overlap, device: torch.device
 ) -> dict[str, IntraModalOverlap]:
     shots = min(_PRUNING_SHOTS, int(np.bincount(source.labels["train"]).min()))
-    data = EpisodeSampler(
-        source, [max(shots, 1)], [_PRUNING_SEED], False, settings.skip_unreadable
-    )
+    data = EpisodeSampler(source, [max(shots, 1)], [_PRUNING_SEED], False, settings.skip_unreadable)
     task = data.task(shots, _PRUNING_SEED)
     features, labels = data.labelled("test")
     if not 1 < len(labels.unique()) < len(labels):

@@ -9,9 +9,13 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import wandb
+from lightning import Trainer
+from lightning.pytorch.loggers import WandbLogger
 from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
 
+from lira_pl import FewShotDataModule, FewShotModule, create_adapter
 from lira_pl.callbacks import tracking
+from lira_pl.callbacks.dashboard import Dashboard
 from lira_pl.errors import LiraError
 from lira_pl.modules.encoder_training import EncoderModule
 from tests.helpers import rows, wandb_runs, write_bank
@@ -182,6 +186,27 @@ def test_the_environment_and_the_users_own_settings_are_left_as_they_were(enviro
     tracker.mirror("a", "job", {}, "group", lambda run: run.log({"t": wandb.Table(["x"], [[1]])}))
     assert (wandb.setup().settings.model_dump(), dict(os.environ)) == (settings, variables)
     assert list(Path("out/wandb/artifacts/staging").iterdir())
+
+
+def test_the_callback_works_beside_a_users_own_trainer_and_logger(bank):
+    dashboard, logger = (
+        Dashboard(tracking.Tracker("ours", "offline")),
+        WandbLogger("theirs", "theirs"),
+    )
+    for method in ("zero-shot", "lira"):
+        trainer = Trainer(logger=logger, callbacks=[dashboard], accelerator="cpu")
+        [metrics] = trainer.test(
+            FewShotModule(create_adapter(method)), datamodule=FewShotDataModule(bank, shots=2)
+        )
+    assert not comparisons("ours")
+    dashboard.compare()
+    assert wandb.run is logger.experiment
+    wandb.finish()
+    assert names("ours") == ["toy/unknown/lira", "toy/unknown/zero-shot"]
+    (run,) = comparisons("ours")
+    assert media(run, "plotly/*/nll_*")["data"][1]["y"] == [pytest.approx(metrics["nll"], abs=1e-5)]
+    (theirs,) = wandb_runs("theirs")
+    assert len(theirs["history"]) == 2
 
 
 def test_mistakes_are_uploaded_only_when_asked_for(lira, shapes, vit):

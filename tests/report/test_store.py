@@ -217,3 +217,14 @@ def test_predictions_and_probabilities(write_run):
             ["=a", "b\rc"],
             [0, 0, 0, 1],
         )
+
+
+def test_the_stored_folder_of_format_2_opens_whole(lira):
+    stored = REPOSITORY / "tests/stored/v2/results"
+    lira("report --out merged", stored)
+    for name in ("results.csv", "per_class.csv"):
+        for now, then in zip(rows(f"merged/{name}"), rows(stored / name), strict=True):
+            assert then.items() <= now.items()
+    study = Study.read([stored])
+    assert all(study.records(row)[0].confusion for row in study.summary.itertuples())
+    assert (len(study.setups), len(study.histograms)) == (2, 2)

@@ -7,11 +7,7 @@ import pytest
 from scipy import stats
 from sklearn.metrics import recall_score
 
-from lira_pl.errors import LiraError
 from lira_pl.report.estimates import Estimate
-from lira_pl.report.naming import parse_display_names
-from lira_pl.report.page import write_report
-from lira_pl.report.study import Study
 from lira_pl.report.table import Cell, Table
 from lira_pl.storage.spreadsheets import as_text, from_text
 from tests.helpers import rows
@@ -117,16 +113,15 @@ def test_a_second_merge_still_keeps_the_conditions_apart(lira, write_run):
     assert list(table("toy-rn50-views-10-nll")) == ["tip"]
 
 
-def test_display_names(write_run):
+def test_display_names(lira, write_run):
     write_run("run")
     write_run("run", variant="α=2")
     write_run("run", "tip")
-    study = Study.read([Path("run")], parse_display_names(["lira=LiRA (κ=1)"]))
-    write_report(study, Path("runs/report"))
+    lira("report run --display-names", "lira=LiRA (κ=1)")
     assert list(table("overall-rn50")) == ["LiRA (κ=1)", "LiRA (κ=1) α=2", "tip"]
     assert "Paired tests of LiRA (κ=1), RN50" in Path("runs/report/report.html").read_text("utf-8")
-    with pytest.raises(LiraError, match="METHOD=NAME"):
-        parse_display_names(["lira"])
+    assert "METHOD=NAME" in lira("report run --display-names lira", status=1)
+    assert "lyra is not among" in lira("report run --display-names lyra=L", status=1)
 
 
 def test_each_latex_table_has_its_own_file_caption_and_label(lira, write_run):
