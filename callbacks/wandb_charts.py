@@ -60,7 +60,11 @@ def plotly_figure(chart: LineChart) -> plotly.graph_objects.Figure:
 def _traces(chart: LineChart, curve: Curve) -> Iterator[dict[str, Any]]:
     """The curve's band, if it has one, and then its line. The legend hides the two together."""
     look = curve.look
-    shared = {"type": "scatter", "name": _as_text(curve.label), "legendgroup": curve.label}
+    shared: dict[str, Any] = {
+        "type": "scatter",
+        "name": _as_text(curve.label),
+        "legendgroup": curve.label,
+    }
     line = shared | {
         "x": curve.x,
         "y": curve.y,

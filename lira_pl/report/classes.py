@@ -21,7 +21,8 @@ MOST_CONFUSED = 20  # The names of more classes would be too small to read.
 def per_class_rows(study: Study) -> Iterator[list[Any]]:
     """The lines of per_class.csv, for the episodes that have a confusion matrix."""
     keys = CLASS_COLUMNS[: CLASS_COLUMNS.index("label")]
-    kept = defaultdict(dict)  # From the per_class.csv of a merged report, which has no records.
+    # From the per_class.csv of a merged report, which has no records. By episode, then class.
+    kept: dict[tuple[str, int, int], dict[str, list[Any]]] = defaultdict(dict)
     for line in study.per_class:
         kept[episode_key(line)][line["label"]] = list(line.values())
     for row in study.results.itertuples():

@@ -64,7 +64,7 @@ def _sections(study: Study, reference: str) -> Iterator[Section]:
 
 
 def _write_tables(every_table: Sequence[Table], folder: Path) -> None:
-    texts = {}
+    texts: dict[str, str] = {}
     for table, stem in zip(every_table, file_stems(t.title for t in every_table), strict=True):
         label = stem if stem.isascii() else fingerprint(stem)  # pdfLaTeX's labels are ASCII.
         texts |= {f"{stem}.csv": table.csv(), f"{stem}.tex": table.latex(f"tab:{label}")}
@@ -87,7 +87,7 @@ def _write_figures(charts: Sequence[Chart], folder: Path) -> dict[str, bytes]:
     changed = {Path(name).stem for name in sources if not owned.is_current(name, sources[name])}
     # A name in another script is always drawn again, since its font may have been installed.
     stale = {s: c for s, c in stems.items() if s in changed or not "".join(c.texts).isascii()}
-    contents = {}
+    contents: dict[str, bytes] = {}
     if stale:
         from lira_pl.report.drawing import draw  # Importing matplotlib takes a third of a second.
 

@@ -4,6 +4,7 @@ Sizes are in inches. The margins are worked out here, since a layout engine draw
 """
 
 import math
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -22,8 +23,8 @@ _LEGEND_POINTS, _LEGEND_ROW, _LEGEND_HANDLE = 7, 0.135, 0.44
 _TITLE_POINTS, _NAME_POINTS, _COUNT_POINTS = 8.5, 7, 6
 _CELL, _SMALLEST_MATRIX, _LONGEST_NAME, _AXIS_TITLE = 0.21, 1.8, 1.5, 0.32
 _AREA_OPACITY = 0.5
-_TICKS = {"nbins": 6, "steps": [1, 2, 5, 10]}
-_GUIDE = {"color": "#444444", "linewidth": 0.6, "zorder": 1.6}
+_TICKS: dict[str, Any] = {"nbins": 6, "steps": [1, 2, 5, 10]}
+_GUIDE: dict[str, Any] = {"color": "#444444", "linewidth": 0.6, "zorder": 1.6}
 
 
 class LinePanel:
@@ -45,8 +46,8 @@ class LinePanel:
         axes.set_xscale("log" if chart.x.doubling else "linear")
         axes.autoscale()
         handles = [self._plot(chart, curve) for curve in chart.curves]
-        if chart.guide == "diagonal":
-            axes.plot(chart.x.limits, chart.y.limits, linestyle="dashed", **_GUIDE)
+        if chart.guide == "diagonal" and (ends := chart.x.limits):
+            axes.plot(ends, ends, linestyle="dashed", **_GUIDE)
         elif chart.guide == "zero":
             axes.axhline(0, **_GUIDE)
             axes.axvline(0, **_GUIDE)
@@ -141,16 +142,16 @@ def confusion_panel(chart: ConfusionChart, fonts: Fonts) -> Figure:
     axes.pcolormesh(edges, edges, matrix, cmap="Blues", vmin=0, vmax=100)
     axes.invert_yaxis()
     axes.set(xticks=[], yticks=[])  # Plain texts are drawn several times faster than ticks.
-    edge, named = count - 0.5, {"fontsize": _NAME_POINTS, "ha": "right", "va": "center"}
-    gap = 0.05 * count / side
+    named: dict[str, Any] = {"fontsize": _NAME_POINTS, "ha": "right", "va": "center"}
+    edge, gap = count - 0.5, 0.05 * count / side
     for index, name in enumerate(names):
         axes.text(-0.5 - gap, index, name, **named)
         axes.text(index, edge + gap, name, rotation=90, rotation_mode="anchor", **named)
     for row, column in np.argwhere(matrix >= 0.5):
         percent = matrix[row, column]
         ink = "white" if percent > 55 else "black"
-        style = {"fontsize": _COUNT_POINTS, "ha": "center", "va": "center", "color": ink}
-        axes.text(column, row, f"{percent:.0f}", **style)
+        number = f"{percent:.0f}"
+        axes.text(column, row, number, fontsize=_COUNT_POINTS, ha="center", va="center", color=ink)
     some = f" ({count} of {len(chart.class_names)})" if count < len(chart.class_names) else ""
     title = shortened(fonts.drawable(chart.title), side + 2 * _RIGHT, _TITLE_POINTS)
     axes.set(title=title, xlabel="Predicted class (% of the row)", ylabel=f"True class{some}")
@@ -177,5 +178,5 @@ def shortened(text: str, most: float, points: float) -> str:
 def _place(axes: Axes, box: tuple[float, float, float, float], figure_width: float) -> None:
     """Put the axes at (left, bottom, width, height), in a figure that is just tall enough."""
     size = np.array([figure_width, box[1] + box[3] + _TOP])
-    axes.figure.set_size_inches(size)  # type: ignore[union-attr]
+    axes.figure.set_size_inches(*size)  # type: ignore[union-attr]
     axes.set_position(tuple(np.array(box) / np.tile(size, 2)))

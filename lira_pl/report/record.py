@@ -68,8 +68,8 @@ class Record:
         mistakes = [
             Mistake(
                 row=image if test_rows is None else int(test_rows[image]),
-                label=class_names[seen.label[image]],
-                predicted=class_names[seen.predicted[image]],
+                label=class_names[int(seen.label[image])],
+                predicted=class_names[int(seen.predicted[image])],
                 confidence=float(seen.confidence[image]),
             )
             for image in worst.tolist()

@@ -62,7 +62,8 @@ class Study:
     @classmethod
     def read(cls, folders: Sequence[Path], display_names: Mapping[str, str] | None = None) -> Self:
         records, rows, overlaps, per_class = [], [], [], []
-        setups, histograms = {}, {}
+        setups: dict[str, dict[str, Any]] = {}
+        histograms: dict[tuple[str, str], Histogram] = {}
         for store in map(ResultStore, folders):
             stored, measured = store.records(), store.overlaps()
             found = store.results(record.row for record in stored).to_dict("records")
