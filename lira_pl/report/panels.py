@@ -102,8 +102,8 @@ class LinePanel:
     def _add_legend(self, handles: list, labels: list[str]) -> None:
         """The legend goes under the plot, and the figure grows to hold it."""
         entry = _LEGEND_HANDLE + max(text_width(label, _LEGEND_POINTS) for label in labels)
-        columns = max(1, min(len(labels), int(WIDTH / entry)))
-        below = _BELOW + 0.06 + _LEGEND_ROW * math.ceil(len(labels) / columns)
+        rows = math.ceil(len(labels) / max(1, int(WIDTH / entry)))
+        below = _BELOW + 0.06 + _LEGEND_ROW * rows
         width = max(WIDTH, entry)
         _place(self.axes, (_LEFT, below, WIDTH - _LEFT - _RIGHT, _PLOT_HEIGHT), width)
         spacing = {
@@ -116,7 +116,7 @@ class LinePanel:
             handles,
             [""] * len(labels),  # matplotlib would leave out a label that starts with _.
             loc="lower center",
-            ncols=columns,
+            ncols=math.ceil(len(labels) / rows),
             frameon=False,
             fontsize=_LEGEND_POINTS,
             borderaxespad=0,
