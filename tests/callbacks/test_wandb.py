@@ -189,10 +189,11 @@ def test_the_environment_and_the_users_own_settings_are_left_as_they_were(enviro
 
 
 def test_the_callback_works_beside_a_users_own_trainer_and_logger(bank):
-    dashboard, logger = (
-        Dashboard(tracking.Tracker("ours", "offline")),
-        WandbLogger("theirs", "theirs"),
+    no_probes = wandb.Settings(
+        x_disable_stats=True, x_disable_meta=True, x_disable_machine_info=True
     )
+    logger = WandbLogger("theirs", Path("theirs").absolute(), settings=no_probes)
+    dashboard = Dashboard(tracking.Tracker("ours", "offline"))
     for method in ("zero-shot", "lira"):
         trainer = Trainer(logger=logger, callbacks=[dashboard], accelerator="cpu")
         [metrics] = trainer.test(
