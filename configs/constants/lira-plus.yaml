@@ -1,35 +1,48 @@
-format_version: 1
+format_version: 2
 methods:
   lira-plus:
     settings:
       coefficients:
-        clip: {constant: -1.088, log_shots: -0.476, log_classes: 0.185, few_classes: 0.327, few_images: -0.625,
-          zero_shot_nll: -1.679}
-        debiased_clip: {constant: -1.203, log_shots: -0.265, log_classes: -0.358, few_classes: 0.064,
-          few_images: 0.187, zero_shot_nll: -0.382}
-        gaussian: {constant: 0.615, log_shots: 0.493, log_classes: -0.038, few_classes: -0.518, few_images: 0.062,
-          zero_shot_nll: 0.529}
-        ridge: {constant: 0.383, log_shots: 0.138, log_classes: 0.126, few_classes: -0.024, few_images: 0.753,
-          zero_shot_nll: -1.269}
-        rarity: {constant: 1.263, log_shots: 1.231, log_classes: 0.139, few_classes: 0.086, few_images: 0.17,
-          zero_shot_nll: 0.2}
-    pool_nll: 0.3156
-    pool_accuracy: 89.2141
+        zero_shot: {constant: -1.095, log_shots: -0.374, log_classes: 0.03, few_classes: -0.276, few_images: 0.047,
+          empty_classes: 0.388, unevenness: 0.364, zero_shot_nll: -1.599, log_signal: -0.005, log_sets: -0.218}
+        names: {constant: -0.217, log_shots: 0.361, log_classes: -0.156, few_classes: -1.098, few_images: -1.818,
+          empty_classes: -0.368, unevenness: -0.303, zero_shot_nll: -0.206, log_signal: 0.271, log_sets: 0.076}
+        images: {constant: 3.463, log_shots: 0.243, log_classes: 0.275, few_classes: -0.057, few_images: -0.054,
+          empty_classes: -0.42, unevenness: 0.122, zero_shot_nll: 0.273, log_signal: -0.494, log_sets: 0.178}
+        doubt: {constant: -1.278, log_shots: -0.174, log_classes: -0.05, few_classes: -0.631, few_images: -0.256,
+          empty_classes: 0.045, unevenness: 0.298, zero_shot_nll: 0.117, log_signal: 0.549, log_sets: -0.188}
+    pool_nll: 0.4411
+    pool_accuracy: 83.4628
     ablations: {}
 calibration:
   shots: [1, 2, 4, 8, 16, 32]
-  episodes: 6
-  queries: 64
-  class_share: 1.0
-  average: tasks
   ways: [2, 3, 5, 10, 100]
+  episodes: 8
+  queries: 32
   confusable: 0.5
-  misnamed: 0.15
-  unbalanced: 0.2
-  accuracy_guard: [0.01]
-  backbones: [RN50, ViT-B-16]
-  tasks: 1662
+  misnamed: 0.05
+  unnamed: 0.07
+  unbalanced: 0.1
+  lopsided: 0.15
+  empty: 0.07
+  fewer_sets: 0.2
+  backbones: [RN50, ViT-B-16, siglip2+dinov2]
+  tasks: 5000
 pool:
+  brain_mri: [glioma, meningioma, no tumor, pituitary tumor]
+  corn_leaf: [common rust, gray leaf spot, leaf blight, no disease]
+  eurosat: [Annual Crop Land, Forest, Herbaceous Vegetation Land, Highway or Road, Industrial Buildings,
+    Pasture Land, Permanent Crop Land, Residential Buildings, River, Sea or Lake]
+  pacs_sketch: [dog, elephant, giraffe, guitar, horse, house, person]
+  plankton: [acantharian protist, appendicularian, arrow worm, calanoid copepod, cestid comb jelly, cyclopoid
+      copepod, diatom chain, doliolid tunicate, fecal pellet, krill, lanternfish larva, noctiluca dinoflagellate,
+    polychaete worm, radiolarian colony, sea butterfly, sea star larva, shrimp zoea larva, siphonophore,
+    solmaris jellyfish, trichodesmium puff]
+  rsscn7: [farm field, forest, grassland, industrial area, parking lot, residential area, river or lake]
+  solar_cells: [defective monocrystalline, defective polycrystalline, functional monocrystalline, functional
+      polycrystalline]
+  tomato_leaf: [bacterial spot, early blight, late blight, leaf mold, mosaic virus, no disease, septoria
+      leaf spot, spider mite damage, target spot, yellow leaf curl virus]
   caltech101: [face, leopard, motorbike, accordion, airplane, anchor, ant, barrel, bass, beaver, binocular,
     bonsai, brain, brontosaurus, buddha, butterfly, camera, cannon, car side, ceiling fan, cellphone,
     chair, chandelier, cougar body, cougar face, crab, crayfish, crocodile, crocodile head, cup, dalmatian,

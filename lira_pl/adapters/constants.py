@@ -10,7 +10,7 @@ from lira_pl.errors import LiraError
 from lira_pl.storage.formats import require_format
 from lira_pl.storage.yaml_files import read_yaml, write_yaml
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Version 1 is the same, but lira-plus had other streams.
 
 Rounded = Annotated[float, AfterValidator(lambda value: round(value, 4))]
 
@@ -44,6 +44,14 @@ class Constants(BaseModel):
             return cls.model_validate(content)
         except ValidationError as error:
             raise LiraError(f"{path} is not a constants file from `lira calibrate`.") from error
+
+
+def is_constants_file(path: Path) -> bool:
+    try:
+        Constants.load(path)
+    except LiraError:
+        return False
+    return True
 
 
 def recipes(methods: Iterable[Any], files: Sequence[Path] | None = None) -> list[Any]:

@@ -1,7 +1,7 @@
 """Adapters whose logits are a weighted sum of streams, and the grid search that they share."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 from typing import Any, ClassVar
@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 
 from lira_pl.adapters.base import Adapter, learned
+from lira_pl.adapters.calibration import PoolTask, best_on_grid
+from lira_pl.adapters.constants import Entry
 from lira_pl.adapters.search import (
     Grid,
     distinct,
@@ -62,6 +64,17 @@ class Mixture(Adapter):
         settings = self.settings_in_use
         (streams,) = self.streams(queries, [settings])
         return torch.einsum("s,sqc->qc", streams.new_tensor(self.weights(settings)), streams)
+
+    @classmethod
+    def calibrate(cls, pool: Iterable[PoolTask], settings: Settings, **options: Any) -> Entry:
+        grid = {name: values for name, values in cls.pool_grid.items() if name not in settings}
+
+        def scores(one: PoolTask) -> tuple[Tensor, Tensor, int]:
+            adapter = cls(**settings)
+            adapter.fit(one.task)
+            return *adapter.search(grid, one.queries, one.labels), len(one.labels)
+
+        return best_on_grid(grid, map(scores, pool), **options)
 
     def search(
         self, grid: Grid, queries: Features, labels: Tensor, with_nll: bool = True

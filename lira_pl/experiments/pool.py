@@ -10,6 +10,7 @@ from torch import Tensor
 
 from lira_pl.adapters import Features, Task
 from lira_pl.adapters.algebra import unit
+from lira_pl.adapters.calibration import PoolTask
 from lira_pl.adapters.task import first_views, moved, take
 from lira_pl.errors import LiraError
 from lira_pl.hardware import adapter_device
@@ -21,30 +22,38 @@ from lira_pl.sources.source import Source
 
 
 @dataclass(frozen=True)
-class PoolTask:
-    dataset: str
-    task: Task
-    queries: Features
-    labels: Tensor
-
-
-@dataclass(frozen=True)
 class _Draw:
     source: Source
     classes: np.ndarray
     support: np.ndarray
     queries: np.ndarray
     text_mixture: np.ndarray | None  # For a task whose class names are made meaningless.
+    unnamed: np.ndarray  # Which of its classes have a name that cannot be read.
+    sets_seed: int | None  # For a task that keeps only some of the further feature sets.
+
+    def text(self) -> Tensor:
+        whole = self.source.text
+        text, mean = whole[self.classes], whole.mean(0)
+        if self.text_mixture is not None:
+            mixture = torch.from_numpy(self.text_mixture).float()
+            text = mean + torch.tensordot(mixture, whole - mean, 1) / len(whole) ** 0.5
+        return torch.where(torch.from_numpy(self.unnamed)[:, None, None], mean, text)
+
+    def kept_sets(self, features: Features) -> Features:
+        further = sorted({*features} - {"original", "adapted"})
+        if self.sets_seed is None or not further:
+            return features
+        generator = np.random.RandomState(self.sets_seed)
+        dropped = generator.permutation(further)[generator.randint(len(further)) :]
+        return {name: values for name, values in features.items() if name not in dropped}
 
 
 class Pool:
-    """Only training images are used, for the queries too."""
+    """The support and the queries are both training images, so no test label is read."""
 
     def __init__(self, settings: Calibration):
-        self.settings, reader = (
-            settings,
-            SourceReader(**settings.reader_arguments(), centre_crop=True),
-        )
+        self.settings = settings
+        reader = SourceReader(**settings.reader_arguments(), centre_crop=True)
         self.device = adapter_device(reader.device)
         self.classes: dict[str, list[str]] = {}
         self.draws: list[_Draw] = []
@@ -53,7 +62,9 @@ class Pool:
         for source in sources:
             count = len(source.class_names)
             kept = subset_rows(count, max(2, round(settings.class_share * count)))
-            self.classes[source.name] = [source.class_names[label] for label in kept]
+            # One dataset may come in several banks, and they need not name its classes alike.
+            names = [*self.classes.get(source.name, ()), *(source.class_names[c] for c in kept)]
+            self.classes[source.name] = list(dict.fromkeys(names))
             self.draws += self._readable_draws(source, kept)
         if not self.draws:
             raise LiraError("No dataset has training images left for queries. Use fewer --shots.")
@@ -87,30 +98,48 @@ class Pool:
             counts = np.full(ways, shots)
             if generator.rand() < settings.unbalanced:
                 counts = (shots ** generator.rand(ways)).round().astype(int)
+            misnamed = generator.rand() < settings.misnamed
+            mixture = generator.randn(ways, len(source.class_names)) if misnamed else None
+            counts[_some(generator, settings.lopsided, ways, ways - 1)] = 1
+            counts[_some(generator, settings.empty, ways, ways)] = 0
+            # Half of these tasks lose every name, as a set that is named in another language does.
+            unnamed = _some(generator, settings.unnamed, ways, 2 * ways)
+            sets_seed = generator.randint(2**31) if generator.rand() < settings.fewer_sets else None
+
             rows = shuffled_classes(source.labels["train"], seed, source.unreadable_rows("train"))
             support = np.concatenate([rows[c][:n] for c, n in zip(classes, counts, strict=True)])
             queries = np.concatenate([rows[c][shots : shots + settings.queries] for c in classes])
-            misnamed = generator.rand() < settings.misnamed
-            mixture = generator.randn(ways, len(source.class_names)) if misnamed else None
             if len(queries):
-                yield _Draw(source, classes, support, queries, mixture)
+                yield _Draw(source, classes, support, queries, mixture, unnamed, sets_seed)
 
     def _task(self, draw: _Draw) -> PoolTask:
-        source, text = draw.source, draw.source.text[draw.classes]
-        if draw.text_mixture is not None:
-            mean, mixture = source.text.mean(0), torch.from_numpy(draw.text_mixture).float()
-            text = mean + torch.tensordot(mixture, source.text - mean, 1) / len(source.text) ** 0.5
-        rows = np.concatenate([draw.support, draw.queries])
-        features, _ = source.read("train", rows)
+        source, rows = draw.source, np.concatenate([draw.support, draw.queries])
+        features = draw.kept_sets(source.read("train", rows)[0])
         labels = torch.from_numpy(np.searchsorted(draw.classes, source.labels["train"][rows]))
-        n = len(draw.support)
-        task = Task(
+        pile, n = self._pile(source), len(draw.support)
+        task = Task.build(
             take(features, slice(n)),
             labels[:n],
-            text,
+            draw.text(),
             source.logit_scale,
-            torch.Generator().manual_seed(0),
             raw_prototypes=source.protocol.raw_prototypes,
+            unlabelled=pile and draw.kept_sets(pile),
+            device=self.device,
         )
         queries = moved(first_views(take(features, slice(n, None))), self.device)
-        return PoolTask(source.name, task.to(self.device), queries, labels[n:].to(self.device))
+        return PoolTask(source.name, task, queries, labels[n:].to(self.device))
+
+    def _pile(self, source: Source) -> Features | None:
+        """A fixed sample of the test images, of every class, without their labels."""
+        if not self.settings.unlabelled:
+            return None
+        if "test" not in source.labels:
+            raise LiraError(f"{source.name} has no test images to use for --unlabelled.")
+        rows = subset_rows(len(source.items["test"]), self.settings.unlabelled)
+        return source.read("test", rows)[0]
+
+
+def _some(generator: np.random.RandomState, share: float, classes: int, most: int) -> np.ndarray:
+    """A mask of from 1 to `most` classes in this share of the calls, and otherwise of none."""
+    chosen = generator.permutation(classes) <= generator.randint(most)
+    return chosen & (generator.rand() < share)

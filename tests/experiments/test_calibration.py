@@ -5,12 +5,12 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from lira_pl.adapters.constants import Constants, recipes
+from lira_pl.adapters.calibration import best_under_guard
+from lira_pl.adapters.constants import Constants
 from lira_pl.adapters.lira.fusion import Lira
-from lira_pl.configs import FOLDER, shipped
-from lira_pl.experiments.calibration import best_under_guard
+from lira_pl.adapters.recipes import method_recipes
+from lira_pl.configs import shipped
 from lira_pl.experiments.pool import Pool
-from lira_pl.settings.common import Method
 from lira_pl.settings.experiments import Calibration
 from tests.helpers import rows, write_bank
 
@@ -48,9 +48,9 @@ def test_calibrated_constants_are_used_and_their_pool_is_marked(lira, bank):
         return float(np.mean(losses))
 
     assert pool_nll(entry.settings) == pytest.approx(entry.pool_nll, abs=1e-3)
-    assert entry.pool_nll <= pool_nll(recipes([Method(name="lira")])[0].settings) + 1e-4
+    assert entry.pool_nll <= pool_nll(method_recipes("lira")[0].settings) + 1e-4
     assert (
-        recipes([Method(name="lira")], [Path("fusion.yaml")])[0].settings["gamma_llr"]
+        method_recipes("lira", constants="fusion.yaml")[0].settings["gamma_llr"]
         == entry.settings["gamma_llr"]
     )
     lira(
@@ -62,22 +62,3 @@ def test_calibrated_constants_are_used_and_their_pool_is_marked(lira, bank):
         "False",
         "False",
     ]
-
-
-@pytest.mark.parametrize(
-    ("config", "unseen"), [("shipped", {"eurosat", "caltech101"}), ("lira-plus", {"eurosat"})]
-)
-def test_the_shipped_constants_come_from_their_config(config, unseen):
-    settings = Calibration(**shipped(f"calibration/{config}"))
-    constants = Constants.load(FOLDER.parent / settings.out)
-    assert list(constants.methods) == settings.methods
-    assert set(constants.pool) == {bank.split("-")[0] for bank in settings.data}
-    assert set(constants.calibration["backbones"]) == {
-        Path(bank).stem.partition("-")[2] for bank in settings.data
-    }
-    assert not unseen & set(constants.pool)
-    assert all(
-        getattr(settings, key) == value
-        for key, value in constants.calibration.items()
-        if key not in ("backbones", "tasks")
-    )

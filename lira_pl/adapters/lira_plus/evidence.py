@@ -1,94 +1,89 @@
-"""The five streams of lira-plus, and the description of a task that sets their weights."""
+"""The three streams of lira-plus, and the description of a task that sets their weights."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
 
-import torch.nn.functional as F
+import torch
 from torch import Tensor
 
-from lira_pl.adapters.algebra import centred, class_means, ridge_solve, unit
-from lira_pl.adapters.base import Fitted
+from lira_pl.adapters.base import Fitted, learned, part, parts
+from lira_pl.adapters.fitted import Parts
+from lira_pl.adapters.lira_plus.census import Census
+from lira_pl.adapters.lira_plus.images import USUAL_SIGNAL, ImageEvidence
+from lira_pl.adapters.lira_plus.names import NameEvidence
 from lira_pl.adapters.task import Features, FeatureSet, Task
-from lira_pl.adapters.zero_shot import ZeroShot
-from lira_pl.matrices import dots
 
-_PRIOR_IMAGES = 3  # The weight of the mean variance in each dimension's own.
-_GAUSSIAN_SHRINKAGE = 0.5  # The weight of the identity in the covariance, in D images.
-_RIDGE = 0.3
-_FEWEST_TO_DEBIAS = 5  # With fewer classes, the mean of a class's logit is mostly its own images.
-_MOST_SHOTS, _MOST_CLASSES = 32, 100  # Of the calibration tasks. No weight is extrapolated.
+# The largest of the calibration tasks. No weight is extrapolated beyond them.
+_MOST_SHOTS, _MOST_CLASSES, _MOST_SETS = 32, 100, 8
 
 
-class Whitening(Fitted):
-    """LiRA-CLIP's Eq. 2, with every class counted alike and the variances shrunk together."""
-
-    def fit(self, rows: Tensor, labels: Tensor, task: Task) -> None:
-        self.mean = class_means(rows, labels, task.classes).mean(0)
-        variance = class_means((rows - self.mean).square_(), labels, task.classes).mean(0)
-        shrunk = variance.lerp(variance.mean(), _PRIOR_IMAGES / (len(task.labels) + _PRIOR_IMAGES))
-        self.deviation = (shrunk + 1e-10).sqrt()
-
-    def forward(self, rows: Tensor) -> Tensor:
-        return (rows - self.mean) / self.deviation
-
-
+@dataclass(eq=False)
 class Evidence(Fitted):
-    def __init__(self) -> None:
-        self.clip, self.clip_whitening, self.whitening = ZeroShot(), Whitening(), Whitening()
+    names: NameEvidence = part(NameEvidence)
+    images: Parts[ImageEvidence] = parts(ImageEvidence)
+    name_share: Tensor = learned()  # C: the part of each class's mean that is left to its name.
+    descriptors: dict[str, float] = learned()
 
-    def fit(self, task: Task, features: FeatureSet) -> None:
-        self.features = features
-        self.clip.fit(task)
-        # Views shape the means and the covariances, but an image's views together weigh as one.
-        rows, labels = task.rows(features)
-        images, views = task.support[features].shape[:2]
-        self.whitening.fit(rows, labels, task)
-        x = self.embed(rows)
-        means = class_means(x, labels, task.classes)
+    STREAMS: ClassVar = ("zero_shot", "names", "images")
+    DESCRIPTORS: ClassVar = (
+        *("constant", "log_shots", "log_classes", "few_classes", "few_images"),
+        *("empty_classes", "unevenness", "zero_shot_nll", "log_signal", "log_sets"),
+    )
+    UNTESTABLE: ClassVar[tuple[str, ...]] = ()  # Streams that cross-validation cannot judge.
 
-        # A Gaussian for each class, with one shared covariance.
-        residuals = (x - means[labels]).div_(views**0.5)
-        scatter = float(residuals.square().sum()) / max(images - task.classes / views, 1)
-        w = ridge_solve(residuals, means, max(_GAUSSIAN_SHRINKAGE * scatter, 1e-3))
-        b = -(w * means).sum(1) / 2
-        usual_spread = centred(dots(x[::views], w) + b).square().mean().sqrt() + 1e-6
-        self.gaussian_w, self.gaussian_b = w / usual_spread, b / usual_spread
+    def fit(self, task: Task, sets: Sequence[FeatureSet]) -> None:
+        census = Census.of(task)
+        self.names.fit(task, census)
+        for name in sets:
+            self.images.add(name).fit(task.support[name], census, len(sets))
+        trust = torch.stack([one.trust for _, one in self.images.items()])
+        self.name_share = 1 - trust.mean(0)
+        self.descriptors = self._describe(census)
 
-        # Ridge regression on the one-hot labels, in which every class weighs as K images.
-        x *= (task.shots / (views * task.counts[labels, None])).sqrt()
-        self.ridge_w = ridge_solve(x, task.shots * means, _RIDGE)
-        self.rarity = 1 / task.counts.float()
-
-        # How far the true class stands out of CLIP's whitened logits, beyond one standard error.
-        clip = centred(self.clip.logits(task.as_queries))
-        self.clip_whitening.fit(clip, task.labels, task)
-        lead = float(self.clip_whitening(clip).gather(1, task.labels[:, None]).mean())
-        self.agreement = max(lead - images**-0.5, 0.0) * (task.classes >= _FEWEST_TO_DEBIAS)
-
-        nll = F.cross_entropy(clip, task.labels).clamp(max=8)
-        classes = min(task.classes, _MOST_CLASSES)
-        shots = min(task.shots, _MOST_SHOTS)
-        self.descriptors = {  # Each is near 0 for an ordinary task.
-            "constant": 1.0,
-            "log_shots": math.log(shots / 4) / 2,
-            "log_classes": math.log(classes / 8),
-            "few_classes": 3 / classes - 0.5,
-            "few_images": 3 / (classes * shots),
-            "zero_shot_nll": math.log((1 + float(nll)) / 2),
-        }
-
-    def embed(self, rows: Tensor) -> Tensor:
-        return unit(self.whitening(rows))
+    @property
+    def sets(self) -> list[FeatureSet]:
+        return self.images.names
 
     def streams(self, queries: Features) -> dict[str, Tensor]:
-        """Each is Q × C."""
-        clip = centred(self.clip.logits(queries))
-        x = self.embed(unit(queries[self.features]))
+        """Each is parts × Q × C, to be summed. The images have one part for each feature set."""
+        zero_shot = self.names.zero_shot(queries["original"])
+        images = torch.stack([one(queries[name]) for name, one in self.images.items()])
         return {
-            "clip": clip,
-            # On a strange domain CLIP favours a few classes whatever the image. This does not.
-            "debiased_clip": self.agreement * self.clip_whitening(clip),
-            "gaussian": dots(x, self.gaussian_w) + self.gaussian_b,
-            "ridge": dots(x, self.ridge_w),
-            # The last two both undervalue a class of few images.
-            "rarity": self.rarity.expand_as(clip),
+            "zero_shot": zero_shot[None],
+            "names": (self.name_share * self.names.likelihoods(zero_shot))[None],
+            "images": images / len(self.sets),
+        }
+
+    @staticmethod
+    def trial(task: Task, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """The classes that the held-out rows are scored among, and each row's weight.
+
+        A class with nothing held out could only lose, so it takes no part. The weights that the
+        trial finds serve the small classes too, so it counts as an even support set of the
+        harmonic mean count.
+        """
+        census = Census.of(task)
+        labels, weights = task.labels[rows], census.weights[rows]
+        held_out = torch.zeros_like(census.counts).index_add_(0, labels, weights)
+        count = 1 / (1 / held_out.clamp(min=1)).mean()
+        return held_out > 0, weights * count / held_out[labels]
+
+    def _describe(self, census: Census) -> dict[str, float]:
+        """Each descriptor but the first is near 0 for an ordinary task."""
+        classes, seen = len(census.counts), census.counts[census.seen]
+        log_shots = min(float(seen.log().sum()) / max(len(seen), 1), math.log(_MOST_SHOTS))
+        signal = sum(one.signal for _, one in self.images.items()) / len(self.sets)
+        return {
+            "constant": 1.0,
+            "log_shots": (log_shots - math.log(4)) / 2,
+            "log_classes": math.log(min(classes, _MOST_CLASSES) / 8),
+            "few_classes": 3 / classes - 0.5,
+            "few_images": 3 / max(census.images, 2),
+            "empty_classes": 1 - len(seen) / classes,
+            "unevenness": float(self.name_share.max() - self.name_share.min()),
+            "zero_shot_nll": math.log((1 + self.names.nll) / 2),
+            "log_signal": math.log(signal / USUAL_SIGNAL),
+            "log_sets": math.log(min(len(self.sets), _MOST_SETS)) / 2,
         }

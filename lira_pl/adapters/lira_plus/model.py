@@ -1,101 +1,154 @@
 """lira-plus, this project's own training-free adapter. docs/lira-plus.md describes it."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cache
-from typing import Annotated
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Any
 
-import numpy as np
 import torch
-from pydantic import Field, NonNegativeFloat
-from threadpoolctl import ThreadpoolController
+from pydantic import AfterValidator, Field, NonNegativeFloat
 from torch import Tensor
 
-from lira_pl.adapters.base import Adapter, calibrated, part
+from lira_pl.adapters.base import Adapter, calibrated, learned
+from lira_pl.adapters.calibration import PoolTask
+from lira_pl.adapters.constants import Entry
+from lira_pl.adapters.lira_plus.coefficients import (
+    DOUBT,
+    Coefficients,
+    ScoredTask,
+    fit_coefficients,
+)
+from lira_pl.adapters.lira_plus.correction import hedged, most_probable_factors
 from lira_pl.adapters.lira_plus.evidence import Evidence
+from lira_pl.adapters.lira_plus.first_version import FirstEvidence
 from lira_pl.adapters.task import Features, FeatureSet, Task, take
 
 _MOST_HELD_OUT_SCORES = 2_000_000  # Far more than a few weights need.
-_FEW_IMAGES = 10  # With more support images, the doubt of the scale falls in proportion.
+_FEW_IMAGES = 10  # With more support images, `scale_doubt` falls in proportion.
+
+AnyEvidence = Evidence | FirstEvidence
+
+
+def _evidence_for(coefficients: Coefficients) -> type[AnyEvidence]:
+    """The coefficients name their streams, so those of the first version still select it."""
+    streams = {*coefficients} - {DOUBT}
+    descriptors = {name for row in coefficients.values() for name in row}
+    for kind in (Evidence, FirstEvidence):
+        if streams and streams <= {*kind.STREAMS} and descriptors <= {*kind.DESCRIPTORS}:
+            return kind
+    raise ValueError(
+        f"the streams are {', '.join(Evidence.STREAMS)}, and each has a coefficient for any of "
+        + ", ".join(Evidence.DESCRIPTORS)
+    )
+
+
+def _checked(coefficients: Coefficients) -> Coefficients:
+    _evidence_for(coefficients)
+    return coefficients
 
 
 @dataclass(eq=False)
 class LiraPlus(Adapter):
-    """The task's description predicts each stream's weight, and its images correct that."""
+    """The task's description predicts each stream's weight, and cross-validation corrects that."""
 
-    # By stream, then by descriptor: log weight = Σ coefficient × descriptor.
-    coefficients: dict[str, dict[str, float]] = calibrated("lira-plus")
+    coefficients: Annotated[Coefficients, AfterValidator(_checked)] = calibrated("lira-plus")
     weight_deviation: NonNegativeFloat = 0.2  # Of the prior on each log weight's correction,
-    scale_deviation: NonNegativeFloat = 0.05  # and on a correction that they share.
-    scale_doubt: Annotated[float, Field(ge=0, lt=1)] = 0.4
+    scale_deviation: NonNegativeFloat = 0.05  # on a correction that they all share,
+    set_deviation: NonNegativeFloat = 0.3  # and on each feature set's own.
+    scale_doubt: Annotated[float, Field(ge=0, lt=1)] = 0.4  # If no coefficients predict it.
     folds: Annotated[int, Field(ge=2)] = 4
-    features: FeatureSet = "original"
+    features: FeatureSet = "original"  # The set that stands for the backbone's own in the images.
+    further_sets: list[FeatureSet] | None = None  # By default, all that the backbone gives.
 
-    evidence: Evidence = part(Evidence)
+    evidence: AnyEvidence = field(init=False, repr=False)
+    correction: Tensor = learned()  # One factor for each part of each stream.
+    doubt: float = learned()
+
+    allows_empty_classes = True
+
+    def __post_init__(self) -> None:
+        self.evidence = _evidence_for(self.coefficients)()
 
     def fit(self, task: Task) -> None:
-        self.evidence.fit(task, self.features)
-        self.correction = task.text.new_ones(len(self.coefficients))
-        self.doubt = self.scale_doubt * min(1, _FEW_IMAGES / len(task.labels))
-        stride = -(-len(task.labels) * task.classes // _MOST_HELD_OUT_SCORES)
-        streams, labels = [], []
-        for smaller, held_out in task.folds(self.folds):
-            evidence = type(self.evidence)()
-            evidence.fit(smaller, self.features)
-            streams.append(self._weighted(evidence, take(task.as_queries, held_out[::stride])))
-            labels.append(task.labels[held_out[::stride]])
-        if streams:
-            self.correction = self._most_probable(torch.cat(streams, 1), torch.cat(labels))
+        self.evidence.fit(task, self.image_sets(task))
+        self.doubt = self._doubt(len(task.labels))
+        self.correction = self._cross_validated_factors(task)
 
     def logits(self, queries: Features) -> Tensor:
-        fused = torch.einsum("s,sqc->qc", self.correction, self._weighted(self.evidence, queries))
-        # The scale is uncertain, so average a flatter and a sharper distribution.
-        flatter, sharper = ((fused * (1 + sign * self.doubt)).log_softmax(1) for sign in (-1, 1))
-        return torch.logaddexp(flatter, sharper) - math.log(2)
+        parts = self._weighted_parts(self.evidence, queries)
+        return hedged((self.correction[:, None, None] * parts).sum(0), self.doubt)
 
-    def _weighted(self, evidence: Evidence, queries: Features) -> Tensor:
-        """streams × Q × C, each times its predicted weight."""
-        streams, descriptors = evidence.streams(queries), evidence.descriptors
-        return torch.stack(
-            [
-                streams[name] * math.exp(sum(value * descriptors[d] for d, value in row.items()))
-                for name, row in self.coefficients.items()
-            ]
+    @classmethod
+    def calibrate(
+        cls, pool: Iterable[PoolTask], settings: Mapping[str, Any], **options: Any
+    ) -> Entry:
+        adapter = cls(**settings)
+        return fit_coefficients([adapter.score(one) for one in pool])
+
+    def score(self, one: PoolTask) -> ScoredTask:
+        """All that the fit of the coefficients needs to know about a task of the pool."""
+        evidence = Evidence()
+        evidence.fit(one.task, self.image_sets(one.task))
+        return ScoredTask.of(one, evidence)
+
+    def image_sets(self, task: Task) -> list[FeatureSet]:
+        further = self.further_sets
+        if further is None:
+            further = sorted({*task.support} - {"original", "adapted"})
+        return list(dict.fromkeys([self.features, *further]))
+
+    @property
+    def required_sets(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys([*super().required_sets, *(self.further_sets or ())]))
+
+    @property
+    def feature_sets(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys([*self.required_sets, *self.evidence.sets]))
+
+    @property
+    def _streams(self) -> list[str]:
+        return [name for name in self.coefficients if name != DOUBT]
+
+    def _predicted(self, row: str, evidence: AnyEvidence) -> float:
+        terms = self.coefficients[row].items()
+        return math.exp(sum(value * evidence.descriptors[name] for name, value in terms))
+
+    def _doubt(self, images: int) -> float:
+        if DOUBT not in self.coefficients:
+            return self.scale_doubt * _FEW_IMAGES / max(images, _FEW_IMAGES)
+        odds = self._predicted(DOUBT, self.evidence)
+        return odds / (1 + odds)
+
+    def _weighted_parts(self, evidence: AnyEvidence, queries: Features) -> Tensor:
+        """parts × Q × C, each times the predicted weight of its stream."""
+        streams = evidence.streams(queries)
+        return torch.cat([streams[s] * self._predicted(s, evidence) for s in self._streams])
+
+    def _cross_validated_factors(self, task: Task) -> Tensor:
+        prior = self._prior().to(task.text.device)
+        stride = len(task.labels) * task.classes // _MOST_HELD_OUT_SCORES + 1
+        parts, rows = [], []
+        for smaller, held_out in task.folds(self.folds) if len(task.labels) else ():
+            evidence = type(self.evidence)()
+            evidence.fit(smaller, self.image_sets(task))
+            rows.append(held_out[::stride])
+            parts.append(self._weighted_parts(evidence, take(task.as_queries, rows[-1])))
+        if not rows:
+            return prior.new_ones(len(prior))
+        tried, weights = self.evidence.trial(task, torch.cat(rows))
+        labels = (tried.cumsum(0) - 1)[task.labels[torch.cat(rows)]]
+        doubt = self.doubt if DOUBT in self.coefficients else 0  # Only this one was fitted for.
+        return most_probable_factors(
+            torch.cat(parts, 1)[:, :, tried], labels, weights, prior, doubt
         )
 
-    def _most_probable(self, streams: Tensor, labels: Tensor) -> Tensor:
-        """The factors that minimise the held-out NLL, under a log-normal prior."""
-        streams = streams.double()
-        true = streams[:, torch.arange(len(labels)), labels]
-        counts = labels.bincount().double()
-        share = counts[counts > 0].mean() / counts[labels]  # Every class counts alike.
-        # The only image of a class is never held out, so the folds cannot judge rarity's weight.
-        own = [self.weight_deviation * (name != "rarity") for name in self.coefficients]
-        common = streams.new_full((len(own), 1), self.scale_deviation)
-        prior_factor = torch.cat([streams.new_tensor(own).diag(), common], 1)
-
-        def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
-            standard = streams.new_tensor(point)
-            factors = (prior_factor @ standard).exp()
-            logits = torch.einsum("s,sqc->qc", factors, streams)
-            nll = share @ (logits.logsumexp(1) - factors @ true)
-            expected = streams.flatten(1) @ (share[:, None] * logits.softmax(1)).flatten()
-            gradient = prior_factor.T @ (factors * (expected - true @ share)) + standard
-            return float(nll + standard @ standard / 2), gradient.cpu().numpy()
-
-        best = _minimum(objective, prior_factor.shape[1])
-        return (prior_factor @ streams.new_tensor(best)).exp().float()
-
-
-def _minimum(objective: Callable[[np.ndarray], tuple[float, np.ndarray]], size: int) -> np.ndarray:
-    from scipy.optimize import minimize  # Predicting does not need it.
-
-    bounds = [(-12, 12)] * size
-    with _blas().limit(limits=1):  # SciPy's idle threads would spin on the cores that torch needs.
-        return minimize(objective, np.zeros(size), jac=True, method="L-BFGS-B", bounds=bounds).x
-
-
-@cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(prefix="libscipy_openblas")
+    def _prior(self) -> Tensor:
+        """parts × causes: how far a cause of one standard deviation moves each log weight."""
+        blocks = []
+        for name in self._streams:
+            parts = len(self.evidence.sets) if name == "images" else 1
+            together = self.weight_deviation * (name not in self.evidence.UNTESTABLE)
+            alone = self.set_deviation * (parts > 1) * torch.eye(parts)
+            blocks.append(torch.cat([torch.full((parts, 1), float(together)), alone], 1))
+        separate = torch.block_diag(*blocks)
+        return torch.cat([separate, torch.full((len(separate), 1), self.scale_deviation)], 1)

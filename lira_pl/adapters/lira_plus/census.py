@@ -1,0 +1,49 @@
+"""How much each support image counts. Near-copies in one class together count as one image."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from lira_pl.adapters.task import Task
+
+
+@dataclass(frozen=True)
+class Census:
+    labels: Tensor  # N
+    weights: Tensor  # N
+    counts: Tensor  # C: the distinct images of each class, as floats. Some may be zero.
+
+    @classmethod
+    def of(cls, task: Task) -> "Census":
+        weights = task.text.new_ones(len(task.labels))
+        if task.groups is not None:
+            pairs = task.groups * task.classes + task.labels
+            _, pair, copies = torch.unique(pairs, return_inverse=True, return_counts=True)
+            weights = weights / copies[pair]
+        counts = weights.new_zeros(task.classes).index_add_(0, task.labels, weights).round()
+        return cls(task.labels, weights, counts)
+
+    @property
+    def images(self) -> int:
+        return int(self.counts.sum())
+
+    @property
+    def seen(self) -> Tensor:
+        """Which classes have an image."""
+        return self.counts > 0
+
+    @property
+    def seen_classes(self) -> int:
+        return int(self.seen.sum())
+
+    def shares(self, half: float) -> Tensor:
+        """Each class's say in a mean. It levels off, and is half its limit at `half` images."""
+        says = self.counts / (self.counts + half)
+        return says / says.sum().clamp(min=1e-6)
+
+    def class_means(self, values: Tensor) -> Tensor:
+        """The mean over each class, of one row an image. It is zero for an empty class."""
+        shares = self.weights / self.counts[self.labels]
+        means = values.new_zeros(len(self.counts), values.shape[1])
+        return means.index_add_(0, self.labels, shares[:, None] * values)

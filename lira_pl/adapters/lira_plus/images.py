@@ -1,0 +1,104 @@
+"""What one feature set says about an image's class, given how many images each class has.
+
+The model is x = g + u + e. The centre g is unknown, each class draws its offset u once, and each
+image draws its noise e. The signal is the variance of u divided by that of e.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from lira_pl.adapters.algebra import ridge_solve, unit
+from lira_pl.adapters.base import Fitted, learned
+from lira_pl.adapters.lira_plus.census import Census
+from lira_pl.matrices import dots
+
+USUAL_SIGNAL = 0.2  # What is assumed until a class has two images.
+_SIGNAL_PRIOR_IMAGES = 4  # The weight of that assumption.
+_SIGNAL_RANGE = 0.03, 20.0  # An estimate may be negative by chance, and copies make it infinite.
+_VARIANCE_PRIOR_IMAGES = 3  # The weight of the mean variance in each dimension's own.
+_CENTRING_IMAGES = 8  # Neither one large class nor a class's only image should set the centre.
+# The identity's weight in the scatter of the noise. It grows with the images for each dimension,
+# because with as many images as dimensions the smallest eigenvalues are far too small. It falls
+# with the number of feature sets, because their errors partly cancel.
+_RIDGE, _RIDGE_GROWTH = 0.25, 0.6
+_OVERLAP = 0.3  # The weight of the class means in the covariance, which discounts what they share.
+_LEAST_SPREAD = 1e-3  # Classes with the same images have none.
+
+
+@dataclass(eq=False)
+class ImageEvidence(Fitted):
+    """Linear discriminant analysis, with the posterior mean of each class in place of its mean."""
+
+    mean: Tensor = learned()
+    deviation: Tensor = learned()
+    signal: float = learned()
+    trust: Tensor = learned()  # C: how far each posterior mean has moved from g to the images.
+    weights: Tensor = learned()
+    bias: Tensor = learned()
+
+    def fit(self, views: Tensor, census: Census, sets: int = 1) -> None:
+        """`views` is N × views × D. An image's views together count as one image."""
+        x = self._standardise(unit(views), census)
+        means = census.class_means(x.mean(1))
+        self.signal = _signal(x[:, 0], census)
+        self.trust = census.counts * self.signal / (census.counts * self.signal + 1)
+        centre = self.trust @ means / self.trust.sum().clamp(min=1e-6)
+        offsets = (means - centre) * census.seen[:, None]
+
+        residuals = x.sub_(means[census.labels, None])
+        residuals *= (census.weights / views.shape[1]).sqrt()[:, None, None]
+        ridge = (_RIDGE + _RIDGE_GROWTH * census.images / views.shape[2]) / sets**0.5
+        directions = ridge_solve(residuals.flatten(0, 1), offsets, ridge)
+        products = dots(directions, offsets)
+        noise = (_spread(products, census) + _LEAST_SPREAD) / (self.signal + _rarity(census))
+
+        directions = directions * self.trust[:, None] / noise
+        products = products * self.trust[:, None] * self.trust / noise
+        overlap = products * _OVERLAP / self.signal
+        overlap.diagonal().add_(1)
+        solved = torch.linalg.solve(overlap, torch.cat([directions, products], 1))
+        self.weights = solved[:, : views.shape[2]].contiguous()
+        self.bias = -self.weights @ centre - solved[:, views.shape[2] :].diagonal() / 2
+
+    def embed(self, features: Tensor) -> Tensor:
+        return unit((unit(features) - self.mean) / self.deviation)
+
+    def forward(self, features: Tensor) -> Tensor:
+        """Q × D to Q × C log likelihoods, up to a factor."""
+        return dots(self.embed(features), self.weights) + self.bias
+
+    def _standardise(self, views: Tensor, census: Census) -> Tensor:
+        """Find the mean and the deviation, and embed the normalised views in place."""
+        shares = census.weights * (census.shares(_CENTRING_IMAGES) / census.counts)[census.labels]
+        self.mean = shares @ views.mean(1)
+        variance = shares @ views.sub_(self.mean).square().mean(1)
+        prior = _VARIANCE_PRIOR_IMAGES / (census.images + _VARIANCE_PRIOR_IMAGES)
+        self.deviation = (variance.lerp(variance.mean(), prior) + 1e-10).sqrt()
+        return unit(views.div_(self.deviation))
+
+
+def _signal(x: Tensor, census: Census) -> float:
+    """The estimate of a one-way analysis of variance, shrunk in its logarithm."""
+    freedom = census.images - census.seen_classes
+    if not freedom or census.seen_classes < 2:
+        return USUAL_SIGNAL
+    means = census.class_means(x)
+    squares = census.weights @ torch.linalg.vector_norm(x, dim=1).square()
+    within = float(squares - census.counts @ means.square().sum(1)) / freedom
+    between = float(means[census.seen].var(0).sum())
+    lowest, highest = _SIGNAL_RANGE
+    measured = min(max(between / max(within, 1e-6) - _rarity(census), lowest), highest)
+    return USUAL_SIGNAL * (measured / USUAL_SIGNAL) ** (freedom / (freedom + _SIGNAL_PRIOR_IMAGES))
+
+
+def _rarity(census: Census) -> float:
+    """The share of the noise's variance that is left in a class's mean, on average."""
+    return float((1 / census.counts[census.seen]).sum()) / max(census.seen_classes, 1)
+
+
+def _spread(products: Tensor, census: Census) -> Tensor:
+    """The variance among the class means, from their products with one another."""
+    classes = max(census.seen_classes, 2)
+    return (products.trace() - products.sum() / classes) / (classes - 1)

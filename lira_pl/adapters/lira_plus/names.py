@@ -1,0 +1,73 @@
+"""What the class names say about an image's class, and how well the support set bears them out."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from lira_pl.adapters.algebra import centred, unit
+from lira_pl.adapters.base import Fitted, learned
+from lira_pl.adapters.lira_plus.census import Census
+from lira_pl.adapters.task import Task
+from lira_pl.matrices import dots
+
+_SAME_NAME = 1 - 1e-5  # The cosine of identical text features, less float32's rounding.
+_LEFT_OUT = -1e4  # A logit that adds nothing to a sum of exponentials.
+_VARIANCE_PRIOR_IMAGES = 3  # The weight of all the classes' variance in each one's own.
+_LEAD_PRIOR_IMAGES = 3  # The weight of all the names' lead in each one's own.
+_USUAL_NLL, _WORST_NLL = 1.0, 8.0  # The first counts as one more image.
+
+
+@dataclass(eq=False)
+class NameEvidence(Fitted):
+    """A class's standardised zero-shot logit is higher on its own images, by the name's lead."""
+
+    text: Tensor = learned()
+    readable: Tensor = learned()  # C: false for classes that share their text features.
+    bias: Tensor = learned()  # C: what each logit is on an image of another class.
+    deviation: Tensor = learned()
+    leads: Tensor = learned()
+    nll: float = learned()  # Of the zero-shot logits on the support set.
+
+    def fit(self, task: Task, census: Census) -> None:
+        text = unit(task.prototypes)
+        self.text = task.logit_scale * (text - text.mean(0))
+        self.readable = (dots(text, text) > _SAME_NAME).sum(1) == 1
+        logits = self.zero_shot(task.as_queries["original"])
+
+        shares = census.shares(half=1)  # Nearly even, since it is the classes that differ most.
+        error = float((shares.square() / census.counts.clamp(min=1)).sum())
+        images = 1 / error if error else 0.0  # So many even images would give as good a mean.
+        class_means = census.class_means(logits)
+        mean = shares @ class_means
+        variance = shares @ census.class_means((logits - mean).square_())
+        prior = _VARIANCE_PRIOR_IMAGES / (census.images + _VARIANCE_PRIOR_IMAGES)
+        self.deviation = (variance.lerp(variance.mean(), prior) + 1e-6).sqrt()
+
+        # The mean holds a share of each class's own images, so it is above the bias.
+        excess, others = (class_means.diagonal() - mean) * self.readable, (1 - shares) + 1e-6
+        judged = shares * self.readable
+        pooling = judged / (judged @ others + 1e-4)
+        self.bias = mean - (pooling @ excess) * centred(shares)
+
+        common = pooling @ (excess / self.deviation)
+        proven = (common - max(images, 1) ** -0.5).relu()  # Beyond one standard error.
+        own = excess / self.deviation / others - common
+        trust = census.counts / (census.counts + _LEAD_PRIOR_IMAGES)
+        self.leads = (proven + trust * own).relu() * self.readable * (census.seen_classes > 1)
+
+        losses = -logits.log_softmax(1).gather(1, task.labels[:, None])
+        nll = min(float(shares @ census.class_means(losses)[:, 0]), _WORST_NLL)
+        self.nll = (images * nll + _USUAL_NLL) / (images + 1)
+
+    def zero_shot(self, features: Tensor) -> Tensor:
+        """Centred logits. A class whose name cannot be read has the probability 1/C."""
+        logits = dots(unit(features), self.text)
+        total = torch.where(self.readable, logits, _LEFT_OUT).logsumexp(1, keepdim=True)
+        average = total - self.readable.sum().clamp(min=1).to(logits.dtype).log()
+        return centred(torch.where(self.readable, logits, average * self.readable.any()))
+
+    def likelihoods(self, zero_shot: Tensor) -> Tensor:
+        """Log ratios of unit Gaussians with and without the lead, for centred scores."""
+        scores = centred((zero_shot - self.bias) / self.deviation)
+        return self.leads * (scores - self.leads * (1 / 2 - 1 / len(self.leads)))
