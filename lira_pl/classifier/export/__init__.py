@@ -1,0 +1,1 @@
+"""A classifier as one ONNX model, which runs without torch. docs/export.md describes it."""

@@ -1,0 +1,53 @@
+"""What an exported model computes, as torch modules that can be traced."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from lira_pl.adapters import Features
+from lira_pl.classifier.model import Model
+from lira_pl.encoders.image_encoders import PixelEncoder
+
+INPUT, OUTPUTS = "images", ("probabilities", "novelty", "decision")
+DECISIONS = ("accept", "unsure", "unknown")  # The output `decision` is a place in this list.
+
+Outputs = tuple[Tensor, Tensor, Tensor]
+
+
+class Head(nn.Module):
+    """`Model.judge` in tensors alone: from features to the three outputs."""
+
+    def __init__(self, model: Model):
+        super().__init__()
+        self.adapter, self.novelty = model.adapter, model.novelty
+        self.sets = list(model.widths)
+        # A certified threshold can lie closer to 1 than float32 resolves.
+        self.threshold = nn.Buffer(torch.tensor(model.acceptance.threshold, dtype=torch.float64))
+
+    def forward(self, features: Features) -> Outputs:
+        features = {name: features[name] for name in self.sets}
+        probabilities = self.adapter(features).double().softmax(1)
+        confidence = probabilities.amax(1)
+        accept, unsure, unknown = range(len(DECISIONS))
+        decision = torch.where(confidence >= self.threshold, accept, unsure)
+        if self.novelty is None:
+            return probabilities.float(), torch.full_like(confidence.float(), torch.nan), decision
+        novelty = self.novelty.score(features)
+        decision = torch.where(novelty <= self.novelty.threshold, decision, unknown)
+        return probabilities.float(), novelty.float(), decision
+
+
+class WholeClassifier(nn.Module):
+    """From N × H × W × 3 bytes to the three outputs. Each encoder has a resizer before it."""
+
+    def __init__(self, resizers: Sequence[nn.Module], encoders: Sequence[PixelEncoder], head: Head):
+        super().__init__()
+        self.resizers, self.encoders = nn.ModuleList(resizers), nn.ModuleList(encoders)
+        self.head = head
+
+    def forward(self, images: Tensor) -> Outputs:
+        features: dict[str, Tensor] = {}
+        for resizer, encoder in zip(self.resizers, self.encoders, strict=True):
+            features |= encoder(resizer(images))
+        return self.head(features)
