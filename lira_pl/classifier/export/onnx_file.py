@@ -1,4 +1,4 @@
-"""From a torch module to the bytes of an ONNX file that says nothing of the machine it came from."""
+"""From a torch module to an ONNX file that says nothing of the machine that it came from."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce

@@ -85,7 +85,13 @@ class Resizer(nn.Module):
         across = self._weights(columns, self.preprocessing.width, resized[0], offset[0])
         down = self._weights(rows, self.preprocessing.height, resized[1], offset[1])
         planes = images.permute(0, 3, 1, 2).float()
-        planes = _as_levels(down @ _as_levels(planes @ across.T))
+        # The order of the passes changes the rounding. Pillow's depends on what it has to shrink.
+        lost = found - resized
+        planes = torch.where(
+            (lost[1] > 0) & (lost[1] > 2 * lost[0]),
+            _as_levels(_as_levels(down @ planes) @ across.T),
+            _as_levels(down @ _as_levels(planes @ across.T)),
+        )
         is_inside = (down.sum(1) > 0)[:, None, None] & (across.sum(1) > 0)[:, None]
         return torch.where(is_inside, planes.permute(0, 2, 3, 1), self.fill)
 

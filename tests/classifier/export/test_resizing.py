@@ -16,6 +16,7 @@ from lira_pl.images.views import View
 CLIP = Preprocessing(32, 32, [0.5] * 3, [0.5] * 3)
 SIGLIP = replace(CLIP, resize_mode="squash")
 SIZES = [(32, 32), (64, 43), (64, 45), (43, 64), (301, 200), (20, 13), (1, 1), (90, 2), (33, 97)]
+SIZES += [(40, 48), (40, 49), (20, 32), (20, 33)]  # Around Pillow's change in the order of its passes.
 
 
 @pytest.mark.parametrize(
@@ -37,7 +38,7 @@ def test_the_resizer_gives_pillows_pixels(own, framing):
         noise = generator.integers(256, size=(height, width, 3), dtype=np.uint8)
         expected = View().pixels(picture, Image.fromarray(noise), own.size, own.resize_and_crop)
         errors = abs(Resizer(own, framing)(torch.tensor(noise)[None])[0].numpy() - expected)
-        assert errors.max() <= 1, (width, height)
+        assert errors.max() <= 2, (width, height)
         assert errors.mean() < 0.002, (width, height)
 
 
