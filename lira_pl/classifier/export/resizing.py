@@ -84,7 +84,7 @@ class Resizer(nn.Module):
         offset = self._offset(resized)
         across = self._weights(columns, self.preprocessing.width, resized[0], offset[0])
         down = self._weights(rows, self.preprocessing.height, resized[1], offset[1])
-        planes = images.permute(0, 3, 1, 2).float()
+        planes = images.permute(0, 3, 1, 2).double()  # Exact, as Pillow's integers are.
         # The order of the passes changes the rounding. Pillow's depends on what it has to shrink.
         lost = found - resized
         planes = torch.where(
@@ -93,7 +93,7 @@ class Resizer(nn.Module):
             _as_levels(down @ _as_levels(planes @ across.T)),
         )
         is_inside = (down.sum(1) > 0)[:, None, None] & (across.sum(1) > 0)[:, None]
-        return torch.where(is_inside, planes.permute(0, 2, 3, 1), self.fill)
+        return torch.where(is_inside, planes.permute(0, 2, 3, 1).float(), self.fill)
 
     def _resized(self, found: Tensor) -> Tensor:
         """The width and the height of the whole image, before it is cropped or padded."""
@@ -121,7 +121,7 @@ class Resizer(nn.Module):
         distances = (sources + 0.5 - (places + 0.5) * scale).abs() / scale.clamp(min=1)
         weights = self.filter(distances) * ((places >= 0) & (places < resized))
         weights = weights / weights.sum(1, keepdim=True).clamp(min=1 / _WEIGHT_STEPS)
-        return ((weights * _WEIGHT_STEPS).round() / _WEIGHT_STEPS).float()
+        return (weights * _WEIGHT_STEPS).round() / _WEIGHT_STEPS
 
 
 def _as_levels(values: Tensor) -> Tensor:

@@ -37,9 +37,8 @@ def test_the_resizer_gives_pillows_pixels(own, framing):
     for width, height in SIZES:
         noise = generator.integers(256, size=(height, width, 3), dtype=np.uint8)
         expected = View().pixels(picture, Image.fromarray(noise), own.size, own.resize_and_crop)
-        errors = abs(Resizer(own, framing)(torch.tensor(noise)[None])[0].numpy() - expected)
-        assert errors.max() <= 2, (width, height)
-        assert errors.mean() < 0.002, (width, height)
+        found = Resizer(own, framing)(torch.tensor(noise)[None])[0]
+        assert np.array_equal(found, expected), (width, height)
 
 
 @pytest.mark.parametrize(
