@@ -19,8 +19,6 @@ from lira_pl.classifier.export.graph import DECISIONS, OUTPUTS, Head, WholeClass
 from lira_pl.classifier.export.onnx_file import check_export_path, require_room, serialised, to_onnx
 from lira_pl.classifier.export.resizing import Resizer, Rule, shared_rule
 from lira_pl.classifier.model import Model
-from lira_pl.encoders.extractor import FeatureExtractor
-from lira_pl.encoders.image_encoders import PixelEncoder
 from lira_pl.encoders.preprocessing import Preprocessing
 from lira_pl.errors import LiraError, printable
 from lira_pl.images.picture import Picture
@@ -61,7 +59,7 @@ def export_model(
     pictures = [*patterns(), *own_pictures(paths, model.origin.pixels)]
     model = _on_cpu(model)
     extractor = model.extractor(backbone, cache, _CPU, "float32")
-    encoders = _plain_encoders(extractor, model)
+    encoders = extractor.plain_encoders(model.widths)
     weights = nn.ModuleList(encoders)
     require_room(sum(tensor.nbytes for tensor in (*weights.parameters(), *weights.buffers())))
 
@@ -78,12 +76,6 @@ def export_model(
         del graph  # The check loads the weights twice more.
         by_user = _resizing_by_user(own[0], model.origin.pixels) if size else Image.Image.copy
         return Exported(resize, check_export(draft, model, extractor, pictures, by_user))
-
-
-def _plain_encoders(extractor: FeatureExtractor, model: Model) -> list[PixelEncoder]:
-    streams = extractor._streams_of(model.widths)
-    towers = {tower: tower.build() for tower in {stream.tower for stream in streams}}
-    return [stream.wrap(towers[stream.tower]) for stream in streams]
 
 
 def _on_cpu(model: Model) -> Model:

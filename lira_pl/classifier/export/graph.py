@@ -1,5 +1,6 @@
 """What an exported model computes, as torch modules that can be traced."""
 
+import copy
 from collections.abc import Sequence
 
 import torch
@@ -43,11 +44,17 @@ class WholeClassifier(nn.Module):
 
     def __init__(self, resizers: Sequence[nn.Module], encoders: Sequence[PixelEncoder], head: Head):
         super().__init__()
-        self.resizers, self.encoders = nn.ModuleList(resizers), nn.ModuleList(encoders)
-        self.head = head
+        self.resizers, self.head = nn.ModuleList(resizers), head
+        self.encoders = nn.ModuleList(map(_with_own_modules, encoders))
 
     def forward(self, images: Tensor) -> Outputs:
         features: dict[str, Tensor] = {}
         for resizer, encoder in zip(self.resizers, self.encoders, strict=True):
             features |= encoder(resizer(images))
         return self.head(features)
+
+
+def _with_own_modules(encoder: PixelEncoder) -> PixelEncoder:
+    """A copy on the same weights. torch cannot trace an adapter beside a module that is shared."""
+    weights = (*encoder.parameters(), *encoder.buffers())
+    return copy.deepcopy(encoder, {id(tensor): tensor for tensor in weights})

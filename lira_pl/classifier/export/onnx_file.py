@@ -1,7 +1,6 @@
 """From a torch module to an ONNX file that says nothing of the machine that it came from."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +8,9 @@ import onnx
 import torch
 from google.protobuf.message import DecodeError, Message
 from torch import nn
-from torch.overrides import TorchFunctionMode
 
 from lira_pl import __version__
+from lira_pl.classifier.export.operators import PortableOperators
 from lira_pl.errors import LiraError
 from lira_pl.storage.outputs import check_output_file
 
@@ -45,7 +44,7 @@ def to_onnx(
 ) -> onnx.ModelProto:
     """`module` takes one argument. `free_axes` names each of its axes whose length may change."""
     # Traced here, since `torch.onnx.export` would silently fix an axis that it cannot free.
-    with torch.no_grad(), _JoiningOneType():
+    with torch.no_grad(), PortableOperators():
         program = torch.export.export(module, (example,), dynamic_shapes=(free_axes,))
     exported = torch.onnx.export(
         program,
@@ -58,16 +57,6 @@ def to_onnx(
     weights = (value.const_value for value in exported.model.graph.initializers.values())
     require_room(sum(tensor.nbytes for tensor in weights if tensor is not None))
     return exported.model_proto
-
-
-class _JoiningOneType(TorchFunctionMode):
-    """torch joins float32 with float64 tensors, ONNX does not, and the exporter overlooks it."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func in (torch.cat, torch.stack) and args and len({x.dtype for x in args[0]}) > 1:
-            widest = reduce(torch.promote_types, (x.dtype for x in args[0]))
-            args = [x.to(widest) for x in args[0]], *args[1:]
-        return func(*args, **(kwargs or {}))
 
 
 def serialised(model: onnx.ModelProto, metadata: Mapping[str, str]) -> bytes:

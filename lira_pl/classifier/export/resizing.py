@@ -101,11 +101,11 @@ class Resizer(nn.Module):
         if mode == "squash":
             return self.box
         if mode == "shortest" and self.is_square:
-            return (self.box * found / found.amin()).floor()
+            return (self.box * found / found.amin(0)).floor()
         if self.framing == "pad":
-            return ((self.box / found).amin() * found).round().clamp(min=1)
+            return ((self.box / found).amin(0) * found).round().clamp(min=1)
         ratios = found / self.box
-        ratio = ratios.amin() if mode == "shortest" else ratios.amax()
+        ratio = ratios.amin(0) if mode == "shortest" else ratios.amax(0)
         return (found / ratio).round().clamp(min=1)
 
     def _offset(self, resized: Tensor) -> Tensor:

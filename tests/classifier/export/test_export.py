@@ -105,7 +105,7 @@ def test_a_vit_with_an_encoder_adapter(lira, shapes, vit, exports_alike, tmp_pat
 
 
 def test_a_resnet_from_names_alone_with_its_own_crop(lira, resnet, exports_alike):
-    lira("adapt --classes blue green 猫 --framing native --backbone", resnet)
+    lira("adapt --classes blue green crème --framing native --backbone", resnet)
     metadata = exports_alike()
     assert json.loads(metadata["resize"])["mode"] == "crop"
     assert metadata["novelty_threshold"] == "null"
@@ -113,7 +113,10 @@ def test_a_resnet_from_names_alone_with_its_own_crop(lira, resnet, exports_alike
 
 def test_joined_encoders_of_two_sizes_with_a_pile(lira, shapes, siglip, dino, exports_alike):  # noqa: F811
     backbone = f"{siglip}+{dino}"
-    lira("adapt --data shapes --unlabelled shapes/test --framing native --backbone", backbone)
+    lira(
+        "adapt --data shapes --method transclip --unlabelled shapes/test --framing native --backbone",
+        backbone,
+    )
     assert json.loads(exports_alike()["resize"])["mode"] == "none"
     assert shape_of(onnx.load("model.onnx").graph.input[0]) == ["N", "H", "W", 3]
 

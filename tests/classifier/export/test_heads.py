@@ -67,6 +67,7 @@ def answers(tmp_path_factory):
     x = torch.cat([world.draw(6)[0], -world.draw(1)[0]])
     names = [f"{case}/{output}" for case in models for output in OUTPUTS]
     graph = to_onnx(Heads(models.values()).eval(), x[:2], {0: torch.export.Dim("N")}, names)
+    assert "ScatterND" not in {node.op_type for node in graph.graph.node}  # Its threads race.
     file = Path(tmp_path_factory.mktemp("heads"), "heads.onnx")
     file.write_bytes(serialised(graph, {}))
     runs = run_onnx(file, [{"x": x[:1].numpy()}, {"x": x[1:].numpy()}])

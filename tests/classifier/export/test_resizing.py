@@ -16,7 +16,12 @@ from lira_pl.images.views import View
 CLIP = Preprocessing(32, 32, [0.5] * 3, [0.5] * 3)
 SIGLIP = replace(CLIP, resize_mode="squash")
 SIZES = [(32, 32), (64, 43), (64, 45), (43, 64), (301, 200), (20, 13), (1, 1), (90, 2), (33, 97)]
-SIZES += [(40, 48), (40, 49), (20, 32), (20, 33)]  # Around Pillow's change in the order of its passes.
+SIZES += [
+    (40, 48),
+    (40, 49),
+    (20, 32),
+    (20, 33),
+]  # Around Pillow's change in the order of its passes.
 
 
 @pytest.mark.parametrize(
