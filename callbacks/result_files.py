@@ -64,7 +64,13 @@ class ResultFiles(GridCallback):
         self._probabilities = []
 
     def on_test_batch_end(
-        self, trainer: Trainer, module: LightningModule, outputs: Any, *_: Any, **__: Any
+        self,
+        trainer: Trainer,
+        pl_module: LightningModule,
+        outputs: Any,
+        batch: Any,
+        batch_idx: int,
+        dataloader_idx: int = 0,
     ) -> None:
         if self.save_probabilities:
             self._probabilities.append(outputs.softmax(1).cpu())

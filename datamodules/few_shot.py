@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, Any, Literal
 
 import torch
@@ -81,27 +82,40 @@ class FewShotDataModule(LightningDataModule):
             skip_unreadable=skip_unreadable,
             batch_size=batch_size,
         )
-        self._shots, self._seed, self.batch_size = chosen.shots, chosen.seed, chosen.batch_size
-        if isinstance(data, str | os.PathLike):
-            name = os.fspath(data)
-            data = _validated(SourceReader, **reading).open(name)
-        elif reading:
+        reading = {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in reading.items()}
+        self._chosen, self._reading = chosen, reading
+        self._data = os.fspath(data) if isinstance(data, os.PathLike) else data
+        if reading and not isinstance(self._data, str):
             raise LiraError(f"The data is open already, so leave out {', '.join(reading)}.")
-        else:
-            name = data.name if isinstance(data, Source) else data.source.name
-        if isinstance(data, Source):
-            options = chosen.tuning == "validation", chosen.skip_unreadable, chosen.unlabelled
-            data = EpisodeSampler(data, [chosen.shots], [chosen.seed], *options)
-        self.sampler, self.source = data, data.source
+        source = self.source  # A mistake shows now, and not inside the Trainer.
+        name = self._data if isinstance(self._data, str) else source.name
         self.save_hyperparameters(plain({"data": name, **dict(chosen), **reading}))
+
+    @cached_property
+    def sampler(self) -> EpisodeSampler:
+        data, chosen = self._data, self._chosen
+        if isinstance(data, EpisodeSampler):
+            return data
+        if isinstance(data, str):
+            data = _validated(SourceReader, **self._reading).open(data)
+        options = chosen.tuning == "validation", chosen.skip_unreadable, chosen.unlabelled
+        return EpisodeSampler(data, [chosen.shots], [chosen.seed], *options)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """DDP's spawn strategy pickles the datamodule. Each process opens the data for itself."""
+        return {k: v for k, v in vars(self).items() if k != "sampler"} | {"trainer": None}
+
+    @property
+    def source(self) -> Source:
+        return self.sampler.source
 
     @property
     def shots(self) -> int:
-        return self._shots
+        return self._chosen.shots
 
     @property
     def seed(self) -> int:
-        return self._seed
+        return self._chosen.seed
 
     @property
     def class_names(self) -> list[str]:
@@ -133,11 +147,11 @@ class FewShotDataModule(LightningDataModule):
 
     def train_dataloader(self) -> Any:
         """A `FewShotModule` makes its own batches. Any other module gets the support set."""
-        module = self.trainer and self.trainer.lightning_module
+        module: Any = self.trainer and self.trainer.lightning_module
         if hasattr(module, "training_batches"):
             return module.training_batches()
         task = self.task()
-        return QueryBatches(task.as_queries, task.labels, self.batch_size)
+        return QueryBatches(task.as_queries, task.labels, self._chosen.batch_size)
 
     def transfer_batch_to_device(
         self, batch: Any, device: torch.device, dataloader_idx: int
@@ -155,7 +169,8 @@ class FewShotDataModule(LightningDataModule):
         return self._batches("test")
 
     def _batches(self, split: str) -> QueryBatches:
-        return QueryBatches(*self.sampler.labelled(split), self.batch_size)
+        features, labels = self.sampler.labelled(split)
+        return QueryBatches(features, labels, self._chosen.batch_size)
 
 
 def _validated(kind: Any, **values: Any) -> Any:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import FrozenInstanceError, dataclass, field
 from functools import partial, wraps
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +15,7 @@ from lira_pl.adapters.settings import checked_setting, setting_fields
 from lira_pl.errors import LiraError
 
 _PLAIN = "_plain_values"  # The entry of a `state_dict` that holds the plain values, as JSON bytes.
-_NOT_STATE = {*vars(nn.Module()), "_life", "_compiled_call_impl", "_is_hf_initialized"}
+_NOT_STATE = {*vars(nn.Module()), "__dict__", "_life", "_compiled_call_impl", "_is_hf_initialized"}
 
 
 @dataclass
@@ -43,6 +43,11 @@ class Fitted(nn.Module, metaclass=_Sealing):
     plain value is kept as JSON. Each call of a subclass's `fit` first forgets the last one.
     """
 
+    if TYPE_CHECKING:  # A real annotation would make it a field.
+
+        @property
+        def _life(self) -> _Life: ...
+
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         self = super().__new__(cls)
         nn.Module.__init__(self)  # The `__init__` that @dataclass writes would never call it.
@@ -54,7 +59,7 @@ class Fitted(nn.Module, metaclass=_Sealing):
         # torch keeps modules in sets, and a plain @dataclass would make them unhashable.
         cls.__hash__ = object.__hash__  # type: ignore[method-assign]
         if (fit := getattr(cls, "fit", None)) and not hasattr(fit, "starts_afresh"):
-            cls.fit = afresh(fit)
+            cls.fit = afresh(fit)  # type: ignore[attr-defined]
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in setting_fields(type(self)):
@@ -98,15 +103,16 @@ class Fitted(nn.Module, metaclass=_Sealing):
             for name in self._names() - life.blank:
                 self._forget(name)
         self.training = True
-        arguments, life.arguments, life.fitted = life.arguments, None, False
+        args, kwargs = life.arguments or ((), {})
+        life.arguments, life.fitted = None, False
         try:
-            self.__init__(*arguments[0], **arguments[1])  # type: ignore[misc]
+            self.__init__(*args, **kwargs)  # type: ignore[misc]
         finally:
-            life.arguments = arguments
+            life.arguments = args, kwargs
 
     def state(self) -> dict[str, Any]:
         """The state under flat, dotted names. Each value is a tensor or is fit for JSON."""
-        state = {}
+        state: dict[str, Any] = {}
         for path, value in self.state_dict().items():
             state |= _unpacked(path, value)
         return state

@@ -74,7 +74,8 @@ class Recipe:
     @property
     def identity(self) -> dict[str, Any]:
         """Everything about the method that changes a result. For a user's class, its code too."""
-        identity = {"method": self.name, "variant": self.variant, "settings": self.build().settings}
+        identity: dict[str, Any] = {"method": self.name, "variant": self.variant}
+        identity["settings"] = self.build().settings
         if self.constants:
             identity["constants"] = self.constants
         if not self.kind.is_built_in():

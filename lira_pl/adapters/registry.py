@@ -3,11 +3,10 @@
 import importlib
 import inspect
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from functools import cache
 from typing import Any
 
-from lira_pl.adapters import settings as setting_checks
 from lira_pl.adapters.base import Adapter
 from lira_pl.configs import shipped
 from lira_pl.errors import LiraError
@@ -70,15 +69,3 @@ def _concrete(kind: Any, name: str) -> type[Adapter]:
     if not (isinstance(kind, type) and issubclass(kind, Adapter)) or inspect.isabstract(kind):
         raise LiraError(f"{name} must subclass lira_pl.adapters.Adapter, with `fit` and `logits`.")
     return kind
-
-
-def checked_settings(name: str, settings: Mapping[str, Any]) -> dict[str, Any]:
-    return setting_checks.checked_settings(adapter_class(name), settings)
-
-
-def __getattr__(name: str) -> Any:
-    if name == "Recipe":
-        from lira_pl.adapters.recipes import Recipe
-
-        return Recipe
-    raise AttributeError(name)

@@ -67,7 +67,7 @@ def checked_setting(kind: type, name: str, value: Any) -> Any:
 @cache
 def _validator(kind: type, name: str) -> TypeAdapter:
     # Inside a tuple, because pydantic takes no config for a type that has one of its own.
-    wrapped: Any = tuple[_type_hints(kind)[name]]  # type: ignore[misc,valid-type]
+    wrapped: Any = tuple[_type_hints(kind)[name]]  # type: ignore[misc]
     return TypeAdapter(wrapped, config=ConfigDict(arbitrary_types_allowed=True))
 
 

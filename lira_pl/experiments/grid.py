@@ -68,7 +68,9 @@ class EpisodeGrid:
         settings, self.fabric, self.device = self.settings, fabric, adapter_device(fabric.device)
         if settings.wandb != "disabled" and fabric.is_global_zero:
             self.callbacks.append(self._dashboard())
-        reader = SourceReader(**settings.reader_arguments() | {"accelerator": str(fabric.device)})
+        arguments = settings.reader_arguments()
+        arguments["accelerator"] = str(fabric.device)
+        reader = SourceReader(**arguments)
         # Every dataset is checked before the first is encoded, and let go of once it is done.
         waiting = [self._sampler(reader.open(data)) for data in settings.data]
         while waiting:
@@ -162,7 +164,7 @@ class EpisodeGrid:
     def _run_job(self, sampler: EpisodeSampler, job: Job) -> None:
         data = FewShotDataModule(sampler, shots=job.shots, seed=job.seed)
         recipe = job.recipe if sampler.unlabelled == "none" else job.recipe.with_unlabelled()
-        module = FewShotModule(recipe.build(), whole_epoch_steps=True)
+        module = FewShotModule(recipe.build(), whole_epoch_steps=True, log_metrics=False)
         if self._trains(recipe):
             folder = self._checkpoints(job)
             saver = LastCheckpoint(folder, [CHECKPOINT_KEY], every_n_epochs=_EPOCHS_PER_CHECKPOINT)

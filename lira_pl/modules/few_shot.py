@@ -25,9 +25,11 @@ class FewShotModule(ScoringModule):
     `test`, `validate` and `predict` first fit the adapter on the datamodule's episode, unless it is
     fitted on that episode already. `fit` trains a `TrainableAdapter`, and simply fits any other.
 
-    `adapter` may also be a method's name, with its `settings`, as it is in a checkpoint. With
-    `whole_epoch_steps`, one `training_step` covers all of an epoch's batches. The result is the
-    same, and comes sooner when a batch takes less time than the Trainer's work around it.
+    `adapter` may also be a method's name, with its `settings`, as it is in a checkpoint.
+
+    Two options cut the Trainer's overhead in a loop over many small episodes, and change no result.
+    With `whole_epoch_steps`, one `training_step` covers all of an epoch's batches. Without
+    `log_metrics`, the metrics are only kept in `results` and `history`.
     """
 
     def __init__(
@@ -36,11 +38,12 @@ class FewShotModule(ScoringModule):
         settings: Mapping[str, Any] | None = None,
         *,
         whole_epoch_steps: bool = False,
+        log_metrics: bool = True,
     ):
         if isinstance(adapter, str):
             stored_adapter_class(adapter)  # It refuses a name that would need an import.
             adapter = create_adapter(adapter, **settings or {})
-        super().__init__(adapter)
+        super().__init__(adapter, log_metrics)
         self.recipe = Recipe.of(adapter)  # As it was given. With unlabelled images it may switch.
         self.automatic_optimization = not (whole_epoch_steps and self.is_trainable)
         self._record(self.recipe)
@@ -65,6 +68,7 @@ class FewShotModule(ScoringModule):
         )
 
     def setup(self, stage: str) -> None:
+        super().setup(stage)
         if self.data:
             has_unlabelled = self.data.sampler.unlabelled != "none"
             recipe = self.recipe.with_unlabelled() if has_unlabelled else self.recipe
@@ -121,11 +125,13 @@ class FewShotModule(ScoringModule):
             self.trainer.should_stop = True
             return 0 * self.placeholder
         if self.automatic_optimization:
-            loss = self._training.loss(batch, self.current_epoch, batch_idx)
+            with self._own_precision():
+                loss = self._training.loss(batch, self.current_epoch, batch_idx)
             self._losses.append(loss.detach())
             return loss
         optimizer: Any = self.optimizers()
-        self._losses = self._training.run_epoch(self.current_epoch, optimizer)
+        with self._own_precision():
+            self._losses = self._training.run_epoch(self.current_epoch, optimizer)
         scheduler: Any = self.lr_schedulers()
         if scheduler:
             scheduler.step()
@@ -138,13 +144,7 @@ class FewShotModule(ScoringModule):
                 self._training.adapter.progress(),
             )
             self.history.append({"loss": loss, **{k: float(v) for k, v in progress.items()}})
-            values = {f"train_{name}": value for name, value in self.history[-1].items()}
-            if self.trainer.loggers:
-                self._log_exactly(values)
-            else:  # `self.log` would take longer than a small epoch.
-                self.trainer.callback_metrics.update(
-                    {k: torch.tensor(v) for k, v in values.items()}
-                )
+            self._log_exactly({f"train_{name}": v for name, v in self.history[-1].items()})
             self.fit_seconds += clock() - self._epoch_start
 
     def teardown(self, stage: str) -> None:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any, Self
 
@@ -32,9 +32,11 @@ def clock() -> float:
 class ScoringModule(LightningModule):
     """Fits an adapter on the datamodule's episode, unless it is already, and scores queries."""
 
-    def __init__(self, adapter: Adapter):
+    outcomes: Outcomes  # Each image's prediction, confidence and so on, beside `results`.
+
+    def __init__(self, adapter: Adapter, log_metrics: bool):
         super().__init__()
-        self.adapter = adapter
+        self.adapter, self.log_metrics = adapter, log_metrics
         # Under DDP every process sees all the logits, so there is nothing to merge.
         self.metrics = standard_metrics(sync_on_compute=False)
         self.results: dict[str, float] = {}  # Of the latest test or validation.
@@ -51,11 +53,6 @@ class ScoringModule(LightningModule):
         return data if isinstance(data, FewShotDataModule) else None
 
     @property
-    def outcomes(self) -> Outcomes:
-        """For each image of the latest test or validation: its prediction, confidence and so on."""
-        return self.metrics["accuracy"].outcomes  # type: ignore[return-value]
-
-    @property
     def episode(self) -> str | None:
         """The episode that the adapter was fitted on. It is part of the adapter's state."""
         return getattr(self.adapter, "fitted_episode", None)
@@ -67,7 +64,7 @@ class ScoringModule(LightningModule):
             task = data.task(device)
             start = clock()
             yield task if self.adapter.tunable else replace(task, validation=None)
-        self.adapter.fitted_episode, self.history = data.episode, []  # type: ignore[assignment]
+        self.adapter.fitted_episode, self.history = data.episode, []
         self.fit_seconds = clock() - start
 
     def _begin_scoring(self) -> None:
@@ -80,7 +77,7 @@ class ScoringModule(LightningModule):
         elif not self.data and self.trainer.world_size > 1:
             raise LiraError("With several processes, give the Trainer a FewShotDataModule.")
         self.metrics.reset()
-        self.predict_seconds = 0.0
+        self.results, self.predict_seconds = {}, 0.0
 
     on_validation_start = on_test_start = on_predict_start = _begin_scoring
 
@@ -106,6 +103,7 @@ class ScoringModule(LightningModule):
 
     def _log_results(self, prefix: str) -> None:
         """With the names and the units of results.csv."""
+        self.outcomes = self.metrics["accuracy"].outcomes  # type: ignore[assignment]
         self.results = {
             name: round(float(value) * (1 if name in _NOT_PERCENT else 100), _DECIMALS)
             for name, value in self.metrics.compute().items()
@@ -114,7 +112,7 @@ class ScoringModule(LightningModule):
         self._log_exactly({prefix + name: v for name, v in (self.results | counts).items()})
 
     def _log_exactly(self, values: Mapping[str, float]) -> None:
-        for name, value in values.items():
+        for name, value in values.items() if self.log_metrics else ():
             exact = torch.tensor(value, dtype=torch.float64, device=self.device)
             self.log(name, exact, sync_dist=self.trainer.world_size > 1)
 
@@ -135,8 +133,20 @@ class ScoringModule(LightningModule):
 
     def _own_logits(self, queries: Features) -> Tensor:
         classes = len(self.data.class_names) if self.data else None
-        with exact_float32(self.device):
+        with exact_float32(self.device), self._own_precision():
             return self.adapter.checked_logits(queries, classes)
+
+    def _own_precision(self) -> AbstractContextManager:
+        """Mixed precision is for a user's networks. It would only spoil a built-in method."""
+        is_built_in = self.adapter.is_built_in()
+        return torch.autocast(self.device.type, enabled=False) if is_built_in else nullcontext()
+
+    def setup(self, stage: str) -> None:
+        if self.trainer.precision in ("64-true", "16-true", "bf16-true"):
+            raise LiraError(
+                f"Adapters keep float32 features, and precision={self.trainer.precision!r} would "
+                "convert them. Leave it out, or choose a mixed precision."
+            )
 
     def teardown(self, stage: str) -> None:
         self.adapter.eval()  # Lightning has put back the mode from before the adapter was fitted.

@@ -112,6 +112,13 @@ def test_the_seed_alone_decides_and_a_second_fit_starts_afresh(kind):
     assert torch.equal(first(queries), second(queries)) == ("Network" not in kind.__name__)
 
 
+def test_an_adapter_with_a_shared_network_exports():
+    world, adapter = World(), NetworkInFit()
+    adapter.fit(world.task(2))
+    adapter.same_head, queries = adapter.head, both_sets(world.draw(2)[0])
+    assert torch.equal(torch.export.export(adapter, (queries,)).module()(queries), adapter(queries))
+
+
 def test_settings_are_checked_and_frozen():
     assert NearestMean("0.25").settings == {"text_share": 0.25}
     for wrong in ("much", True):

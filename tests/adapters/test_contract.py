@@ -1,7 +1,7 @@
 """What holds for every method in configs/methods.yaml."""
 
 import json
-from dataclasses import replace
+from dataclasses import fields, replace
 
 import pytest
 import torch
@@ -60,6 +60,7 @@ def test_contract(method):
     )
 
     state = adapter.state()
+    assert {name.partition(".")[0] for name in state} <= {field.name for field in fields(adapter)}
     json.dumps([adapter.settings, [v for v in state.values() if not torch.is_tensor(v)]])
     restored = type(adapter)(**adapter.settings)
     restored.load_state(state)

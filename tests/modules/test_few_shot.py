@@ -1,6 +1,7 @@
 """The public Lightning classes, under a user's own Trainer."""
 
 import json
+import pickle
 import random
 import sys
 from dataclasses import dataclass
@@ -216,6 +217,26 @@ def test_tuning_and_unlabelled_images_match_the_command(lira):
     given, test = module.adapter.pile[:, 0], data.test_dataloader().features["original"][:, 0]
     assert torch.equal(given.sort().values, test.sort().values)
     assert not torch.equal(given, test)  # The split's own order would give the labels away.
+
+
+def test_the_trainers_precision_does_not_change_a_built_in_method():
+    found = []
+    for precision in ("32-true", "bf16-mixed"):
+        module, own = (
+            FewShotModule(create_adapter("lira-f")),
+            trainer(max_epochs=3, precision=precision),
+        )
+        own.fit(module, datamodule=episode())
+        found.append(own.test(module, datamodule=episode(), verbose=False)[0]["nll"])
+    assert found[0] == found[1]
+    with pytest.raises(LiraError, match="mixed precision"):
+        trainer(precision="64-true").test(module, datamodule=episode())
+
+
+def test_a_used_datamodule_of_images_can_be_pickled_for_another_process(shapes, vit):
+    data, module = FewShotDataModule(shapes, backbone=vit, shots=2), FewShotModule("lira")
+    expected = scores(module, data)["nll"]
+    assert scores(FewShotModule("lira"), pickle.loads(pickle.dumps(data)))["nll"] == expected
 
 
 @pytest.mark.parametrize("wrong", [{"shots": 0}, {"shots": True}, {"bakcbone": "RN50"}])

@@ -33,8 +33,7 @@ class FusionLoss:
             return delta.sum()  # Training has diverged, which the check of the logits reports.
         nearest = round(clip / _SPACING), round((llr + alpha) / _SPACING)
         if nearest not in self._expansions:
-            with torch.autocast(delta.device.type, enabled=False):
-                self._expansions[nearest] = self._expansion(nearest)
+            self._expansions[nearest] = self._expansion(nearest)
         constant, linear, quadratic = self._expansions[nearest]
         return constant + delta @ torch.addmv(linear, quadratic, delta)
 
