@@ -17,7 +17,7 @@ from lira_pl.sources.image_set import ImageSet
 from lira_pl.sources.manifest_columns import USUAL_COLUMNS, Columns
 from lira_pl.sources.names import SPLITS, folded, plain_split, split_name
 from lira_pl.sources.rows import Row, image_set
-from lira_pl.sources.walking import Walker, can_list, walk_inputs  # noqa: F401
+from lira_pl.sources.walking import Walker, can_list
 from lira_pl.storage.outputs import is_output
 
 # Where Roboflow and Hugging Face put the labels of the images beside them.

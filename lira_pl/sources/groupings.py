@@ -1,8 +1,7 @@
 """Groupings: arrays that give each row a group number, from 0 up in order of first appearance."""
 
 import numpy as np
-from scipy.sparse import coo_array, csr_array
-from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
+import scipy  # Loads its parts on first use, which a run with cached groups never waits for.
 
 # The two ends of a longer chain of near-copies, such as a film, need have nothing in common.
 LONGEST_CHAIN = 100
@@ -32,7 +31,9 @@ def joined(*groupings: np.ndarray) -> np.ndarray:
 
 def connected(count: int, links: np.ndarray) -> np.ndarray:
     """The grouping of `count` rows in which the two rows of each link share a group."""
-    return numbered(connected_components(_graph(count, links), directed=False)[1])
+    return numbered(
+        scipy.sparse.csgraph.connected_components(_graph(count, links), directed=False)[1]
+    )
 
 
 def chained(count: int, links: np.ndarray) -> np.ndarray:
@@ -41,11 +42,11 @@ def chained(count: int, links: np.ndarray) -> np.ndarray:
     sizes, graph = np.bincount(groups), _graph(count, links)
     for group in np.flatnonzero(sizes > LONGEST_CHAIN):
         rows = np.flatnonzero(groups == group)
-        from_end_to_end = rows[reverse_cuthill_mckee(graph[rows][:, rows])]
+        from_end_to_end = rows[scipy.sparse.csgraph.reverse_cuthill_mckee(graph[rows][:, rows])]
         for stretch in np.array_split(from_end_to_end, -(-len(rows) // LONGEST_CHAIN)):
             groups[stretch] = count + stretch[0]
     return numbered(groups)
 
 
-def _graph(count: int, links: np.ndarray) -> csr_array:
-    return coo_array((np.ones(len(links)), tuple(links.T)), (count, count)).tocsr()
+def _graph(count: int, links: np.ndarray) -> "scipy.sparse.csr_array":
+    return scipy.sparse.coo_array((np.ones(len(links)), tuple(links.T)), (count, count)).tocsr()

@@ -12,8 +12,8 @@ from lira_pl.encoders.prompts import DEFAULT_TEMPLATES
 from lira_pl.errors import LiraError, listed
 from lira_pl.images.picture import Picture
 from lira_pl.images.rules import PixelRules
-from lira_pl.sources.groupings import joined, named_groups
-from lira_pl.sources.names import SPLITS, match_classes, tidy  # noqa: F401
+from lira_pl.sources.groupings import joined, named_groups, numbered
+from lira_pl.sources.names import SPLITS
 from lira_pl.sources.sampling import SPLIT_SEED, split_rows
 
 log = logging.getLogger(__name__)
@@ -51,10 +51,10 @@ class Split:
     @property
     def groups(self) -> np.ndarray:
         """Each row's group. Rows that are near-copies, or share a group name, are in one."""
-        groupings = [np.arange(len(self.labels)) if self.copies is None else self.copies]
-        if self.group_names is not None:
-            groupings.append(named_groups(self.group_names))
-        return joined(*groupings)
+        copies = np.arange(len(self.labels)) if self.copies is None else numbered(self.copies)
+        if self.group_names is None:
+            return copies
+        return joined(copies, named_groups(self.group_names))
 
 
 @dataclass(frozen=True)
@@ -166,16 +166,7 @@ class ImageSet:
         ends = np.cumsum([len(split.labels) for split in self.splits.values()])
         return dict(zip(self.splits, np.split(values, ends[:-1]), strict=True))
 
-    def without_copies(self) -> "ImageSet":
-        return self.grouped()
-
 
 def seeded_name(shares: Sequence[float]) -> str:
     percents = [round(100 * share) for share in shares]
     return f"seed{SPLIT_SEED}-" + "/".join(map(str, [*percents, 100 - sum(percents)]))
-
-
-def from_named_rows(name: str, rows: Any, folder: Path | None) -> ImageSet:
-    from lira_pl.sources.rows import Row, image_set
-
-    return image_set(name, [Row(*pair, s) for s in rows for pair in rows[s]], folder)

@@ -86,7 +86,3 @@ def _require_agreement(table: Table, at: int, row: Row, first: Row) -> None:
     else:
         return
     raise table.fault(at, f"{row.path} {both}. Keep one.")
-
-
-def manifest_rows(file: Path, required: object) -> list[tuple[int, Path, None]]:
-    return [(0, row.path, None) for row in listed_images(file)]

@@ -28,7 +28,7 @@ def miniature(picture: Picture) -> np.ndarray:
     image = picture.thumbnail(_SHARP_SIDE).convert("YCbCr")
     planes = image.split()
     small = [
-        np.ravel(plane.resize((side, side), Image.Resampling.BILINEAR))
+        np.asarray(plane.resize((side, side), Image.Resampling.BILINEAR)).ravel()
         for plane, side in zip(planes, (SIDE, _COLOUR_SIDE, _COLOUR_SIDE), strict=True)
     ]
     side = min(_SHARP_SIDE, round((image.width * image.height) ** 0.5))
@@ -38,7 +38,8 @@ def miniature(picture: Picture) -> np.ndarray:
 def _is_plain(grey: Image.Image) -> bool:
     """Whether it is a flat shape on a flat ground. At this size, a sketch's lines are not flat."""
     grey = grey.resize((min(SIDE, grey.width), min(SIDE, grey.height)), Image.Resampling.BOX)
-    darkest, lightest = np.quantile(grey, [_STRAY_SHARE, 1 - _STRAY_SHARE], method="nearest")
+    ends = [_STRAY_SHARE, 1 - _STRAY_SHARE]
+    darkest, lightest = np.quantile(np.asarray(grey), ends, method="nearest")
     counts = np.array(grey.histogram()[int(darkest) : int(lightest) + 1])
     window = np.ones(2 * round(_TONE_WIDTH * len(counts)) + 1)
     for from_one_end in (counts, counts[::-1]):
