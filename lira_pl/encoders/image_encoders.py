@@ -68,7 +68,7 @@ def _inspect(checkpoint: Checkpoint) -> dict[str, Any]:
 
 def _build(checkpoint: Checkpoint, layout: Layout | None) -> Any:
     if layout is None:
-        return LibraryTower(checkpoint.load())
+        return LibraryTower(checkpoint.load(), checkpoint.preprocessing.size)
     weights = checkpoint.tensors(layout.prefix, layout.stored_directly)
     if layout.family == "clip_resnet":
         return TunedResNet(weights, layout)

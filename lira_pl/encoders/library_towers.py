@@ -11,7 +11,7 @@ from lira_pl.encoders.protocols import POOLED, tapped_blocks
 class LibraryTower(nn.Module):
     """Takes an open_clip or a timm model. A tower that timm built gives its middle layers too."""
 
-    def __init__(self, model: Any):
+    def __init__(self, model: Any, size: tuple[int, int]):
         super().__init__()
         self.trunk: Any = None  # A timm model, whose output goes through `head`.
         self.head: nn.Module = nn.Identity()
@@ -26,6 +26,8 @@ class LibraryTower(nn.Module):
             self.whole = model.visual
         self.tapped = {} if self.trunk is None else _tapped_layers(self.trunk)
         self.dtype = torch.float32
+        if self.tapped and not self._taps_faithfully(size):
+            self.tapped = {}
 
     def tune(self, dtype: torch.dtype) -> None:
         self.dtype = dtype
@@ -41,11 +43,24 @@ class LibraryTower(nn.Module):
             return {POOLED: getattr(self.whole, "encode_image", self.whole)(images)}
         if not self.tapped:
             return {POOLED: self.head(self.trunk(images))}
+        # Blocks share the final norm's width, and stages do not.
+        norm = all(ending.startswith("_block") for ending in self.tapped)
         last, layers = self.trunk.forward_intermediates(
-            images, indices=[*self.tapped.values()], norm=True
+            images, indices=[*self.tapped.values()], norm=norm
         )
         middle = {name: layer.mean((2, 3)) for name, layer in zip(self.tapped, layers, strict=True)}
         return {POOLED: self.head(self.trunk.forward_head(last))} | middle
+
+    def _taps_faithfully(self, size: tuple[int, int]) -> bool:
+        """timm has hundreds of designs, and each has its own code for its middle layers."""
+        width, height = size
+        image = torch.linspace(-1, 1, 3 * height * width).view(1, 3, height, width)
+        with torch.no_grad():
+            expected = self.head(self.trunk(image))
+            try:
+                return torch.allclose(self._encode(image)[POOLED], expected, rtol=1e-3, atol=1e-4)
+            except (AssertionError, IndexError, RuntimeError, TypeError, ValueError):
+                return False
 
 
 def _tapped_layers(trunk: Any) -> dict[str, int]:

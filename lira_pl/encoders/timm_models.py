@@ -27,8 +27,10 @@ def from_name(name: str) -> Checkpoint:
             f"timm has no pretrained model called {model!r}. Use a name that "
             "timm.list_pretrained() gives, as in timm:resnet18.a1_in1k."
         )
-    is_open_clip = "open_clip" in (config.hf_hub_filename or "")
-    file = hub_file(config.hf_hub_id, "open_clip_" * is_open_clip + "model.safetensors")
+    try:
+        file = hub_file(config.hf_hub_id, "model.safetensors")
+    except LiraError:  # Older repositories have only this one, which timm also takes second.
+        file = hub_file(config.hf_hub_id, "pytorch_model.bin")
     return _checkpoint(name, model, str(config.architecture), config, {}, [file])
 
 

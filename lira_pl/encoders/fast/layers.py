@@ -32,6 +32,7 @@ class Dense(nn.Module):
         super().__init__()
         self.weight, self.bias, self.activation = frozen(weight), frozen(bias), activation
         self.packed: Tensor | None = None
+        self.add: Callable[[Tensor, Tensor], Tensor] = torch.add  # Or a kernel that does the same.
 
     @classmethod
     def of(cls, weights: Weights, name: str, activation: str = "none") -> "Dense":
@@ -48,12 +49,11 @@ class Dense(nn.Module):
     def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
         if self.packed is None or not onednn.usable(x.device):
             y = _ACTIVATIONS[self.activation](self._product(x.to(self.weight.dtype)))
-        elif residual is not None and self.packed.dtype == residual.dtype:
+            return y if residual is None else residual + y
+        if residual is not None and self.packed.dtype == residual.dtype:
             return onednn.linear_sum(x, self.packed, self.packed_bias, residual)
-        else:
-            x = x.to(self.packed.dtype)
-            y = onednn.linear(x, self.packed, self.packed_bias, self.activation)
-        return y if residual is None else residual + y
+        y = onednn.linear(x.to(self.packed.dtype), self.packed, self.packed_bias, self.activation)
+        return y if residual is None else self.add(residual, y)
 
     def _product(self, x: Tensor) -> Tensor:
         is_trained = x.requires_grad and x.dtype == torch.float32
@@ -80,8 +80,11 @@ class Norm(nn.Module):
         super().__init__()
         self.weight, self.bias = frozen(weights[f"{name}.weight"]), frozen(weights[f"{name}.bias"])
         self.epsilon = epsilon
+        self.kernel: Callable[..., Tensor] | None = None  # One that also rounds for the products.
 
     def forward(self, x: Tensor) -> Tensor:
+        if self.kernel and onednn.usable(x.device):
+            return self.kernel(x, self.weight, self.bias, self.epsilon)
         return F.layer_norm(x, self.weight.shape, self.weight, self.bias, self.epsilon)
 
 

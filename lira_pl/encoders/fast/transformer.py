@@ -72,11 +72,19 @@ class Block(nn.Module):
         normalised = self.attention_norm(x)
         qkv = self.qkv(normalised)
         if insert and insert.beside == "attention":
-            qkv = qkv + insert(normalised).to(qkv.dtype)
+            qkv = qkv + insert(normalised.float()).to(qkv.dtype)
         mixed = self._attend(qkv.unflatten(2, (3, self.heads, -1)), outputs).flatten(2)
         h = self.out(mixed, x[:, outputs])
         y = self.mlp(self.mlp_norm(h), h)
         return y + insert(h) if insert and insert.beside == "mlp" else y
+
+    def use_kernels(self, dtype: torch.dtype) -> None:
+        from lira_pl.encoders.fast import attention, residual_stream  # They import Numba.
+
+        self.kernel = attention.attend if attention.supports(dtype) else None
+        if dtype == torch.bfloat16:
+            self.attention_norm.kernel = self.mlp_norm.kernel = residual_stream.rounded_layer_norm
+            self.out.add = self.mlp.down.add = residual_stream.add_rounded
 
     def _attend(self, qkv: Tensor, outputs: slice) -> Tensor:
         if self.kernel and outputs == _ALL and onednn.usable(qkv.device):
@@ -102,10 +110,8 @@ class Blocks(nn.ModuleList):
         head_width = first.qkv.weight.shape[1] // first.heads
         fits_kernel = head_width % _KERNEL_COLUMNS == 0 and not first.causal
         if fits_kernel and onednn.usable(first.qkv.weight.device, dtype):
-            from lira_pl.encoders.fast import attention  # It imports Numba.
-
             for block in self:
-                block.kernel = attention.attend if attention.supports(dtype) else None
+                block.use_kernels(dtype)
 
 
 def _scaled(layer: Dense, scale: Tensor | None) -> Dense:

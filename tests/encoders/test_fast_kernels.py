@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from lira_pl.encoders.fast import attention
+from lira_pl.encoders.fast import attention, residual_stream
 
 
 @pytest.fixture(params=[(torch.float32, 2e-5), (torch.bfloat16, 0.02)], ids=str)
@@ -40,3 +40,14 @@ def test_one_key_that_takes_all_the_attention(check):
     qkv = random(50)
     qkv[:, :, 0, :, 0], qkv[0, 7, 1, 0, 0] = 4, 1000
     check(qkv)
+
+
+def test_the_residual_streams_kernels_equal_torch():
+    x, y = (30 + random(9)[:, :, 0].flatten(2)), random(9)[:, :, 1].flatten(2).bfloat16()
+    x[0, 0] = 5  # A constant row has no variance.
+    gain, bias = random(1)[0, 0, :2].flatten(1)
+    expected = torch.nn.functional.layer_norm(x, gain.shape, gain, bias, 1e-6).bfloat16()
+    torch.testing.assert_close(
+        residual_stream.rounded_layer_norm(x, gain, bias, 1e-6), expected, atol=1e-4, rtol=0.01
+    )
+    assert torch.equal(residual_stream.add_rounded(x[:, :1], y[:, :1]), x[:, :1] + y[:, :1])
