@@ -65,7 +65,7 @@ class _Float32Guard:
         self._found: list[tuple[Any, str]] = []
 
     def enter(self, device: torch.device) -> None:
-        backends = torch.backends
+        backends: Any = torch.backends
         if device.type == "cuda":
             parents, switches = [backends, backends.cudnn], [backends.cuda.matmul]
             switches.append(backends.cudnn.conv)

@@ -10,9 +10,9 @@ def total(values):
     return values.sum()
 
 
-@pytest.mark.parametrize("signature", [(), ("f8(f8[:])",)])
+@pytest.mark.parametrize("signature", [None, "f8(f8[:])"])
 def test_a_kernel_runs_where_no_folder_is_writable(signature, monkeypatch):
     monkeypatch.setattr(CacheImpl, "_locator_classes", [])  # Each would be a place to write.
     with pytest.raises(RuntimeError, match="no locator"):
         numba.njit(cache=True)(total)
-    assert kernel(*signature)(total)(np.arange(4.0)) == 6
+    assert kernel(signature)(total)(np.arange(4.0)) == 6

@@ -17,6 +17,7 @@ import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import platformdirs
@@ -161,7 +162,7 @@ def _hashes(keys: list[bytes]) -> np.ndarray:
     return np.fromiter(map(zlib.crc32, keys), np.uint64, len(keys)) << _SHARD_BITS
 
 
-def _save(file: Path, **arrays: np.ndarray) -> None:
+def _save(file: Path, **arrays: Any) -> None:
     with replacing(file) as draft, draft.open("wb") as stream:
         np.savez(stream, **arrays)
 

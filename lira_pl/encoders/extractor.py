@@ -182,7 +182,8 @@ class FeatureExtractor:
 
     @cached_property
     def _streams(self) -> list[Stream]:
-        streams, labels = [], set()
+        streams: list[Stream] = []
+        labels = set()
         for number, tower in enumerate(self._towers, 1):
             label = tower.checkpoint.label if streams else ORIGINAL
             labels.add(label := f"{label}_{number}" if label in labels else label)

@@ -104,7 +104,9 @@ class _FileTokenizer:
             self.tokenizer = editable.compile()
             padding = json.loads(settings.read_bytes())["pad_token"]
             token = padding["content"] if isinstance(padding, dict) else padding
-            self.padding = int(self.tokenizer.token_to_id(token))
+            if (number := self.tokenizer.token_to_id(token)) is None:
+                raise ValueError(f"the padding token {token} is not in the vocabulary")
+            self.padding = number
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise LiraError(
                 f"Could not read the tokenizer in {vocabulary.parent} ({error}). "

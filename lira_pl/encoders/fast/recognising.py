@@ -78,16 +78,17 @@ def _timm_layout(model: Any, prefix: str) -> Layout | None:
         or model.patch_embed.dynamic_img_pad
     ):
         return None
-    attention, pool = model.blocks[0].attn, model.attn_pool
+    block: Any = model.blocks[0]
+    attention, pool = block.attn, model.attn_pool
     if pool and (
         (pool.latent_len, pool.num_heads) != (1, attention.num_heads)
         or pool.kv.bias is None
         or pool.mlp is None
-        or repr(pool.mlp.act) != repr(model.blocks[0].mlp.act)
+        or repr(pool.mlp.act) != repr(block.mlp.act)
         or model.num_prefix_tokens
     ):
         return None
-    if not (activation := _activation(model.blocks[0].mlp.act)):
+    if not (activation := _activation(block.mlp.act)):
         return None
     positioned = 0 if model.no_embed_class else model.num_prefix_tokens
     return Layout("timm_vit", prefix, attention.num_heads, activation, model.norm.eps, positioned)

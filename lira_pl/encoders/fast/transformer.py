@@ -106,11 +106,12 @@ class Blocks(nn.ModuleList):
     def tune(self, dtype: torch.dtype) -> None:
         for layer in self.dense_layers():
             layer.tune(dtype)
-        first = self[0]
+        blocks: list[Any] = list(self)
+        first = blocks[0]
         head_width = first.qkv.weight.shape[1] // first.heads
         fits_kernel = head_width % _KERNEL_COLUMNS == 0 and not first.causal
         if fits_kernel and onednn.usable(first.qkv.weight.device, dtype):
-            for block in self:
+            for block in blocks:
                 block.use_kernels(dtype)
 
 
