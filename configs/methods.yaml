@@ -1,6 +1,8 @@
-# class:     the adapter.
-# settings:  what differs from the class's defaults. `lira calibrate` does not search these.
-# constants: the entry of a constants file that supplies the remaining settings.
+# class:           the adapter.
+# settings:        what differs from the class's defaults. `lira calibrate` does not search these.
+# constants:       the entry of a constants file that supplies the remaining settings.
+# builds_on:       a method whose constants it takes as well.
+# with_unlabelled: the method that takes its place when there are unlabelled images.
 zero-shot: {class: lira_pl.adapters.zero_shot.ZeroShot}
 lira: {class: lira_pl.adapters.lira.fusion.Lira, constants: lira}
 lira-literal:
@@ -8,7 +10,14 @@ lira-literal:
   settings: {clip_exponent: 0, llr_exponent: 0, few_class_floor: false}
   constants: lira-literal
 lira-f: {class: lira_pl.adapters.lira.fine_tuned.LiraF, constants: lira}
-lira-plus: {class: lira_pl.adapters.lira_plus.model.LiraPlus, constants: lira-plus}
+lira-plus:
+  class: lira_pl.adapters.lira_plus.model.LiraPlus
+  constants: lira-plus
+  with_unlabelled: lira-plus-pile
+lira-plus-pile:
+  class: lira_pl.adapters.pile.model.LiraPlusPile
+  constants: lira-plus-pile
+  builds_on: lira-plus
 
 lp: {class: lira_pl.adapters.baselines.linear_probe.LinearProbe}
 zs-lp: {class: lira_pl.adapters.baselines.linear_head.LinearHead}

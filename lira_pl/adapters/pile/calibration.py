@@ -1,0 +1,74 @@
+"""Fitting the coefficients of lira-plus-pile on a pool of tasks."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from lira_pl.adapters.constants import Entry
+from lira_pl.adapters.lira_plus.coefficients import broken_promise
+from lira_pl.adapters.pile.fusion import TERMS, fused, term_values
+
+# Both were chosen by leaving datasets out. The decay is on every coefficient but the constants.
+_DECAY, PROMISE_WEIGHT = 2e-3, 1.2
+
+
+@dataclass(frozen=True)
+class ScoredTask:
+    dataset: str
+    descriptors: dict[str, float]
+    trust: float
+    streams: Tensor  # STREAMS × Q × C
+    labels: Tensor
+
+
+def fit_coefficients(tasks: Sequence[ScoredTask], promise_weight: float = PROMISE_WEIGHT) -> Entry:
+    """The loss is that of lira-plus: the NLL, and a penalty on a task that is sure and wrong."""
+    names, by_size = [*tasks[0].descriptors], defaultdict(list)
+    for task in tasks:
+        by_size[task.streams.shape].append(task)
+    stacks = [_stacked(group) for group in by_size.values()]
+    coefficients = torch.zeros(len(names), len(TERMS), requires_grad=True)
+
+    def measure() -> Tensor:
+        return torch.cat([_losses(coefficients, *stack) for stack in stacks]).mean(0)
+
+    def closure() -> Tensor:
+        optimizer.zero_grad()
+        nll, broken, _ = measure()
+        loss = nll + promise_weight * broken + _DECAY * coefficients[1:].square().sum()
+        loss.backward()
+        return loss
+
+    optimizer = torch.optim.LBFGS(
+        [coefficients], max_iter=60, tolerance_change=1e-5, line_search_fn="strong_wolfe"
+    )
+    optimizer.step(closure)
+    nll, _, accuracy = measure().tolist()
+    table = {
+        term: {name: round(value, 3) for name, value in zip(names, row, strict=True)}
+        for term, row in zip(TERMS, coefficients.T.tolist(), strict=True)
+    }
+    return Entry(settings={"pile_coefficients": table}, pool_nll=nll, pool_accuracy=100 * accuracy)
+
+
+def _stacked(tasks: Sequence[ScoredTask]) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    return (
+        torch.tensor([[*task.descriptors.values()] for task in tasks]),
+        torch.tensor([[task.trust] for task in tasks]),
+        torch.stack([task.streams for task in tasks]),
+        torch.stack([task.labels for task in tasks]),
+    )
+
+
+def _losses(
+    coefficients: Tensor, descriptors: Tensor, trust: Tensor, streams: Tensor, labels: Tensor
+) -> Tensor:
+    """tasks × 3: the NLL, the broken promise and the accuracy."""
+    log_chances = fused(streams, term_values(descriptors @ coefficients, trust))
+    nll = -log_chances.gather(2, labels[..., None]).mean((1, 2))
+    top, predicted = log_chances.max(2)
+    wrong = (predicted != labels).float()
+    return torch.stack([nll, broken_promise(top, wrong), 1 - wrong.mean(1)], 1)
