@@ -233,6 +233,22 @@ def test_the_trainers_precision_does_not_change_a_built_in_method():
         trainer(precision="64-true").test(module, datamodule=episode())
 
 
+def test_lira_plus_learns_from_unlabelled_images_as_the_command_does(lira):
+    lira("eval --data toy.npz --shots 4 --seeds 1 --unlabelled test --methods lira-plus")
+    [row], module = rows("runs/eval/results.csv"), FewShotModule(create_adapter("lira-plus"))
+    assert row["method"] == "lira-plus"
+    assert_matches(scores(module, episode(unlabelled="test")), row)
+    assert module.adapter.learns_from_unlabelled
+    own = trainer()
+    own.test(module, datamodule=episode(unlabelled="test"), verbose=False)
+    own.save_checkpoint("pile.ckpt")
+    loaded = FewShotModule.load_from_checkpoint("pile.ckpt")
+    assert_matches(scores(loaded, episode(unlabelled="test")), row)
+    assert scores(module)["nll"] == scores(FewShotModule(create_adapter("lira-plus")))["nll"]
+    assert "finished already" in lira("eval --config runs/eval/run.yaml")
+    assert "--unlabelled test" in lira("eval --data toy.npz --methods transclip", status=1)
+
+
 def test_a_used_datamodule_of_images_can_be_pickled_for_another_process(shapes, vit):
     data, module = FewShotDataModule(shapes, backbone=vit, shots=2), FewShotModule("lira")
     expected = scores(module, data)["nll"]
