@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from lira_pl.datamodules.episodes import EpisodeDataModule
+from lira_pl.datamodules.episodes import EpisodeSampler
 from lira_pl.errors import LiraError
 from lira_pl.sources.opening import SourceReader
 from lira_pl.sources.sampling import support_rows
@@ -43,11 +43,11 @@ def test_support_sets_are_nested_and_take_what_there_is(seed):
 
 def test_an_episode_does_not_depend_on_the_rest_of_the_grid(bank):
     source = SourceReader().open(str(bank))
-    alone, among = EpisodeDataModule(source, [2], [5]), EpisodeDataModule(source, None, [1, 5])
+    alone, among = EpisodeSampler(source, [2], [5]), EpisodeSampler(source, None, [1, 5])
     assert among.shots == [1, 2, 4, 8]
     assert alone.task(2, 5).support["original"].equal(among.task(2, 5).support["original"])
     with pytest.raises(LiraError, match="the largest has 8"):
-        EpisodeDataModule(source, [16], [1])
+        EpisodeSampler(source, [16], [1])
 
 
 def test_a_folder_called_digits_is_not_taken_for_the_built_in_set(lira, shapes):
