@@ -1,0 +1,84 @@
+"""`lira label`."""
+
+import os
+import sys
+import time
+import webbrowser
+from contextlib import suppress
+from threading import Thread
+
+from tqdm import tqdm
+
+from lira_pl.errors import listed, printable
+from lira_pl.labelling.labeller import Labeller
+from lira_pl.labelling.opening import REMEMBERED
+from lira_pl.labelling.pile import Progress
+from lira_pl.labelling.server import Server
+from lira_pl.labelling.sheet import AGREED, take_sheet, write_sheet
+from lira_pl.settings.labelling import Labelling
+from lira_pl.storage.sorting import claim_sorting
+
+_PASSED_ON = ("classes", "labels", "out", "cache", "accelerator", *REMEMBERED)
+
+
+def run(settings: Labelling) -> None:
+    if settings.sort_into:
+        claim_sorting(settings.sort_into, settings.classes or [], settings.pile)
+    (_one_round if settings.csv else _serve)(settings)
+
+
+def _open(settings: Labelling, progress: Progress | None = None) -> Labeller:
+    arguments = {name: getattr(settings, name) for name in _PASSED_ON}
+    return Labeller(settings.pile, progress=progress, **arguments)
+
+
+def _catch_up(labeller: Labeller, settings: Labelling) -> None:
+    if answers := take_sheet(labeller):
+        print(f"Saved {answers} answers.")
+    if settings.audit:
+        labeller.start_audit(settings.certainty)
+    elif settings.audit is not None:
+        labeller.end_audit()
+
+
+def _one_round(settings: Labelling) -> None:
+    with _open(settings) as labeller:
+        _catch_up(labeller, settings)
+        print(f"{labeller.status()}\n{labeller.finish(settings.sort_into, settings.copy_files)}")
+        if not labeller.status().done:
+            sheet = write_sheet(labeller, settings.batch)
+            print(
+                f"Next: fill in the label column of {printable(sheet)}, and run this command "
+                f'again. Write a class, "{AGREED}" for the guess, "none of these" or '
+                f'"skip".\nClasses: {listed(labeller.classes, 100)}'
+            )
+
+
+def _serve(settings: Labelling) -> None:
+    with Server(settings.port) as server, tqdm(unit=" images", delay=2, leave=False) as bar:
+        print(f"The page is at {server.link}", flush=True)
+        opener = Thread(target=webbrowser.open, args=[server.one_time_link()], daemon=True)
+
+        def progress(stage: str, done: int, total: int) -> None:
+            # Only now, so that a mistake in the arguments leaves no dead page behind.
+            if settings.browser and _has_screen() and not opener.ident:
+                opener.start()
+            server.progress(stage, done, total)
+            bar.desc, bar.total = stage, total
+            bar.update(done - bar.n)
+
+        with _open(settings, progress) as labeller:
+            bar.close()
+            _catch_up(labeller, settings)
+            server.serve(labeller, settings.sort_into, settings.copy_files)
+            print("Ready. Each answer is saved at once. Press Ctrl-C to stop.", flush=True)
+            with suppress(KeyboardInterrupt):
+                while True:
+                    time.sleep(3600)
+            print(f"\n{labeller.status()}\nThe same command resumes.")
+
+
+def _has_screen() -> bool:
+    """Without one, `webbrowser` would start a text browser in this terminal."""
+    names = ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")
+    return sys.platform in ("darwin", "win32") or any(map(os.environ.get, names))

@@ -1,0 +1,87 @@
+"""Certifying the sorted pile from a random sample, however often the result is looked at.
+
+An audit freezes the model's guesses, and puts the images that have no answer in a random order.
+For each possible number of wrong guesses, the likelihood ratio of "fewer than that" against
+"exactly that" is a martingale. By Ville's inequality, it ever reaches 1 / risk at the true number
+with probability at most risk (Waudby-Smith and Ramdas, 2020, for sampling without replacement).
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+import numpy as np
+from scipy.special import gammaln, logsumexp
+
+from lira_pl.labelling.record import Answer
+
+# "Fewer" is an even mixture of these shares of the number. Nearer to 1, it would take more draws to
+# tell the two apart than anyone would make.
+_FEWER = (0.0, 0.15, 0.3, 0.45, 0.6, 0.75)
+
+
+@dataclass(frozen=True)
+class Certificate:
+    checked: int  # Randomly drawn images that have been answered.
+    errors: int  # Of those, the ones that the model had wrong, or that were skipped.
+    at_least: float  # The accuracy of the whole pile, with the person's corrections.
+    certainty: float  # The probability with which every `at_least` of this work folder holds.
+    passed: bool  # Whether `at_least` has reached the target.
+
+    def __str__(self) -> str:
+        if not self.checked and not self.passed:
+            return "The audit has begun. The guesses stay as they are until it ends."
+        verdict = "Certified" if self.passed else "Not certified yet"
+        return (
+            f"{verdict}: the audit found {self.errors} wrong in {self.checked} random images. With "
+            f"probability {100 * self.certainty:g}%, at least "
+            f"{np.floor(1000 * self.at_least + 1e-9) / 10:.1f}% of the pile is right."
+        )
+
+
+@dataclass(frozen=True)
+class Audit:
+    guesses: Sequence[int | None]  # For each image. None where a person had already answered.
+    seed: int
+    certainty: float
+    number: int = 1  # Among the audits of this work folder.
+
+    @cached_property
+    def order(self) -> list[int]:
+        """The images to check."""
+        rows = [row for row, guess in enumerate(self.guesses) if guess is not None]
+        # NumPy promises that this generator's numbers never change, so the order survives upgrades.
+        return np.random.RandomState(self.seed).permutation(rows).tolist()
+
+    @property
+    def risk(self) -> float:
+        """Three quarters for the first audit, and less for each later one. The shares sum to 1."""
+        return (1 - self.certainty) * (self.number**-2 - (self.number + 1) ** -2)
+
+    def certificate(self, answers: Mapping[int, int], target: float) -> Certificate:
+        """Only an unbroken run of answers counts, so leaving a hard image out gains nothing."""
+        order = self.order
+        checked = next((at for at, row in enumerate(order) if row not in answers), len(order))
+        errors = sum(answers[row] != self.guesses[row] for row in order[:checked])
+        corrected = errors - sum(answers[row] == Answer.SKIP for row in order[:checked])
+        left = most_errors(len(order), checked, errors, self.risk) - corrected
+        at_least = (len(self.guesses) - left) / len(self.guesses)
+        return Certificate(checked, errors, at_least, self.certainty, at_least >= target)
+
+
+@lru_cache(1024)
+def most_errors(images: int, checked: int, errors: int, risk: float) -> int:
+    """The largest number of wrong guesses among `images` that the sample has not ruled out."""
+
+    def log_likelihood(wrong: np.ndarray) -> np.ndarray:
+        return _log_falling(wrong, errors) + _log_falling(images - wrong, checked - errors)
+
+    possible = np.arange(errors, images - (checked - errors) + 1)
+    fewer = [log_likelihood(np.floor(share * possible)) for share in _FEWER]
+    log_ratio = logsumexp(fewer, axis=0) - np.log(len(_FEWER)) - log_likelihood(possible)
+    return int(possible[log_ratio < -np.log(risk)].max(initial=errors))
+
+
+def _log_falling(start: np.ndarray, factors: int) -> np.ndarray:
+    """log(start · (start − 1) ⋯), which is −∞ where there are too few to draw from."""
+    return gammaln(start + 1) - gammaln(np.maximum(start - factors + 1, 0))

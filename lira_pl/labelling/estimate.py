@@ -1,0 +1,97 @@
+"""The accuracy of the whole pile, from predictions that were made before their labels came.
+
+Suggested images are hard ones, so their plain accuracy says little of the pile. What they do show
+is how often a guess with a given lead is right, and every image of the pile has a lead. So this
+fits P(right) = sigmoid(shift + slope · lead), in a Bayesian way on a grid, and sums
+it over the pile. An image is offered for its features and for earlier labels, never for its own,
+so choosing hard ones does not make the estimate gloomy.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+COVERAGE = 0.8  # Of the interval, so the accuracy is under its lower end one time in ten.
+
+# These were chosen on the design piles of docs/labelling.md, to stop early but seldom too early.
+_SHIFTS = torch.linspace(-2, 4, 25)
+_SHIFT_PRIOR = torch.distributions.StudentT(df=4, loc=0.1, scale=0.3)
+# The slope's prior. In the odd pile, many errors are confident ones, and the slope is low.
+_SLOPES = {1.3: 0.05, 1.2: 0.2, 1.1: 0.45, 1.0: 0.18, 0.8: 0.06, 0.65: 0.04, 0.45: 0.02}
+_HARDER = 0.3  # Suggested images are unlike the labelled ones, so harder than their leads say.
+# The model changes, so a trial weighs (labels then / labels now) to this power. Both counts start
+# from one round's worth.
+_FORGETTING, _HEAD_START = 2.0, 10
+_CLUMPING = 1.5  # Errors come in clumps, so their count varies this many times the binomial's.
+
+_BINS_PER_UNIT = 4  # Leads are rounded this finely, so that the cost does not grow with the pile.
+_QUANTILES = torch.special.ndtri((torch.arange(25) + 0.5) / 25)  # They stand in for a normal.
+_SUREST = 12.0  # Log odds are kept within this, so that their logarithms are finite.
+
+
+class Trials(NamedTuple):
+    """Guesses that a label has since tested."""
+
+    leads: Tensor
+    right: Tensor
+    labels: Tensor  # How many labels the model had at the time.
+
+    @classmethod
+    def of(cls, rows: Sequence[tuple[float, bool, int]]) -> "Trials":
+        leads, right, labels = torch.tensor(rows, dtype=torch.float32).reshape(-1, 3).T
+        return cls(leads, right.bool(), labels)
+
+
+class Estimate(NamedTuple):
+    accuracy: float
+    low: float
+    high: float
+
+
+class Calibration:
+    def __init__(self, trials: Trials, labels: int):
+        slopes, slope_priors = torch.tensor(list(_SLOPES.items())).T
+        self.shift, self.slope = torch.cartesian_prod(_SHIFTS, slopes).T
+        log_prior = _SHIFT_PRIOR.log_prob(self.shift) + slope_priors.log().repeat(len(_SHIFTS))
+        leads, bins = _binned(trials.leads - _HARDER)
+        recency = (trials.labels + _HEAD_START) / (labels + _HEAD_START)
+        weights = recency.clamp(max=1) ** _FORGETTING
+        right, wrong = (
+            torch.zeros(len(leads)).index_add_(0, bins, weights * outcome)
+            for outcome in (trials.right, ~trials.right)
+        )
+        chances = self._chances(leads)
+        self.posterior = (log_prior + chances.log() @ right + (-chances).log1p() @ wrong).softmax(0)
+
+    def confidence(self, leads: Tensor) -> Tensor:
+        """The probability that each guess is right, interpolated between the bins."""
+        scaled = leads * _BINS_PER_UNIT
+        edges, below = scaled.floor().unique(return_inverse=True)
+        low, high = (self.posterior @ self._chances((edges + up) / _BINS_PER_UNIT) for up in (0, 1))
+        return low[below].lerp(high[below], scaled - scaled.floor())
+
+    def estimate(self, leads: Tensor, copies: Tensor, images: int) -> Estimate:
+        """`leads` are the unlabelled images'. Each is right or wrong together with its `copies`."""
+        centres, bins = _binned(leads)
+        chances = self._chances(centres)
+        errors = (1 - chances) @ bins.bincount(minlength=len(centres)).float()
+        together = torch.zeros(len(centres)).index_add_(0, bins, copies.float())
+        deviation = (_CLUMPING * chances * (1 - chances) @ together).sqrt()
+        counts, order = (errors[:, None] + deviation[:, None] * _QUANTILES).flatten().sort()
+        below = (self.posterior[order // len(_QUANTILES)] / len(_QUANTILES)).cumsum(0)
+        ends = torch.searchsorted(below, torch.tensor([1 + COVERAGE, 1 - COVERAGE]) / 2)
+        wrong = torch.cat([(self.posterior @ errors)[None], counts[ends]]).clamp(0, len(leads))
+        accuracy, low, high = (1 - wrong.double() / images).tolist()
+        return Estimate(accuracy, min(low, accuracy), max(high, accuracy))
+
+    def _chances(self, leads: Tensor) -> Tensor:
+        """grid × leads"""
+        logits = self.shift[:, None] + self.slope[:, None] * leads
+        return logits.clamp(-_SUREST, _SUREST).sigmoid()
+
+
+def _binned(leads: Tensor) -> tuple[Tensor, Tensor]:
+    centres, bins = (leads * _BINS_PER_UNIT).round().unique(return_inverse=True)
+    return centres / _BINS_PER_UNIT, bins

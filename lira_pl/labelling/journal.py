@@ -1,0 +1,102 @@
+"""The work folder's journal: one JSON event a line, each on disk before it is acknowledged."""
+
+import json
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from weakref import WeakValueDictionary
+
+import filelock
+
+from lira_pl.errors import LiraError
+from lira_pl.storage.atomic import write_text
+from lira_pl.storage.formats import require_format
+
+JOURNAL, KIND, FORMAT_VERSION = "journal.jsonl", "lira-pl labelling", 1
+
+Event = dict[str, Any]
+
+_open_journals: WeakValueDictionary[Path, "Journal"] = WeakValueDictionary()
+
+
+class Journal:
+    """Only one process at a time has a folder's journal open.
+
+    Within a process the newest `Journal` takes over, so that a notebook's cell can be run again.
+    """
+
+    def __init__(self, folder: Path):
+        self.path = folder.resolve() / JOURNAL
+        if earlier := _open_journals.get(self.path):
+            earlier.close()
+        self._lock = filelock.FileLock(self.path.with_name(".journal.lock"), thread_local=False)
+        try:
+            self._lock.acquire(blocking=False)
+        except filelock.Timeout:
+            raise LiraError(
+                f"Another process is labelling in {folder}. Stop it, or choose another --out."
+            ) from None
+        _open_journals[self.path] = self
+        if not self.path.exists():
+            write_text(self.path, _line({"kind": KIND, "format_version": FORMAT_VERSION}))
+
+    def replay(self, apply: Callable[[Event], None]) -> None:
+        """A last line that a crash cut short was never acknowledged, so it is cut off."""
+        header, *lines = self.path.read_bytes().splitlines(keepends=True) or [b""]
+        with self._reading(1):
+            version = json.loads(header)["format_version"]
+        require_format(version, FORMAT_VERSION, self.path)
+        if lines and not lines[-1].endswith(b"\n"):
+            os.truncate(self.path, self.path.stat().st_size - len(lines.pop()))
+        for number, line in enumerate(lines, 2):
+            with self._reading(number):
+                apply(json.loads(line))
+
+    def require_open(self) -> None:
+        if not self._lock.is_locked:
+            raise LiraError(
+                f"This Labeller is closed, or a newer one has opened {self.path.parent}. "
+                "Use the newer one, or make one."
+            )
+
+    def append(self, event: Event) -> None:
+        self.require_open()
+        size = self.path.stat().st_size
+        try:
+            with self.path.open("ab") as file:
+                file.write(_line(event).encode())
+                file.flush()
+                os.fsync(file.fileno())
+        except OSError as error:
+            os.truncate(self.path, size)  # Half a line would spoil the next one.
+            raise LiraError(
+                f"Could not save to {self.path}: {error.strerror}. Earlier answers are intact: "
+                "free some space, and answer again."
+            ) from error
+
+    def close(self) -> None:
+        self._lock.release(force=True)
+
+    @contextmanager
+    def _reading(self, number: int) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, TypeError, LookupError, AttributeError) as error:
+            raise LiraError(
+                f"{self.path}, line {number}, is damaged. Restore the file from a backup, or "
+                "delete that line and the lines after it."
+            ) from error
+
+
+def is_journal(path: Path) -> bool:
+    """Recognises a work folder that was copied without its hidden files."""
+    if not (journal := path.with_name(JOURNAL)).is_file():
+        return False
+    with journal.open("rb") as file:
+        return KIND.encode() in file.readline(200)
+
+
+def _line(event: Event) -> str:
+    return json.dumps(event, separators=(",", ":")) + "\n"

@@ -1,0 +1,219 @@
+"""The `Labeller`, which `lira label` serves."""
+
+import os
+import secrets
+import threading
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+
+from lira_pl.classifier.model import Prediction
+from lira_pl.errors import LiraError
+from lira_pl.labelling import changes, finishing, opening
+from lira_pl.labelling.evidence import Evidence, content_of
+from lira_pl.labelling.journal import JOURNAL, Event, Journal, is_journal
+from lira_pl.labelling.learner import Learner
+from lira_pl.labelling.opening import Labels, Location
+from lira_pl.labelling.pile import Pile, Progress, absolute, list_pile
+from lira_pl.labelling.record import Answer, Record
+from lira_pl.labelling.snapshot import Snapshot, Status
+from lira_pl.storage.outputs import claim_output_folder
+
+SHEET = "to_label.csv"
+
+
+class Labeller:
+    """Sorts a pile of images at a known accuracy, and asks for as few labels as will do.
+
+    `pile` is a folder, a manifest or a list of paths. Name the `classes`, or give the `labels` that
+    you already have, or both. Every answer is saved in the work folder `out`, and a later
+    `Labeller` on that folder resumes with its answers and settings. `target_accuracy` is 0.95 and
+    `backbone` is siglip2+dinov2 unless you say otherwise. The other keywords are those of
+    `lira label`: `cache`, `accelerator`, `precision`, `framing`, `value_range` and `bands`.
+    """
+
+    NONE_OF_THESE, SKIP = Answer.NONE_OF_THESE, Answer.SKIP
+
+    def __init__(
+        self,
+        pile: Location | Sequence[Location],
+        classes: Sequence[str] | None = None,
+        *,
+        labels: Labels | None = None,
+        template: str | Sequence[str] | None = None,
+        target_accuracy: float | None = None,
+        out: Location = "labelling",
+        backbone: Location | None = None,
+        progress: Progress | None = None,
+        **options: Any,
+    ):
+        given = [pile] if isinstance(pile, str | os.PathLike) else list(pile)
+        inputs, self.out = [Path(one).expanduser() for one in given], Path(out).expanduser()
+        self._as_given = {absolute(one): one for one in given}
+        read = [*inputs, Path(labels) if isinstance(labels, str | os.PathLike) else None]
+        names = (JOURNAL, SHEET, *finishing.FILES)
+        claim_output_folder(self.out, names, is_ours=is_journal, inputs=read)
+        options |= {"template": template, "target_accuracy": target_accuracy}
+        options |= {"backbone": backbone and os.fspath(backbone)}
+        self._answering, self._fitting = threading.RLock(), threading.RLock()
+        self._snapshot: Snapshot | None = None
+        self.record, self._journal = Record(), Journal(self.out)
+        try:
+            self._open(inputs, classes, labels, options, progress)
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def classes(self) -> list[str]:
+        with self._answering:
+            return list(self.record.classes.values())
+
+    def suggest(self, count: int = 10) -> list[Any]:
+        """The paths that are most worth labelling next. During an audit, its random draws.
+
+        A path whose answer looks wrong comes once more. Give the same answer to stand by it.
+        """
+        if not isinstance(count, int) or count < 1:
+            raise LiraError(f"The number of suggestions is {count!r}. Ask for one or more.")
+        return [self.path(row) for row in self.offer(self.snapshot(), count)]
+
+    def label(self, answers: Mapping[Any, str | Answer], *, unprompted: bool = False) -> None:
+        """Save an answer for each path: a class, a new class, `NONE_OF_THESE` or `SKIP`.
+
+        Set `unprompted` if you picked the images after seeing their guesses, as when you correct
+        errors. They then teach the model, but are no fair test of it.
+        """
+        rows = {self.pile.row(path): answer for path, answer in answers.items()}
+        given = [
+            changes.Given(self.pile.digests[row], self.pile.pictures[row].name, answer)
+            for row, answer in rows.items()
+        ]
+        with self._answering:
+            if given:
+                self._commit(
+                    changes.answers(self.record, given, "chose" if unprompted else "offered")
+                )
+
+    def add_class(self, name: str) -> None:
+        with self._answering:
+            self._commit(changes.new_classes(self.record, [name], "chose"))
+
+    def rename_class(self, name: str, to: str) -> None:
+        with self._answering:
+            self._commit(changes.rename(self.record, name, to))
+
+    def merge_classes(self, name: str, into: str) -> None:
+        with self._answering:
+            self._commit(changes.merge(self.record, name, into))
+
+    def undo(self) -> list[Any]:
+        """Take back the last answers or change of classes. Return the paths that it affects."""
+        with self._answering:
+            if not self.record.steps:
+                raise LiraError("There is nothing to undo.")
+            images = self.record.steps[-1].replies
+            self._commit({"event": "undo"})
+        rows = {image: row for row, image in enumerate(self.pile.digests) if image in images}
+        return [self.path(rows[image]) for image in images if image in rows]
+
+    def start_audit(self, certainty: float = 0.95) -> None:
+        """Freeze the guesses, and have `suggest` draw at random until they are certified."""
+        if not 0 < certainty < 1:
+            raise LiraError(f"certainty is {certainty!r}. Give a fraction under 1, such as 0.95.")
+        with self._fitting, self._answering:
+            if not (snapshot := self.snapshot()).evidence.audit:
+                audit = {"pile": content_of(self.pile), "guesses": snapshot.unchecked_guesses()}
+                self._commit(
+                    {
+                        "event": "audit",
+                        "seed": secrets.randbits(32),
+                        "certainty": certainty,
+                        **audit,
+                    }
+                )
+
+    def end_audit(self) -> None:
+        """Give up the audit and any certificate, and let the model learn from its answers."""
+        if self.record.audit:
+            self._commit({"event": "end_audit"})
+
+    def status(self) -> Status:
+        return self.snapshot().status
+
+    def results(self, top_k: int | None = None) -> list[Prediction]:
+        """The rows of `lira predict`. A person's answer has the decision `labelled`."""
+        return list(self.snapshot().results(top_k))
+
+    def finish(self, sort_into: Location | None = None, copy: bool = False) -> finishing.Written:
+        """Write the predictions, the labels and a classifier, and perhaps sort links or copies."""
+        self._journal.require_open()
+        with self._fitting:
+            folder = Path(sort_into).expanduser() if sort_into else None
+            return finishing.finish(self.snapshot(), self.out, folder, copy)
+
+    def snapshot(self) -> Snapshot:
+        """The pile as the answers so far sort it. Other threads may answer during the fit."""
+        with self._fitting:
+            if not self._snapshot or self._snapshot.evidence.revision != self.record.revision:
+                with self._answering:
+                    evidence = Evidence.of(self.record, self.pile)
+                target = self.record.settings["target_accuracy"]
+                self._snapshot = Snapshot(self.pile, self._learner, evidence, target)
+            return self._snapshot
+
+    def offer(self, snapshot: Snapshot, count: int) -> list[int]:
+        """The rows to suggest. Their guesses are recorded, for the answers to test."""
+        rows = snapshot.suggest(count)
+        offers = {self.pile.digests[row]: snapshot.forecast(row) for row in rows}
+        if not offers.items() <= self.record.offers.items():
+            tested = {"labels": snapshot.status.labels, "estimate": snapshot.assessment.estimate}
+            self._commit({"event": "offers", "offers": offers, **tested})
+        return rows
+
+    def path(self, row: int) -> Any:
+        """A `Path`, or the very item by which a list named the image."""
+        name = self.pile.pictures[row].name
+        return self._as_given.get(absolute(name), Path(name))
+
+    def close(self) -> None:
+        """Let another process use the work folder."""
+        self._journal.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _open(
+        self,
+        inputs: list[Path],
+        classes: Sequence[str] | None,
+        labels: Labels | None,
+        options: dict[str, Any],
+        progress: Progress | None,
+    ) -> None:
+        """Nothing is recorded until all has gone well, so a mistyped argument leaves no trace."""
+        self._journal.replay(self.record.apply)
+        reader, settings = opening.open_reader(self.record, options)
+        brought = opening.read_labels(labels, reader)
+        added = opening.new_classes(self.record, classes, brought)
+        listing = list_pile(inputs, reader)
+        opening.check_same_pile(self.record, listing, self.out)
+        self.pile = Pile(listing, opening.examples(self.record, brought), reader, progress)
+        groups = torch.from_numpy(self.pile.groups)
+        self._learner = Learner(self.pile.features, groups, self.pile.size)
+        if settings != self.record.settings:
+            self._commit({"event": "settings", **settings})
+        if added["new_classes"]:
+            self._commit(added)
+        if (event := opening.new_labels(self.record, brought, self.pile))["answers"]:
+            self._commit(event)
+
+    def _commit(self, event: Event) -> None:
+        with self._answering:
+            self._journal.append(event)
+            self.record.apply(event)

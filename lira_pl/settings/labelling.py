@@ -1,0 +1,43 @@
+"""The settings of `lira label`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field, PositiveInt
+
+from lira_pl.settings.common import Fraction, Location, Machine, Pixels, Precision, Several
+
+
+class Labelling(Pixels, Machine):
+    pile: Annotated[list[Location], Field(min_length=1)]
+    """The images to sort: folders, image files or manifests."""
+    classes: Several[str] | None = None
+    """The class names. A later run may add more."""
+    labels: Location | None = None
+    """Labels that you already have: a manifest, or a folder of class folders."""
+    out: Location = Path("labelling")
+    """The work folder, which keeps your answers and settings, and receives the results."""
+    target_accuracy: Fraction | None = None
+    """The accuracy wanted of the whole sorted pile. By default 0.95."""
+    template: Several[str] | None = None
+    """Prompt templates, with {} for the class name. By default, "a photo of a {}." """
+    sort_into: Location | None = None
+    """A folder in which to link the images, by class, beside `unsure` and `unknown`."""
+    copy_files: bool = Field(False, alias="copy")
+    """Make --sort-into copy the images, where the default is to link them."""
+    csv: bool = False
+    """Use no page: read the answers in to_label.csv, write the results and the next round."""
+    batch: PositiveInt = 20
+    """The images in a round of --csv."""
+    audit: bool | None = None
+    """Start an audit, which certifies the accuracy from a random sample, or end it."""
+    certainty: Fraction = 0.95
+    """The probability with which the certificate of --audit holds."""
+    port: Annotated[int, Field(ge=0, lt=2**16)] = 0
+    """The page's port on 127.0.0.1. By default, any that is free."""
+    browser: bool = True
+    """Open the page in your browser. Its link is printed either way."""
+    backbone: str | None = None
+    """siglip2+dinov2 (the default), siglip2, RN50, ViT-B-16, A+B, MODEL:TAG or a folder."""
+    precision: Precision | Literal["auto"] | None = None
+    """Of the image encoders. By default auto: bfloat16 for a ViT if the hardware has it."""

@@ -1,0 +1,128 @@
+import json
+import re
+import subprocess
+import threading
+import time
+from http.client import HTTPConnection
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import pytest
+
+from lira_pl import LiraError
+from lira_pl.labelling import page
+from lira_pl.labelling.learner import Learner
+from lira_pl.labelling.server import Server
+from tests.helpers import LIRA
+
+
+def ask(link, path="", content=None, **headers):
+    address = urlsplit(link)
+    connection = HTTPConnection(address.netloc, timeout=60)
+    target = path if path.startswith("/") else address.path + path
+    body = None if content is None else json.dumps(content)
+    connection.request("POST" if body else "GET", target, body, headers)
+    with connection.getresponse() as response:
+        response.content = response.read()
+    connection.close()
+    return response
+
+
+def api(link, name, content=None):
+    response = ask(link, f"api/{name}", content)
+    assert response.status == 200, response.content
+    return json.loads(response.content)
+
+
+def answer(link, cards, name="red"):
+    answers = [{"id": card["id"], "answer": name} for card in cards]
+    return api(link, "answers", {"answers": answers, "unprompted": False})
+
+
+@pytest.fixture
+def server(start):
+    with Server() as server:
+        server.serve(start())
+        yield server
+
+
+def test_only_the_page_itself_is_answered(server):
+    link, own = server.link, urlsplit(server.link).netloc
+    assert own.startswith("127.0.0.1:")
+    assert ask(link, Origin=f"http://{own}").status == ask(link, Host="localhost:9").status == 200
+    assert "default-src 'self'" in ask(link).getheader("Content-Security-Policy")
+    before = Path("work/journal.jsonl").read_bytes()
+    for path in ("/", "/wrong/", "/wrong/image/0", "/%ff/api/overview", "/api/overview"):
+        assert ask(link, path).status == 403
+    for header in (
+        {"Host": "evil.example"},
+        {"Host": "localhost.evil.example:80"},
+        {"Origin": "http://evil.example"},
+        {"Origin": "null"},
+        {"Origin": "http://127.0.0.1:1"},
+    ):
+        assert ask(link, "api/add-class", {"name": "x"}, **header).status == 403
+    assert Path("work/journal.jsonl").read_bytes() == before
+
+
+def test_only_the_piles_images_and_the_results_are_served(server):
+    assert ask(server.link, "image/89").content.startswith(b"\xff\xd8")
+    for path in (
+        "image/90",
+        "image/-1",
+        "image/..%2F..%2Fwork",
+        "static/..%2Fserver.py",
+        "download/journal.jsonl",
+        "download/..%2Fpile%2F00.png",
+        "api/_fit",
+        "api/undo",
+        "api/why?id=x",
+    ):
+        assert 400 <= ask(server.link, path).status < 500
+    for content in ([], {"answers": 1}, {"answers": [{"id": 0, "answer": 3}], "unprompted": False}):
+        assert ask(server.link, "api/answers", content).status == 400
+
+
+def test_the_browsers_link_works_once(server):
+    link = server.one_time_link()
+    assert server.link.endswith(ask(link).getheader("Location"))
+    assert ask(link).status == 403
+
+
+def test_a_port_in_use_is_named(server):
+    with pytest.raises(LiraError, match="another --port"):
+        Server(urlsplit(server.link).port)
+
+
+def test_answers_and_rounds_go_on_during_a_slow_refit(server, monkeypatch):
+    release, assess = threading.Event(), Learner.assess
+    monkeypatch.setattr(Learner, "assess", lambda *given: release.wait(60) and assess(*given))
+    monkeypatch.setattr(page, "_PATIENCE", 0.01)
+    first = api(server.link, "round", {})["cards"]
+    answer(server.link, first)
+    second = api(server.link, "round", {})
+    assert not second["overview"]["fresh"]
+    assert len({card["id"] for card in first + second["cards"]}) == 20
+    assert [card["answer"] for card in answer(server.link, second["cards"])["cards"]] == [
+        "red"
+    ] * 10
+    release.set()
+    while not (overview := api(server.link, "overview"))["fresh"]:
+        pass
+    assert overview["status"]["labels"] == 20
+
+
+def test_the_command_keeps_every_acknowledged_answer_when_it_is_killed(start, vit):
+    command = [
+        *LIRA,
+        *f"label pile --classes blue green red --out work --backbone {vit} --no-browser".split(),
+    ]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            link = re.search(r"http\S+", process.stdout.readline())[0]
+            while not api(link, "progress").get("ready"):
+                time.sleep(0.1)
+            answer(link, api(link, "round", {})["cards"])
+        finally:
+            process.kill()
+    assert start().status().labels == 10

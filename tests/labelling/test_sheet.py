@@ -1,0 +1,52 @@
+import csv
+from pathlib import Path
+
+import pytest
+
+SHEET = Path("work/to_label.csv")
+
+
+@pytest.fixture
+def command(truth, vit):
+    return f"label pile --classes blue green red --out work --backbone {vit} --csv --batch 10"
+
+
+def read():
+    with SHEET.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def fill(label_of, encoding="utf-8", delimiter=","):
+    lines = read()
+    with SHEET.open("w", encoding=encoding, newline="") as file:
+        writer = csv.DictWriter(file, lines[0], delimiter=delimiter)
+        writer.writeheader()
+        writer.writerows(line | {"label": label_of(line)} for line in lines)
+
+
+def test_the_loop_and_its_audit_run_through_a_spreadsheet(command, truth, lira):
+    def label_of(line):
+        right = truth[Path(line["path"].removeprefix("../"))]
+        return "OK" if line["guess"] == right else right.title()
+
+    for flags, ending in (("--target-accuracy 0.9", "has been reached"), ("--audit", "Certified")):
+        printed = lira(f"{command} {flags} --sort-into sorted")
+        while SHEET.exists():
+            assert all(bool(line["guess"]) != (flags == "--audit") for line in read())
+            fill(label_of, "utf-16", ";")
+            printed = lira(f"{command} {flags} --sort-into sorted")
+        assert ending in printed
+    assert "audit" not in lira(f"{command} --no-audit")
+    assert len(list(Path("sorted").glob("*/*"))) == 90
+    assert all(truth[Path("pile", path.name)] == "red" for path in Path("sorted/red").iterdir())
+
+
+def test_a_slip_is_refused_and_no_filled_cell_is_lost(command, lira):
+    lira(command)
+    first, second, third = (line["id"] for line in read()[:3])
+    fill(lambda line: {first: "gren", second: "none of these", third: "skip"}.get(line["id"], ""))
+    filled = SHEET.read_bytes()
+    assert "line 2: There is no class 'gren'. Did you mean 'green'?" in lira(command, status=1)
+    assert SHEET.read_bytes() == filled
+    Path("work", read()[0]["path"]).rename("pile/moved.png")
+    assert "Saved 3 answers.\nWith 2 of 90" in lira(f"{command} --classes gren")
