@@ -15,7 +15,7 @@ from pydantic.fields import FieldInfo
 
 from lira_pl import __version__, configs
 from lira_pl.errors import LiraError, listed, printable
-from lira_pl.settings import classifier, embedding, encoders, experiments, labelling
+from lira_pl.settings import classifier, embedding, encoders, experiments, export, labelling
 from lira_pl.settings.common import Settings
 from lira_pl.storage.yaml_files import read_yaml
 
@@ -28,6 +28,7 @@ COMMANDS: dict[str, tuple[type[Settings], str]] = {
     "label": (labelling.Labelling, "Sort a pile of images at a known accuracy, from few labels."),
     "adapt": (classifier.Adaptation, "Make a classifier from a few labelled images."),
     "predict": (classifier.Predicting, "Label images, and set the doubtful ones aside."),
+    "export": (export.Export, "Write a classifier as one ONNX model that runs without torch."),
     "overlap": (experiments.Overlap, "Measure how well image similarities part the classes."),
     "train-encoder": (encoders.EncoderTraining, "Train an adapter inside the image encoder."),
     "cache": (encoders.Cache, "Show the size of the feature cache, or clear it."),

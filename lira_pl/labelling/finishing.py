@@ -97,7 +97,7 @@ def _fit_classifier(snapshot: Snapshot) -> Model:
         pile.reader.extractor.logit_scale,
         pile.reader.origin(pile.rules),
         support if len(support) else None,
-        unlabelled=None,
+        unlabelled=features_of(~snapshot.labelled & ~strange),
         none_of_these=features_of(snapshot.labelled & strange),
     )
     recipe = choose_recipe(
