@@ -6,7 +6,6 @@ The model comes from `lira adapt` and `lira export` at their defaults. Run it on
 """
 
 import argparse
-import json
 import os
 import re
 from pathlib import Path
@@ -16,15 +15,13 @@ import onnx
 from benchmarks.timing import processor, script
 
 PAGE = Path(__file__).parents[1] / "docs/export.md"
+# It only encodes the image. A real script would also load a tokenizer and encode the prompts.
 OPEN_CLIP = """
 import sys, open_clip, torch
 from PIL import Image
 model, transform = open_clip.create_model_from_pretrained("ViT-B-16-SigLIP2", "webli")
-tokens = open_clip.get_tokenizer("ViT-B-16-SigLIP2")([f"a photo of a {c}." for c in sys.argv[2:]])
 with torch.no_grad():
-    image = model.eval().encode_image(transform(Image.open(sys.argv[1]))[None], normalize=True)
-    logits = model.logit_scale.exp() * image @ model.encode_text(tokens, normalize=True).T
-print(logits.softmax(1))
+    model.eval().encode_image(transform(Image.open(sys.argv[1]))[None])
 """
 
 
@@ -38,7 +35,7 @@ def main():
     metadata = {entry.key: entry.value for entry in onnx.load(arguments.model).metadata_props}
     documented = re.search(r"```python\n(# classify\.py\n.*?)```", PAGE.read_text("utf-8"), re.S)[1]
     jobs = {
-        "open_clip on SigLIP 2": (OPEN_CLIP, arguments.image, *json.loads(metadata["classes"])),
+        "open_clip on SigLIP 2": (OPEN_CLIP, arguments.image),
         f"exported {metadata['backbone']}": (documented, arguments.model, arguments.image),
     }
     print(f"{processor()}, the best of {arguments.repeats} runs")

@@ -7,6 +7,7 @@ from typing import Any
 import onnx
 import torch
 from google.protobuf.message import DecodeError, Message
+from onnx_ir.passes.common import DeduplicateHashedInitializersPass
 from torch import nn
 
 from lira_pl import __version__
@@ -54,6 +55,8 @@ def to_onnx(
         verbose=False,
     )
     assert exported
+    # With an encoder adapter a tower runs twice, and the exporter would store it twice.
+    DeduplicateHashedInitializersPass(size_limit=_MOST_BYTES)(exported.model)
     weights = (value.const_value for value in exported.model.graph.initializers.values())
     require_room(sum(tensor.nbytes for tensor in weights if tensor is not None))
     return exported.model_proto

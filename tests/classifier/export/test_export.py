@@ -98,6 +98,8 @@ def test_a_vit_with_an_encoder_adapter(lira, shapes, vit, exports_alike, tmp_pat
         "novelty": ["N"],
         "decision": ["N"],
     }
+    weights = [one.raw_data for one in model.graph.initializer if len(one.raw_data) > 1000]
+    assert len(set(weights)) == len(weights) > 8  # The tower runs twice, and is stored once.
     content = Path("model.onnx").read_bytes()
     for private in (tmp_path.parent, REPOSITORY, sys.prefix, '.py", line', "pkg.torch"):
         assert str(private).encode() not in content
