@@ -88,12 +88,11 @@ def expected_outputs(
 def check_export(
     file: Path,
     model: Model,
-    extractor: FeatureExtractor,
     pictures: Sequence[Picture],
+    expected: Arrays,
     resize: Callable[[Image.Image], Image.Image],
 ) -> Agreement:
     """Raise an error unless the file answers as the classifier does, in a batch and alone."""
-    expected = expected_outputs(model, extractor, pictures)
     pixels = [np.asarray(resize(picture.open())) for picture in pictures]
     batches = [*_batches(pixels), [0]]
     try:

@@ -14,7 +14,13 @@ import torch
 from PIL import Image
 from torch import nn
 
-from lira_pl.classifier.export.check import Agreement, check_export, own_pictures, patterns
+from lira_pl.classifier.export.check import (
+    Agreement,
+    check_export,
+    expected_outputs,
+    own_pictures,
+    patterns,
+)
 from lira_pl.classifier.export.graph import DECISIONS, OUTPUTS, Head, WholeClassifier
 from lira_pl.classifier.export.onnx_file import check_export_path, require_room, serialised, to_onnx
 from lira_pl.classifier.export.resizing import Resizer, Rule, shared_rule
@@ -62,6 +68,7 @@ def export_model(
     encoders = extractor.plain_encoders(model.widths)
     weights = nn.ModuleList(encoders)
     require_room(sum(tensor.nbytes for tensor in (*weights.parameters(), *weights.buffers())))
+    expected = expected_outputs(model, extractor, pictures)
 
     framing = model.origin.pixels.framing
     own = [encoder.preprocessing for encoder in encoders]
@@ -73,9 +80,9 @@ def export_model(
     resize = _resize_metadata(rule, size, model.origin.pixels)
     with replacing(path) as draft:
         draft.write_bytes(serialised(graph, _metadata(model, extractor.name, resize)))
-        del graph  # The check loads the weights twice more.
+        del graph  # The check loads the weights once more.
         by_user = _resizing_by_user(own[0], model.origin.pixels) if size else Image.Image.copy
-        return Exported(resize, check_export(draft, model, extractor, pictures, by_user))
+        return Exported(resize, check_export(draft, model, pictures, expected, by_user))
 
 
 def _on_cpu(model: Model) -> Model:

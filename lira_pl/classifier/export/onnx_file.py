@@ -16,7 +16,7 @@ from lira_pl.errors import LiraError
 from lira_pl.storage.outputs import check_output_file
 
 _PRODUCER = "lira-pl"
-_OPSET = 20  # The first with a fused GELU. ONNX Runtime has run it since version 1.18.
+_OPSET = 20  # The first with a fused GELU. A later one would shut out older runtimes.
 _MOST_BYTES = 2**31 - 2**24  # Protocol Buffers' limit, less room for all that is not a weight.
 _NOTES = ("metadata_props", "doc_string")  # Where the exporter leaves stack traces and paths.
 

@@ -151,6 +151,7 @@ def test_what_is_refused_before_any_tracing(lira, shapes, vit, monkeypatch):
     features = np.eye(4, dtype=np.float32)
     FewShotClassifier("tip").fit(features, [0, 1, 2, 3], text_features=features).save("bare.st")
     assert "does not name their backbone" in lira("export bare.st", status=1)
+    assert "32 wide" in lira("export bare.st --backbone", vit, status=1)
 
     lira("adapt --data shapes --backbone", vit)
     assert "ends in .onnx" in lira("export model.safetensors --out model.safetensors", status=1)
