@@ -99,7 +99,8 @@ def check_export(
         answers = run_onnx(file, [{INPUT: np.stack([pixels[i] for i in b])} for b in batches])
     except OnnxRuntimeError as error:
         raise LiraError(
-            f"ONNX Runtime cannot run the export of {model.method}, so it was not kept: {error}"
+            f"ONNX Runtime cannot run the export of {model.method}, so it was not kept. It lacks "
+            f"some operators in float64, so try float32 in the adapter's `logits`.\nIt says: {error}"
         ) from error
     rows = [row for batch in batches for row in batch]
     found = {name: np.concatenate([answer[name] for answer in answers]) for name in OUTPUTS}

@@ -1,6 +1,8 @@
 """From a torch module to an ONNX file that says nothing of the machine that it came from."""
 
+import io
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import redirect_stderr
 from pathlib import Path
 from typing import Any
 
@@ -45,7 +47,8 @@ def to_onnx(
 ) -> onnx.ModelProto:
     """`module` takes one argument. `free_axes` names each of its axes whose length may change."""
     # Traced here, since `torch.onnx.export` would silently fix an axis that it cannot free.
-    with torch.no_grad(), PortableOperators():
+    # A trace that fails prints its whole graph, which would bury the reason.
+    with torch.no_grad(), PortableOperators(), redirect_stderr(io.StringIO()):
         program = torch.export.export(module, (example,), dynamic_shapes=(free_axes,))
     exported = torch.onnx.export(
         program,

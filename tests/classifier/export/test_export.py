@@ -17,12 +17,11 @@ from tests.encoders.conftest import dino, siglip  # noqa: F401
 from tests.helpers import REPOSITORY, encoder_adapter, picture, rows, run
 
 OWN_ADAPTERS = """
-import torch
 from lira_pl.adapters.zero_shot import ZeroShot
 
-class ThroughNumPy(ZeroShot):
+class WithABranch(ZeroShot):
     def logits(self, queries):
-        return torch.from_numpy(super().logits(queries).numpy())
+        return logits if (logits := super().logits(queries)).max() > 0 else -logits
 
 class OfTheWholeBatch(ZeroShot):
     def logits(self, queries):
@@ -131,7 +130,7 @@ def test_a_library_tower_with_padding_replaces_an_export(lira, shapes, unusual_v
 
 @pytest.mark.parametrize(
     ("kind", "message"),
-    [("ThroughNumPy", "no NumPy"), ("OfTheWholeBatch", "gives other probabilities")],
+    [("WithABranch", "no `if`"), ("OfTheWholeBatch", "gives other probabilities")],
 )
 def test_an_adapter_that_cannot_be_exported_leaves_the_earlier_file(
     lira, shapes, vit, monkeypatch, tmp_path, kind, message
