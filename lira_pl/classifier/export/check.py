@@ -100,7 +100,8 @@ def check_export(
     except OnnxRuntimeError as error:
         raise LiraError(
             f"ONNX Runtime cannot run the export of {model.method}, so it was not kept. It lacks "
-            f"some operators in float64, so try float32 in the adapter's `logits`.\nIt says: {error}"
+            "some operators in float64, so try float32 in the adapter's `logits`.\n"
+            f"It says: {error}"
         ) from error
     rows = [row for batch in batches for row in batch]
     found = {name: np.concatenate([answer[name] for answer in answers]) for name in OUTPUTS}

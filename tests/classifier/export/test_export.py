@@ -115,7 +115,7 @@ def test_a_resnet_from_names_alone_with_its_own_crop(lira, resnet, exports_alike
 def test_joined_encoders_of_two_sizes_with_a_pile(lira, shapes, siglip, dino, exports_alike):  # noqa: F811
     backbone = f"{siglip}+{dino}"
     lira(
-        "adapt --data shapes --method transclip --unlabelled shapes/test --framing native --backbone",
+        "adapt --data shapes --unlabelled shapes/test --framing native --backbone",
         backbone,
     )
     assert json.loads(exports_alike()["resize"])["mode"] == "none"

@@ -60,7 +60,7 @@ def answers(tmp_path_factory):
     models = {method: model_of(method, task) for method in list_adapters()}
     models["lira-plus"].novelty = Novelty()
     models["lira-plus"].novelty.fit(task)
-    models["a class without images"] = model_of("zero-shot", sparse, Novelty())
+    models["a class without images"] = model_of("lira-plus", sparse, Novelty())
     models["a class without images"].novelty.fit(sparse, both_sets(-world.draw(1)[0]))
     models["version 1"] = load_model(STORED, CPU)
 
