@@ -1,179 +1,229 @@
 """lira-plus on datasets that its constants never saw: the tables of docs/lira-plus.md.
 
-python -m benchmarks.leave_one_out --root BANKS [--parts main few ablation baselines]
+python -m benchmarks.leave_one_out --root BANKS [--parts domains uneven ...]
+
+The fitted constants are kept under --out, and a later run uses them. Delete them to fit again.
 """
 
 import argparse
-from dataclasses import replace
-from functools import cache
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
-from lira_pl.adapters.algebra import unit
-from lira_pl.adapters.constants import recipes
-from lira_pl.adapters.lira_plus.evidence import Evidence
+from lira_pl.adapters import Adapter, Features, Task, create_adapter
+from lira_pl.adapters.constants import Constants
+from lira_pl.adapters.lira_plus.coefficients import ScoredTask, fit_coefficients
 from lira_pl.adapters.lira_plus.model import LiraPlus
+from lira_pl.adapters.task import in_batches
 from lira_pl.configs import shipped
-from lira_pl.datamodules.episodes import EpisodeDataModule
-from lira_pl.experiments.coefficients import fit_coefficients, score
+from lira_pl.datamodules.episodes import EpisodeSampler
 from lira_pl.experiments.pool import Pool
 from lira_pl.metrics import functional
-from lira_pl.settings.common import DEFAULT_SHOTS, Method
 from lira_pl.settings.experiments import Calibration
 from lira_pl.sources.opening import SourceReader
 
 CALIBRATION = shipped("calibration/lira-plus")
-BANKS = [*CALIBRATION["data"], "eurosat-RN50.npz", "eurosat-ViT-B-16.npz"]
-HARD = ["eurosat-RN50.npz", "digits-RN50.npz", "fashion_mnist-RN50.npz"]
-BASELINES = ["zero-shot", "lira-literal", "lp", "zs-lp", "clap", "taskres", "crossmodal", "lp++"]
-BASELINES += ["bayes-adapter", "tip", "tip-f", "tip-x", "ape", "ape-unpruned", "gda", "proker"]
-SEEDS = range(1, 11)
+BANKS = CALIBRATION["data"]
+DOMAINS = [bank for bank in BANKS if bank.endswith("siglip2+dinov2.npz")]
+OFFICIAL = [
+    f"official/{name}-{backbone}.npz"
+    for name, backbone in product(["eurosat", "caltech101"], ["siglip2+dinov2", "RN50+dinov2"])
+]
+RELATED = {
+    "corn_leaf",
+    "tomato_leaf",
+}  # Both come from PlantVillage, so they are left out together.
+SHOTS, SEEDS, MOST_IMAGES = (1, 2, 4, 8, 16), range(1, 6), 200
+METRICS = ["accuracy", "confidence", "nll", "ece", "sel95", "promise"]
 
 
-class Unwhitened(Evidence):
-    def embed(self, keys):
-        return unit(keys - self.whitening.mean)
+@dataclass(frozen=True)
+class Variant:
+    without: tuple[str, ...] = ()  # Streams.
+    fitting: dict[str, Any] = field(default_factory=dict)
+    settings: dict[str, Any] = field(default_factory=dict)
 
 
-NO_CORRECTION = {"weight_deviation": 0, "scale_deviation": 0}
 VARIANTS = {
-    "lira-plus": {},
-    "no whitening": {"kind": Unwhitened},
-    "no CLIP stream": {"without": ("clip",)},
-    "no debiased CLIP stream": {"without": ("debiased_clip",)},
-    "no Gaussian stream": {"without": ("gaussian",)},
-    "no ridge stream": {"without": ("ridge",)},
-    "no rarity stream": {"without": ("rarity",)},
-    "no zero-shot NLL": {"without": ("zero_shot_nll",)},
-    "no class counts": {"without": ("log_classes", "few_classes", "few_images")},
-    "no promise penalty": {"promise": 0},
-    "no doubt of the scale": {"settings": {"scale_doubt": 0}},
-    "no correction": {"settings": NO_CORRECTION},
-}
-ABLATIONS = list(VARIANTS)
-# Each part's banks, methods, and the changes that it makes to an episode.
-PARTS = {
-    "main": [(BANKS, ["lira", "lira-plus"], ["all"])],
-    "few": [(BANKS, ["lira", "lira-plus"], ["2 classes", "3 classes"])],
-    "ablation": [
-        (HARD, ABLATIONS, ["all"]),
-        (HARD, ["lira", "lira-plus", "no rarity stream"], ["unbalanced"]),
-    ],
-    "baselines": [(HARD, ["lira", "lira-plus", *BASELINES], ["all"])],
+    "lira-plus": Variant(),
+    "one feature set": Variant(settings={"further_sets": []}),
+    "no middle layers": Variant(settings={"further_sets": ["dinov2"]}),
+    "no zero-shot stream": Variant(("zero_shot",)),
+    "no names stream": Variant(("names",)),
+    "no doubt": Variant(fitting={"doubt": False}, settings={"scale_doubt": 0}),
+    "no promise penalty": Variant(fitting={"promise_weight": 0}),
+    "no cross-validation": Variant(settings={"folds": 0}),
 }
 
 
-@cache
-def scored_pool(root, kind):
-    return [score(task, kind) for task in Pool(Calibration(**CALIBRATION, root=root))]
+def with_counts(task: Task, seed: int, large: int, small: int) -> Task:
+    """Some classes, chosen by the seed, keep all their images, and the others keep `small`."""
+    generator = torch.Generator().manual_seed(seed)
+    is_large = torch.randperm(task.classes, generator=generator) < large
+    shuffled = task.subset(torch.randperm(len(task.labels), generator=generator))
+    labels = shuffled.labels
+    rank = labels.argsort(stable=True).argsort() - (task.counts.cumsum(0) - task.counts)[labels]
+    return shuffled.subset(is_large[labels] | (rank < small))
 
 
-@cache
-def coefficients(root, held_out, kind, without, promise):
-    def keep(items):
-        return {name: value for name, value in items.items() if name not in without}
-
-    tasks = [
-        replace(task, leads=keep(task.leads), descriptors=keep(task.descriptors))
-        for task in scored_pool(root, kind)
-        if task.dataset != held_out
-    ]
-    return fit_coefficients(tasks, *promise).settings["coefficients"]
+def without_names(task: Task, classes: int) -> Task:
+    text = task.text.clone()
+    text[:classes] = text.mean(0)
+    return replace(task, text=text)
 
 
-def build(name, root, held_out):
-    if name not in VARIANTS:
-        return published_method(name).build()
-    variant = VARIANTS[name]
-    kind, promise = (
-        variant.get("kind", Evidence),
-        (variant["promise"],) if "promise" in variant else (),
-    )
-    fitted = coefficients(root, held_out, kind, variant.get("without", ()), promise)
-    adapter = LiraPlus(fitted, **variant.get("settings", {}))
-    adapter.evidence = kind()
-    return adapter
+CHANGES: dict[str, Callable[[Task, int], Task]] = {
+    "even": lambda task, _: task,
+    "cut to one": lambda task, seed: with_counts(task, seed, 0, 1),
+    "one large class": lambda task, seed: with_counts(task, seed, 1, 1),
+    "half large": lambda task, seed: with_counts(task, seed, task.classes // 2, 1),
+    "one small class": lambda task, seed: with_counts(task, seed, task.classes - 1, 1),
+    "half without images": lambda task, seed: with_counts(task, seed, task.classes // 2, 0),
+    "half unnamed": lambda task, _: without_names(task, task.classes // 2),
+    "all unnamed": lambda task, _: without_names(task, task.classes),
+}
+UNEVEN = ["one large class", "half large", "one small class"]
 
 
-@cache
-def published_method(name):
-    return recipes([Method(name=name)])[0]
-
-
-def episode(data, shots, seed, change):
-    task = data.task(shots, seed)
-    queries = data.queries["test"][0]["original"]
-    labels = torch.from_numpy(data.source.labels["test"])
-    generator = torch.Generator().manual_seed(1000 * shots + seed)
-    if change == "unbalanced":
-        counts = (shots ** torch.rand(task.classes, generator=generator)).round()
-        task = task.subset(torch.arange(len(task.labels)) % shots < counts[task.labels])
-    elif change != "all":
-        classes = torch.randperm(task.classes, generator=generator)[: int(change[0])].sort().values
-        task, tested = task.subset(torch.isin(task.labels, classes)), torch.isin(labels, classes)
-        task = replace(
-            task, labels=torch.searchsorted(classes, task.labels), text=task.text[classes]
-        )
-        queries, labels = queries[tested], torch.searchsorted(classes, labels[tested])
-    return task, {"original": queries}, labels
-
-
-def measure(adapter, task, queries, labels):
+def measure(adapter: Adapter, task: Task, queries: Features, labels: Tensor) -> dict[str, float]:
     adapter.fit(task)
-    seen = functional.outcomes(adapter.logits(queries), labels)
+    seen = functional.outcomes(torch.cat([adapter(b) for b in in_batches(queries)]), labels)
     pair = seen.confidence, seen.correct
     return {
         "accuracy": 100 * functional.mean(seen.correct),
-        "ece": 100 * functional.ece(*pair),
+        "confidence": 100 * functional.mean(seen.confidence),
         "nll": functional.mean(seen.nll),
+        "ece": 100 * functional.ece(*pair),
         "sel95": 100 * functional.reliable_coverage(*pair, 0.95),
-        "sel99": 100 * functional.reliable_coverage(*pair, 0.99),
         "promise": 100 * (not functional.selected_accuracy(*pair, 0.95) < 0.95),
     }
 
 
-@cache
-def run(root, bank, method, change):
-    source = SourceReader(root=root).open(bank)
-    usual = np.median(np.bincount(source.labels["train"]))
-    data = EpisodeDataModule(source, [k for k in DEFAULT_SHOTS if 2 * k <= usual], SEEDS)
-    naming = {
-        "bank": bank.removesuffix(".npz"),
-        "hard": bank in HARD,
-        "method": method,
-        "task": change,
-    }
-    return [
-        naming
-        | {"shots": shots, "seed": seed}
-        | measure(build(method, root, source.name), *episode(data, shots, seed, change))
-        for seed, shots in product(SEEDS, data.shots)
-    ]
+@dataclass(eq=False)
+class Study:
+    root: Path
+    out: Path
+    rival_constants: Path | None
+
+    @cached_property
+    def pool(self) -> tuple[dict[str, list[str]], list[ScoredTask]]:
+        pool, adapter = Pool(Calibration(**CALIBRATION, root=self.root)), LiraPlus()
+        return pool.classes, [adapter.score(task) for task in pool]
+
+    def left_out_constants(self, dataset: str, name: str) -> Path:
+        variant = VARIANTS[name]
+        left_out = RELATED if dataset in RELATED else {dataset}
+        folder = name if variant.without or variant.fitting else "lira-plus"
+        path = self.out / "constants" / folder / f"{'+'.join(sorted(left_out))}.yaml"
+        if not path.exists():
+            classes, tasks = self.pool
+            kept = [
+                replace(t, leads={s: v for s, v in t.leads.items() if s not in variant.without})
+                for t in tasks
+                if t.dataset not in left_out
+            ]
+            Constants(
+                methods={"lira-plus": fit_coefficients(kept, **variant.fitting)},
+                calibration={"left_out": sorted(left_out), "tasks": len(kept)},
+                pool={other: names for other, names in classes.items() if other not in left_out},
+            ).save(path)
+        return path
+
+    def adapter(self, method: str, dataset: str) -> Adapter:
+        if method in VARIANTS:
+            constants = self.left_out_constants(dataset, method)
+            return create_adapter("lira-plus", constants=constants, **VARIANTS[method].settings)
+        given = {"shipped constants": None, "--constants": self.rival_constants}
+        if method in given:
+            return create_adapter("lira-plus", constants=given[method])
+        return create_adapter(method)
+
+    def episodes(
+        self, bank: str, cases: Sequence[tuple[str, str]], shots: Sequence[int]
+    ) -> Iterator[dict[str, Any]]:
+        """Each case is a method and a change. A class gives all its images if it has fewer."""
+        source = SourceReader(root=self.root).open(bank)
+        largest = int(np.bincount(source.labels["train"]).max())
+        sampler = EpisodeSampler(source, sorted({min(k, largest) for k in shots}), SEEDS)
+        queries, labels = sampler.labelled("test")
+        adapters = {method: self.adapter(method, source.name) for method, _ in cases}
+        for seed, count, (method, change) in product(SEEDS, sampler.shots, cases):
+            task = CHANGES[change](sampler.task(count, seed), seed)
+            naming = {"bank": bank.removesuffix(".npz"), "method": method, "change": change}
+            figures = measure(adapters[method], task, queries, labels)
+            yield naming | {"shots": count, "seed": seed} | figures
+
+    def table(
+        self,
+        name: str,
+        banks: Sequence[str],
+        cases: Sequence[tuple[str, str]],
+        shots: Sequence[int] = SHOTS,
+    ) -> pd.DataFrame:
+        table = pd.DataFrame([row for bank in banks for row in self.episodes(bank, cases, shots)])
+        table.to_csv(self.out / f"{name}.csv", index=False)
+        return table
+
+    def domains(self) -> None:
+        table = self.table("domains", DOMAINS, [("lira-plus", "even"), ("lira", "even")])
+        show(table, "method")
+        for column in ("bank", "shots"):
+            show(table[table["method"] == "lira-plus"], column)
+
+    def banks(self) -> None:
+        methods = ["lira-plus", "shipped constants", *["--constants"] * bool(self.rival_constants)]
+        others = [bank for bank in BANKS if bank not in DOMAINS]
+        table = self.table("banks", others, [(method, "even") for method in methods])
+        show(table, "bank", "method")
+        show(table.assign(folder=table["bank"].str.partition("/")[0]), "folder", "method")
+
+    def uneven(self) -> None:
+        cases = [("lira-plus", c) for c in ["cut to one", *UNEVEN]] + [("zero-shot", "even")]
+        table = self.table("uneven", [*BANKS, OFFICIAL[0]], cases, (4, MOST_IMAGES))
+        accuracy = table.pivot_table("accuracy", ["bank", "shots"], "change")
+        gains = accuracy[UNEVEN].sub(accuracy[["cut to one", "even"]].max(axis=1), axis=0)
+        show(table, "method", "change")
+        print(f"\nGain over zero-shot or the cut support, whichever is better\n{gains.describe()}")
+
+    def names(self) -> None:
+        changes = ["half unnamed", "all unnamed", "half without images"]
+        cases = [("lira-plus", change) for change in changes] + [("zero-shot", "even")]
+        show(self.table("names", DOMAINS, cases), "method", "change")
+
+    def official(self) -> None:
+        table = self.table("official", OFFICIAL, [("lira-plus", "even")])
+        print(table.pivot_table("accuracy", "bank", "shots").round(1))
+        show(table, "bank")
+
+    def ablation(self) -> None:
+        show(self.table("ablation", DOMAINS, [(name, "even") for name in VARIANTS]), "method")
 
 
-def main():
+def show(table: pd.DataFrame, *by: str) -> None:
+    means = table.groupby(list(by), sort=False)[METRICS].mean()
+    print(f"\n{means.round(3).to_string()}", flush=True)
+
+
+def main() -> None:
+    parts = ["domains", "banks", "uneven", "names", "official", "ablation"]
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--root", type=Path, required=True, help="the folder of banks")
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--constants", type=Path, help="other constants to compare on the banks")
     parser.add_argument("--out", type=Path, default=Path("runs/leave-one-out"))
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
+    study = Study(arguments.root, arguments.out, arguments.constants)
     for part in arguments.parts:
-        cells = dict.fromkeys(cell for group in PARTS[part] for cell in product(*group))
-        table = pd.DataFrame([row for cell in cells for row in run(arguments.root, *cell)])
-        table.to_csv(arguments.out / f"{part}.csv", index=False)
-        views = {"hard domains": table[table["hard"]].groupby(["task", "method"], sort=False)}
-        if part == "baselines":
-            views["by shots"] = table.groupby(["shots", "method"], sort=False)
-        elif part != "ablation":
-            views["every bank"] = table.groupby(["method"] if part == "few" else ["bank", "method"])
-        for title, groups in views.items():
-            means = groups[["accuracy", "ece", "nll", "sel95", "sel99", "promise"]].mean()
-            print(f"\n{part}: {title}\n{means.round(3).to_string()}", flush=True)
+        getattr(study, part)()
 
 
 if __name__ == "__main__":

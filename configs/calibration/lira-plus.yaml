@@ -39,14 +39,14 @@ data:
   - samples/scene15-ViT-B-16.npz
 methods: [lira-plus]
 shots: [1, 2, 4, 8, 16, 32]
-ways: [2, 3, 5, 10, 100]
+ways: [2, 3, 4, 6, 10, 100]
 episodes: 8
 queries: 32
 confusable: 0.5
 misnamed: 0.05
 unnamed: 0.07
 unbalanced: 0.1
-lopsided: 0.15
+lopsided: 0.2
 empty: 0.07
 fewer_sets: 0.2
 out: configs/constants/lira-plus.yaml

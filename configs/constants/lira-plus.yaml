@@ -3,46 +3,57 @@ methods:
   lira-plus:
     settings:
       coefficients:
-        zero_shot: {constant: -1.095, log_shots: -0.374, log_classes: 0.03, few_classes: -0.276, few_images: 0.047,
-          empty_classes: 0.388, unevenness: 0.364, zero_shot_nll: -1.599, log_signal: -0.005, log_sets: -0.218}
-        names: {constant: -0.217, log_shots: 0.361, log_classes: -0.156, few_classes: -1.098, few_images: -1.818,
-          empty_classes: -0.368, unevenness: -0.303, zero_shot_nll: -0.206, log_signal: 0.271, log_sets: 0.076}
-        images: {constant: 3.463, log_shots: 0.243, log_classes: 0.275, few_classes: -0.057, few_images: -0.054,
-          empty_classes: -0.42, unevenness: 0.122, zero_shot_nll: 0.273, log_signal: -0.494, log_sets: 0.178}
-        doubt: {constant: -1.278, log_shots: -0.174, log_classes: -0.05, few_classes: -0.631, few_images: -0.256,
-          empty_classes: 0.045, unevenness: 0.298, zero_shot_nll: 0.117, log_signal: 0.549, log_sets: -0.188}
-    pool_nll: 0.4411
-    pool_accuracy: 83.4628
+        zero_shot: {constant: -1.127, log_shots: -0.471, log_classes: 0.011, few_classes: -0.238, few_images: -0.067,
+          empty_classes: 0.319, unevenness: 0.273, zero_shot_nll: -1.703, log_signal: -0.0, log_sets: -0.228}
+        names: {constant: -0.194, log_shots: 0.245, log_classes: -0.085, few_classes: -1.137, few_images: -1.706,
+          empty_classes: -0.277, unevenness: -0.7, zero_shot_nll: -0.4, log_signal: 0.465, log_sets: 0.09}
+        images: {constant: 3.399, log_shots: 0.292, log_classes: 0.356, few_classes: -0.112, few_images: -0.029,
+          empty_classes: -0.464, unevenness: -0.013, zero_shot_nll: 0.234, log_signal: -0.453, log_sets: 0.229}
+        doubt: {constant: -0.967, log_shots: -0.177, log_classes: 0.09, few_classes: -0.653, few_images: -0.209,
+          empty_classes: 0.194, unevenness: 0.374, zero_shot_nll: 0.036, log_signal: 0.341, log_sets: -0.185}
+    pool_nll: 0.4427
+    pool_accuracy: 83.7288
     ablations: {}
 calibration:
   shots: [1, 2, 4, 8, 16, 32]
-  ways: [2, 3, 5, 10, 100]
   episodes: 8
   queries: 32
+  class_share: 1.0
+  average: tasks
+  ways: [2, 3, 4, 6, 10, 100]
   confusable: 0.5
   misnamed: 0.05
-  unnamed: 0.07
   unbalanced: 0.1
-  lopsided: 0.15
+  lopsided: 0.2
   empty: 0.07
+  unnamed: 0.07
   fewer_sets: 0.2
+  unlabelled: 0
+  accuracy_guard: [0.01]
   backbones: [RN50, ViT-B-16, siglip2+dinov2]
-  tasks: 5000
+  tasks: 7096
 pool:
   brain_mri: [glioma, meningioma, no tumor, pituitary tumor]
   corn_leaf: [common rust, gray leaf spot, leaf blight, no disease]
   eurosat: [Annual Crop Land, Forest, Herbaceous Vegetation Land, Highway or Road, Industrial Buildings,
     Pasture Land, Permanent Crop Land, Residential Buildings, River, Sea or Lake]
+  grocery: [Anjou pear, Arla natural yoghurt, Conference pear, Garant ecological medium fat milk, Golden
+      Delicious apple, Granny Smith apple, Pink Lady apple, Red Delicious apple, Royal Gala apple, avocado,
+    banana, brown cap mushroom, cantaloupe, carrot, honeydew melon, kiwi, lemon, orange, peach, red grapefruit,
+    regular tomato, satsuma, vine tomato, watermelon, yellow onion]
   pacs_sketch: [dog, elephant, giraffe, guitar, horse, house, person]
   plankton: [acantharian protist, appendicularian, arrow worm, calanoid copepod, cestid comb jelly, cyclopoid
       copepod, diatom chain, doliolid tunicate, fecal pellet, krill, lanternfish larva, noctiluca dinoflagellate,
     polychaete worm, radiolarian colony, sea butterfly, sea star larva, shrimp zoea larva, siphonophore,
     solmaris jellyfish, trichodesmium puff]
+  retina: [cataract, diabetic retinopathy, glaucoma, no disease]
   rsscn7: [farm field, forest, grassland, industrial area, parking lot, residential area, river or lake]
   solar_cells: [defective monocrystalline, defective polycrystalline, functional monocrystalline, functional
       polycrystalline]
   tomato_leaf: [bacterial spot, early blight, late blight, leaf mold, mosaic virus, no disease, septoria
       leaf spot, spider mite damage, target spot, yellow leaf curl virus]
+  traffic_signs: [keep right, no overtaking for trucks, priority road, speed limit 30, speed limit 50,
+    speed limit 70, speed limit 80, yield]
   caltech101: [face, leopard, motorbike, accordion, airplane, anchor, ant, barrel, bass, beaver, binocular,
     bonsai, brain, brontosaurus, buddha, butterfly, camera, cannon, car side, ceiling fan, cellphone,
     chair, chandelier, cougar body, cougar face, crab, crayfish, crocodile, crocodile head, cup, dalmatian,

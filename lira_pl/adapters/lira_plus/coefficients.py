@@ -24,8 +24,9 @@ _QUERIES_PER_TASK = 128
 _DECAY = 3e-4  # On every coefficient but the constants. It was chosen by leaving datasets out.
 _LOWEST_LEAD = -40  # A class so far behind has no say, and its exponential would be slow.
 # NLL alone lets a task with few images be sure and wrong. So each task also pays for the amount by
-# which the error of its images at 0.95 confidence exceeds 3%.
-_LEVEL, _ALLOWED_ERROR, PROMISE_WEIGHT = 0.95, 0.03, 3.0
+# which the error of its images at 0.95 confidence exceeds 3%. Uneven support is allowed less,
+# because cross-validation cannot notice the errors on its smallest classes.
+_LEVEL, _ALLOWED_ERROR, PROMISE_WEIGHT = 0.95, 0.03, 5.0
 _THRESHOLD_SLOPE = 3  # Of the smooth threshold, in log odds.
 
 
@@ -79,14 +80,15 @@ def fit_coefficients(
     return Entry(settings={"coefficients": table}, pool_nll=nll, pool_accuracy=100 * accuracy)
 
 
-def broken_promise(log_confidence: Tensor, wrong: Tensor) -> Tensor:
+def broken_promise(log_confidence: Tensor, wrong: Tensor, unevenness: Tensor | float = 0) -> Tensor:
     """A smooth measure of how far the error of the sure queries exceeds what is allowed.
 
-    Both arguments are ... × Q, and `wrong` holds zeros and ones.
+    The first two arguments are ... × Q, and `wrong` holds zeros and ones.
     """
     odds = log_confidence.exp().logit(eps=1e-6)
     sure = torch.sigmoid(_THRESHOLD_SLOPE * (odds - math.log(_LEVEL / (1 - _LEVEL))))
-    return ((sure * (wrong - _ALLOWED_ERROR)).sum(-1) / (sure.sum(-1) + 1)).relu()
+    allowed = _ALLOWED_ERROR * (1 - unevenness)
+    return ((sure * (wrong - allowed)).sum(-1) / (sure.sum(-1) + 1)).relu()
 
 
 @dataclass(frozen=True)
@@ -95,6 +97,7 @@ class _Stack:
 
     descriptors: Tensor  # tasks × descriptors
     leads: Tensor  # tasks × streams × C × Q
+    unevenness: Tensor  # tasks × 1
 
     def losses(self, coefficients: Tensor) -> Tensor:
         """tasks × 3: the NLL, the broken promise and the accuracy."""
@@ -111,7 +114,7 @@ class _Stack:
             sure.append(scale * top - total)
         nll = math.log(2) - torch.logaddexp(*true)[:, 0]
         wrong = (top[:, 0] > 0).float()
-        broken = broken_promise(torch.logaddexp(*sure)[:, 0] - math.log(2), wrong)
+        broken = broken_promise(torch.logaddexp(*sure)[:, 0] - math.log(2), wrong, self.unevenness)
         return torch.stack([nll.mean(1), broken, 1 - wrong.mean(1)], 1)
 
 
@@ -123,4 +126,5 @@ def _stacks(tasks: Sequence[ScoredTask]) -> Iterator[_Stack]:
         yield _Stack(
             torch.tensor([list(task.descriptors.values()) for task in group]),
             torch.stack([torch.stack(list(task.leads.values())) for task in group]),
+            torch.tensor([[task.descriptors["unevenness"]] for task in group]),
         )

@@ -26,13 +26,14 @@ def most_probable_factors(
     """The factor for each of parts × Q × C logits that minimises the NLL of their hedged sum.
 
     The factors' logarithms are `prior` times a vector of independent standard normal variables.
-    The gradient is written out, because `fit` may run in inference mode.
+    The last of those is never positive.
     """
     parts, weights, prior = parts.double(), weights.double(), prior.double()
     leads = leads_over(parts, labels)
     scales = parts.new_tensor([1 - doubt, 1 + doubt])
 
     def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
+        """The gradient is written out, because `fit` may run in inference mode."""
         standard = parts.new_tensor(point)
         factors = (prior @ standard).exp()
         logits = scales[:, None, None] * torch.einsum("s,sqc->qc", factors, leads)
@@ -49,7 +50,7 @@ def most_probable_factors(
 def _minimum(objective: Callable[[np.ndarray], tuple[float, np.ndarray]], size: int) -> np.ndarray:
     from scipy.optimize import minimize  # Predicting does not need it.
 
-    bounds = [(-_WIDEST, _WIDEST)] * size
+    bounds = [*[(-_WIDEST, _WIDEST)] * (size - 1), (-_WIDEST, 0)]
     with _blas().limit(limits=1):  # SciPy's idle threads would spin on the cores that torch needs.
         return minimize(objective, np.zeros(size), jac=True, method="L-BFGS-B", bounds=bounds).x
 

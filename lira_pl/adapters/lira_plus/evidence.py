@@ -32,6 +32,9 @@ class Evidence(Fitted):
         *("empty_classes", "unevenness", "zero_shot_nll", "log_signal", "log_sets"),
     )
     UNTESTABLE: ClassVar[tuple[str, ...]] = ()  # Streams that cross-validation cannot judge.
+    # The deviation of a correction that can only flatten. Classes that overlap in one direction and
+    # are far apart in the others make the signal look better than it is.
+    CAUTION: ClassVar[float] = 0.5
 
     def fit(self, task: Task, sets: Sequence[FeatureSet]) -> None:
         census = Census.of(task)

@@ -44,6 +44,7 @@ class FirstEvidence(Fitted):
         *("few_classes", "few_images", "zero_shot_nll"),
     )
     UNTESTABLE = ("rarity",)  # The only image of a class is never held out.
+    CAUTION = 0.0
 
     def __init__(self) -> None:
         self.clip, self.clip_whitening, self.whitening = ZeroShot(), Whitening(), Whitening()

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import torch
 from pydantic import AfterValidator, Field, NonNegativeFloat
@@ -56,7 +56,7 @@ class LiraPlus(Adapter):
     scale_deviation: NonNegativeFloat = 0.05  # on a correction that they all share,
     set_deviation: NonNegativeFloat = 0.3  # and on each feature set's own.
     scale_doubt: Annotated[float, Field(ge=0, lt=1)] = 0.4  # If no coefficients predict it.
-    folds: Annotated[int, Field(ge=2)] = 4
+    folds: Literal[0] | Annotated[int, Field(ge=2)] = 4  # With 0 the weights stay as predicted.
     features: FeatureSet = "original"  # The set that stands for the backbone's own in the images.
     further_sets: list[FeatureSet] | None = None  # By default, all that the backbone gives.
 
@@ -128,7 +128,7 @@ class LiraPlus(Adapter):
         prior = self._prior().to(task.text.device)
         stride = len(task.labels) * task.classes // _MOST_HELD_OUT_SCORES + 1
         parts, rows = [], []
-        for smaller, held_out in task.folds(self.folds) if len(task.labels) else ():
+        for smaller, held_out in task.folds(self.folds) if self.folds and len(task.labels) else ():
             evidence = type(self.evidence)()
             evidence.fit(smaller, self.image_sets(task))
             rows.append(held_out[::stride])
@@ -151,4 +151,5 @@ class LiraPlus(Adapter):
             alone = self.set_deviation * (parts > 1) * torch.eye(parts)
             blocks.append(torch.cat([torch.full((parts, 1), float(together)), alone], 1))
         separate = torch.block_diag(*blocks)
-        return torch.cat([separate, torch.full((len(separate), 1), self.scale_deviation)], 1)
+        shared = torch.tensor([self.scale_deviation, self.evidence.CAUTION])
+        return torch.cat([separate, shared.expand(len(separate), 2)], 1)

@@ -21,5 +21,14 @@ def test_the_factors_are_the_mode_of_their_posterior():
         return nll + logs @ np.linalg.solve(covariance, logs) / 2
 
     expected = np.exp(optimize.minimize(loss, np.zeros(4)).x)
+    prior = F.pad(prior, (0, 1))
     found = most_probable_factors(parts, labels, weights, prior, doubt=0.3)
     np.testing.assert_allclose(found, expected, rtol=2e-3)
+
+
+def test_the_last_cause_only_ever_flattens():
+    labels, prior = torch.arange(60) % 3, torch.tensor([[0.0, 1.0]])
+    modest = F.one_hot(labels)[None].float()
+    rash = 5 * F.one_hot(labels * (torch.arange(60) < 30))[None].float()
+    assert most_probable_factors(modest, labels, torch.ones(60), prior) == 1
+    assert most_probable_factors(rash, labels, torch.ones(60), prior) < 0.5
