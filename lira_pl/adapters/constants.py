@@ -1,6 +1,6 @@
 """The global constants that `lira calibrate` writes."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -52,12 +52,6 @@ def is_constants_file(path: Path) -> bool:
     except LiraError:
         return False
     return True
-
-
-def recipes(methods: Iterable[Any], files: Sequence[Path] | None = None) -> list[Any]:
-    from lira_pl.adapters.recipes import method_recipes
-
-    return [one for method in methods for one in method_recipes(**dict(method), constants=files)]
 
 
 def describe(changes: Mapping[str, Any]) -> str:

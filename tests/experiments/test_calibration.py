@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import numpy as np
@@ -5,6 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from lira_pl.adapters import create_adapter
 from lira_pl.adapters.calibration import best_under_guard
 from lira_pl.adapters.constants import Constants
 from lira_pl.adapters.lira.fusion import Lira
@@ -15,6 +17,8 @@ from lira_pl.settings.experiments import Calibration
 from tests.helpers import rows, write_bank
 
 pytestmark = pytest.mark.usefixtures("no_report")
+
+ROWS = ("train", 32), ("val", 100), ("test", 100)  # Of the toy bank.
 
 
 def test_the_guard_trades_nll_for_accuracy():
@@ -62,3 +66,55 @@ def test_calibrated_constants_are_used_and_their_pool_is_marked(lira, bank):
         "False",
         "False",
     ]
+
+
+@pytest.mark.parametrize("out", ["toy.npz", "notes.yaml"])
+def test_it_replaces_only_a_constants_file(lira, bank, out):
+    Path("notes.yaml").write_text("methods: mine\n")
+    before = Path(out).read_bytes()
+    assert out in lira("calibrate --data toy.npz --methods gda --out", out, status=1)
+    assert Path(out).read_bytes() == before
+    for _ in range(2):
+        lira("calibrate --data toy.npz --methods gda --shots 1 --episodes 1")
+
+
+def test_empty_classes_need_a_method_that_allows_them(lira, bank):
+    assert "without --empty" in lira("calibrate --data toy.npz --empty 0.5", status=1)
+
+
+def test_the_pool_draws_each_kind_of_hard_task():
+    further = {f"{split}_{name}": np.ones((rows, 3)) for name in "ab" for split, rows in ROWS}
+    bank = str(write_bank(Path("sets.npz"), feature_sets=["a", "b"], **further))
+
+    def tasks(**shares):
+        return [
+            one.task for one in Pool(Calibration(data=[bank], shots=[4], episodes=12, **shares))
+        ]
+
+    assert all({*task.counts.tolist()} == {1, 4} for task in tasks(lopsided=1))
+    assert {int((task.counts == 0).sum()) for task in tasks(empty=1)} <= {1, 2, 3, 4}
+    assert {1, 2} <= {len(task.text.unique(dim=0)) for task in tasks(unnamed=1)}
+    assert {len(task.support) for task in tasks(fewer_sets=1)} == {1, 2}
+    for task in tasks(unlabelled=30, fewer_sets=0.5):
+        assert {name: len(x) for name, x in task.unlabelled.items()} == dict.fromkeys(
+            task.support, 30
+        )
+
+
+def test_lira_plus_reports_the_nll_that_its_constants_give(lira):
+    write_bank(Path("toy.npz"), train=36)
+    drawn = {"data": ["toy.npz"], "shots": [1, 4], "queries": 32, "lopsided": 0.3, "empty": 0.3}
+    Path("pool.yaml").write_text(json.dumps(drawn))
+    lira("calibrate --config pool.yaml --methods lira-plus")
+
+    def pool_nll(constants):
+        adapter, losses = create_adapter("lira-plus", constants=constants, folds=0), []
+        for one in Pool(Calibration(**drawn)):
+            adapter.fit(one.task)
+            losses.append(float(F.cross_entropy(adapter(one.queries), one.labels)))
+        return np.mean(losses)
+
+    written = Constants.load(Path("fusion.yaml"))
+    assert pool_nll("fusion.yaml") == pytest.approx(written.methods["lira-plus"].pool_nll, abs=2e-3)
+    assert pool_nll("fusion.yaml") < pool_nll(None)
+    assert written.calibration["backbones"] == ["unknown"]

@@ -14,7 +14,7 @@ from lira_pl.adapters.search import leads_over
 _WIDEST = 12  # In standard deviations of the prior. It keeps the line search from overflowing.
 
 
-def hedged(logits: Tensor, doubt: float) -> Tensor:
+def hedged(logits: Tensor, doubt: Tensor | float) -> Tensor:
     """The scale is uncertain, so average a flatter and a sharper distribution. Gives logarithms."""
     both = [(logits * (1 + sign * doubt)).log_softmax(1) for sign in (-1, 1)]
     return torch.stack(both).logsumexp(0) - math.log(2)
