@@ -43,7 +43,6 @@ def dino(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def registers(tmp_path_factory):
-    """Its one head is wide enough for the attention kernel."""
     folder, changes = tmp_path_factory.mktemp("reg"), TINY_VIT | {"img_size": 32, "num_heads": 1}
     return _timm_folder(folder, "vit_small_patch14_reg4_dinov2", 32, changes, crop_pct=0.9)
 

@@ -3,7 +3,7 @@
 Only the matrix products may run below float32. The residual stream and the norms never do.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import count, takewhile
 from typing import Any
 
@@ -16,7 +16,6 @@ from lira_pl.encoders.fast.layers import Dense, Norm, Weights
 from lira_pl.encoders.fast.layout import Layout
 
 _QUICK_GELU_GAIN = 1.702  # QuickGELU(x) = silu(gain·x) / gain, and both factors fold into weights.
-_KERNEL_COLUMNS = 32  # The attention kernel takes heads whose width is a multiple of this.
 _ALL = slice(None)
 
 # open_clip's names for the parts of a block, and timm's, which are the ones used here.
@@ -65,7 +64,6 @@ class Block(nn.Module):
         self.out = _scaled(Dense.of(weights, f"{name}.attn.proj"), weights.get(f"{name}.ls1.gamma"))
         self.mlp_norm = Norm(weights, f"{name}.norm2", layout.epsilon)
         self.mlp = Mlp(weights, f"{name}.mlp", layout, weights.get(f"{name}.ls2.gamma"))
-        self.kernel: Callable[[Tensor], Tensor] | None = None  # A faster attention, once tuned.
 
     def forward(self, x: Tensor, insert: Any = None, outputs: slice = _ALL) -> Tensor:
         """`insert` is a layer of an encoder adapter. `outputs` names the tokens that are needed."""
@@ -78,17 +76,14 @@ class Block(nn.Module):
         y = self.mlp(self.mlp_norm(h), h)
         return y + insert(h) if insert and insert.beside == "mlp" else y
 
-    def use_kernels(self, dtype: torch.dtype) -> None:
-        from lira_pl.encoders.fast import attention, residual_stream  # They import Numba.
+    def fuse_rounding(self) -> None:
+        """Convert to and from bfloat16 inside the norms and sums, which saves four passes."""
+        from lira_pl.encoders.fast import residual_stream  # It imports Numba.
 
-        self.kernel = attention.attend if attention.supports(dtype) else None
-        if dtype == torch.bfloat16:
-            self.attention_norm.kernel = self.mlp_norm.kernel = residual_stream.rounded_layer_norm
-            self.out.add = self.mlp.down.add = residual_stream.add_rounded
+        self.attention_norm.kernel = self.mlp_norm.kernel = residual_stream.rounded_layer_norm
+        self.out.add = self.mlp.down.add = residual_stream.add_rounded
 
     def _attend(self, qkv: Tensor, outputs: slice) -> Tensor:
-        if self.kernel and outputs == _ALL and onednn.usable(qkv.device):
-            return self.kernel(qkv)
         q, k, v = qkv.permute(2, 0, 3, 1, 4).unbind()
         mixed = F.scaled_dot_product_attention(q[:, :, outputs], k, v, is_causal=self.causal)
         return mixed.transpose(1, 2)
@@ -107,12 +102,9 @@ class Blocks(nn.ModuleList):
         for layer in self.dense_layers():
             layer.tune(dtype)
         blocks: list[Any] = list(self)
-        first = blocks[0]
-        head_width = first.qkv.weight.shape[1] // first.heads
-        fits_kernel = head_width % _KERNEL_COLUMNS == 0 and not first.causal
-        if fits_kernel and onednn.usable(first.qkv.weight.device, dtype):
+        if dtype == torch.bfloat16 and onednn.usable(blocks[0].qkv.weight.device, dtype):
             for block in blocks:
-                block.use_kernels(dtype)
+                block.fuse_rounding()
 
 
 def _scaled(layer: Dense, scale: Tensor | None) -> Dense:
