@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ _AS_AN_IMAGE = "Give an image as a uint8 array, or as PIL.Image.fromarray(frame)
 
 def are_features(X: Any) -> bool:
     """Arrays of floats are features, and arrays of integers are pixels."""
+    X = _without_table(X)
     if isinstance(X, list | tuple):
         return bool(X) and not isinstance(X[0], str | os.PathLike) and are_features(X[0])
     if isinstance(X, Tensor):
@@ -41,15 +43,16 @@ def feature_sets(X: Any) -> Features:
 
 
 def feature_rows(values: Any, name: str) -> Tensor:
-    if isinstance(values, Tensor):
-        values = values.detach().cpu().to(torch.promote_types(values.dtype, torch.float32))
-    values = np.asarray(values)
+    try:
+        values = _as_array(_without_table(values))
+    except ValueError as error:
+        raise LiraError(f"The rows of {name} must be features of one width.") from error
     if name == "X" and values.ndim > 2 and (values.ndim > 3 or values.shape[2] in _CHANNELS):
         raise LiraError(f"X holds floats of shape {[*values.shape]}, like pixels. {_AS_AN_IMAGE}")
     return with_views(checked_features(values, name, (2, 3)))
 
 
-def require_not_a_frame(features: Tensor, from_a_backbone: bool) -> None:
+def require_not_a_frame(features: Tensor, should_be_signed: bool) -> None:
     """A grey frame of floats can be just as wide as a feature, and each row would get a class."""
     rows = features.flatten(0, -2)
     rows = rows[:: -(-len(rows) // _ROWS_EXAMINED)]
@@ -57,17 +60,14 @@ def require_not_a_frame(features: Tensor, from_a_backbone: bool) -> None:
         return
     centred = rows - rows.mean()
     likeness = (centred[:, 1:] * centred[:, :-1]).mean() / centred.square().mean()
-    # Every backbone with a text tower gives values of both signs.
-    if likeness > _SMOOTH or (from_a_backbone and rows.min() >= 0):
+    if likeness > _SMOOTH or (should_be_signed and rows.min() >= 0):
         raise LiraError(f"X holds floats that look like pixels, and not features. {_AS_AN_IMAGE}")
 
 
 def image_inputs(X: Any) -> Iterator[Path | Picture]:
     """One image or several: paths, PIL images, and arrays or tensors of integers."""
-    if _is_pixels(X):
+    if _is_pixels(X := _without_table(X)):
         X = [X] if _is_one_image(X.shape) else X
-    elif getattr(X, "ndim", 0) == 2 and X.shape[1] == 1:  # A table's one column of paths.
-        X = np.asarray(X)[:, 0]
     several = isinstance(X, Iterable) and not isinstance(X, str)
     for index, item in enumerate(X if several else [X]):
         if isinstance(item, Image.Image):
@@ -81,9 +81,36 @@ def image_inputs(X: Any) -> Iterator[Path | Picture]:
             yield Picture(str(index), _pixels(item))
         else:
             raise LiraError(
-                f"X holds a {type(item).__name__} that is no image. Give paths, PIL images, uint8 "
-                "arrays of height × width (× 3), or one array of float features."
+                f"X holds a value of type {type(item).__name__} that is no image. Give paths, PIL "
+                "images, uint8 arrays of height × width (× 3), or one array of float features."
             )
+
+
+def _without_table(X: Any) -> Any:
+    """One column of paths, images or features as a list, and a table of floats as an array."""
+    is_of_objects = isinstance(X, np.ndarray) and X.dtype.kind in "OU" and X.ndim > 0
+    if not (is_of_objects or hasattr(X, "to_numpy")):
+        return X
+    cells = np.asarray(X)
+    if cells.dtype.kind == "f":
+        return cells
+    if cells.shape[1:] in ((), (1,)):
+        return cells.ravel().tolist()
+    if cells.size and any(isinstance(cell, float | np.floating) for cell in cells[0].flat):
+        with suppress(TypeError, ValueError):
+            return cells.astype(np.float32)
+    raise LiraError(
+        "X is a table that holds something other than float features. Give just its column of "
+        "paths, or just its columns of features."
+    )
+
+
+def _as_array(values: Any) -> np.ndarray:
+    if isinstance(values, Tensor):
+        return values.detach().cpu().to(torch.promote_types(values.dtype, torch.float32)).numpy()
+    if isinstance(values, list | tuple) and values and isinstance(values[0], Tensor):
+        values = [_as_array(row) for row in values]
+    return np.asarray(values)
 
 
 def _is_pixels(value: Any) -> bool:

@@ -1,4 +1,4 @@
-"""The Python interface, in scikit-learn's manner. `lira adapt` is a call of it."""
+"""The Python interface, in scikit-learn's manner."""
 
 import logging
 import os
@@ -11,22 +11,20 @@ from pydantic import ValidationError
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from lira_pl.adapters.recipes import Recipe
 from lira_pl.adapters.task import first_views
 from lira_pl.classifier.arrays import are_features, feature_sets, image_inputs, require_not_a_frame
-from lira_pl.classifier.examples import TrainingData
-from lira_pl.classifier.fitting import choose_recipe, fit_classifier
-from lira_pl.classifier.from_arrays import ArrayData, ClassNames
-from lira_pl.classifier.from_dataset import gather_dataset
+from lira_pl.classifier.fitting import FitResult
+from lira_pl.classifier.from_arrays import FitArguments
 from lira_pl.classifier.inputs import Chunk, predictions, probabilities, read_inputs
+from lira_pl.classifier.labels import ClassNames
+from lira_pl.classifier.maker import ClassifierMaker
 from lira_pl.classifier.model import Model, Prediction
 from lira_pl.classifier.model_file import load_model, save_model
 from lira_pl.classifier.scorecard import Scorecard
 from lira_pl.encoders.extractor import FeatureExtractor
 from lira_pl.errors import LiraError
 from lira_pl.hardware import adapter_device, choose_device
-from lira_pl.settings.classifier import DEFAULT_BACKBONE, DEFAULT_METHOD, Adaptation
-from lira_pl.sources.opening import SourceReader
+from lira_pl.settings.classifier import DEFAULT_METHOD, Adaptation
 
 if TYPE_CHECKING:
     from lira_pl.classifier.export.exporting import Exported
@@ -71,12 +69,8 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         self.framing, self.value_range, self.bands = framing, value_range, bands
         self.target_accuracy, self.certainty = target_accuracy, certainty
         self.encoder_adapter, self.skip_unreadable = encoder_adapter, skip_unreadable
-        self.precision, self.accelerator, self.cache, self.seed = (
-            precision,
-            accelerator,
-            cache,
-            seed,
-        )
+        self.precision, self.accelerator = precision, accelerator
+        self.cache, self.seed = cache, seed
 
     def fit(
         self,
@@ -98,22 +92,11 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         `groups` names each image's patient, video or the like. `validation` is a second (X, y)
         or a dataset's path, and certifies `accept`. `unlabelled` holds more images to learn from.
         """
-        settings = self._settings()
-        recipe, reader = _recipe(settings, X is not None, unlabelled), _reader(settings)
-        data = ArrayData(
-            reader,
-            X,
-            list(y) if isinstance(y, Iterator) else y,
-            class_names,
-            text_features,
-            logit_scale,
-            groups,
-            validation,
-            unlabelled,
-            settings.skip_unreadable,
-            recipe.kind.allows_empty_classes,
+        maker = ClassifierMaker(self._settings())
+        given = FitArguments(
+            X, y, class_names, text_features, logit_scale, groups, validation, unlabelled
         )
-        self._fit(settings, recipe, data.gather(), reader)
+        self._keep(maker.from_arrays(given), maker)
         if validation and not self.acceptance_.certainty:
             log.warning("%s", self.acceptance_)
         return self
@@ -142,18 +125,9 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
             split_column=split_column,
             group_column=group_column,
         )
-        recipe, reader = _recipe(settings, True, unlabelled), _reader(settings)
-        gathered = gather_dataset(
-            reader,
-            reader.open(os.fspath(data), splits=("train", "val")),
-            validation=None if validation is None else os.fspath(validation),
-            unlabelled=unlabelled,
-            shots=settings.shots,
-            seed=settings.seed,
-            skip_unreadable=settings.skip_unreadable,
-            allows_empty_classes=recipe.kind.allows_empty_classes,
-        )
-        return self._fit(settings, recipe, gathered, reader)
+        maker = ClassifierMaker(settings)
+        held_out = None if validation is None else os.fspath(validation)
+        return self._keep(maker.from_dataset(os.fspath(data), held_out, unlabelled), maker)
 
     def predict(self, X: Inputs) -> np.ndarray:
         """The likeliest class of each image, however doubtful. `decide` also says how doubtful."""
@@ -180,7 +154,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
     def save(self, path: PathLike) -> None:
         """Only a lira-pl classifier at `path` is replaced."""
         check_is_fitted(self)
-        save_model(self.model_, Path(path).expanduser())
+        save_model(self.model_, Path(path).expanduser(), self._settings().cache)
 
     def export(
         self, path: PathLike, *, any_size: bool = False, check_on: Sequence[PathLike] = ()
@@ -227,15 +201,10 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_extractor": None}  # For joblib: it loads again.
 
-    def _fit(
-        self, settings: Adaptation, recipe: Recipe, data: TrainingData, reader: SourceReader
-    ) -> Self:
-        device = adapter_device(reader.device)
-        self._result = result = fit_classifier(
-            recipe, data, settings.target_accuracy, settings.certainty, settings.seed, device
-        )
+    def _keep(self, result: FitResult, maker: ClassifierMaker) -> Self:
+        self._result = result
         self.class_counts_, self.validation_ = result.task.counts.cpu().numpy(), result.validated
-        self._extractor = reader.loaded_extractor
+        self._extractor = maker.reader.loaded_extractor
         return self._adopt(result.model)
 
     def _adopt(self, model: Model) -> Self:
@@ -256,7 +225,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         if not are_features(X):
             return read_inputs(model, self._loaded_extractor, image_inputs(X))
         features = feature_sets(X)
-        require_not_a_frame(features["original"], from_a_backbone=bool(model.origin.backbone))
+        require_not_a_frame(features["original"], model.has_signed_features)
         return [Chunk([*map(str, range(len(features["original"])))], first_views(features), {})]
 
     def _probabilities(self, X: Inputs) -> Iterator[np.ndarray]:
@@ -270,19 +239,3 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         except ValidationError as error:
             first = error.errors()[0]
             raise LiraError(f"{first['loc'][0]} is {first['input']!r}. {first['msg']}.") from error
-
-
-def _reader(settings: Adaptation) -> SourceReader:
-    arguments = settings.reader_arguments()
-    return SourceReader(**arguments, centre_crop=True, default_backbone=DEFAULT_BACKBONE)
-
-
-def _recipe(settings: Adaptation, has_support: bool, unlabelled: Inputs) -> Recipe:
-    """Chosen first, so that a mistake shows before the encoding."""
-    return choose_recipe(
-        dict(settings.method),
-        settings.constants,
-        has_support=has_support,
-        has_unlabelled=unlabelled is not None,
-        has_encoder_adapter=bool(settings.encoder_adapter),
-    )

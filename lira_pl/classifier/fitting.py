@@ -141,6 +141,7 @@ def fit_classifier(
         origin,
         encoder_adapter,
         torch.device(device),
+        has_signed_features=bool((support.plain_views if novelty else data.text).min() < 0),
     )
     validated = _certify(model, validation, certainty) if validation else None
     return FitResult(model, recipe, task, support.items, validated)

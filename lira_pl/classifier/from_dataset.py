@@ -12,10 +12,11 @@ from lira_pl.adapters.task import Features, with_views
 from lira_pl.classifier.examples import TrainingData
 from lira_pl.classifier.independence import Ungrouped, grouped
 from lira_pl.classifier.unlabelled import read_unlabelled
+from lira_pl.encoders.backbone import canonical_name
 from lira_pl.images.picture import report_unreadable
 from lira_pl.sources.bank import Bank
 from lira_pl.sources.image_set import DEFAULT_SHARES, seeded_name
-from lira_pl.sources.names import SPLITS, match_classes
+from lira_pl.sources.names import match_classes
 from lira_pl.sources.opening import SourceReader
 from lira_pl.sources.origin import FeatureOrigin
 from lira_pl.sources.source import Source
@@ -36,15 +37,16 @@ def gather_dataset(
 ) -> TrainingData:
     """The support set is the training split, cut to `shots` images a class."""
     classes, text = source.class_names, source.text
-    origin = replace(source.origin, backbone=source.origin.backbone or reader.backbone)
+    named = reader.backbone and canonical_name(reader.backbone)
+    origin = replace(source.origin, backbone=named or source.origin.backbone)
     most = shots or len(source.labels["train"])
     sets = [_ungrouped(source, "train", *source.read_support(most, seed), classes)]
     if not validation and "val" in source.labels and len((read := source.read_all("val"))[1]):
         sets.append(_ungrouped(source, "val", *read, classes))
     report_unreadable(source.unreadable_items, skip_unreadable)
-    if not allows_empty_classes or not len(sets[0].items):
-        source.require_every_class()
-    source.report_short_classes(shots or 1)
+    source.require_every_class(unless_empty=allows_empty_classes)
+    if shots:
+        source.report_short_classes(shots)
     _warn_if_cut_for_eval(source)
     if validation:
         sets.append(read_validation(reader, validation, origin, classes, skip_unreadable))
@@ -69,10 +71,9 @@ def read_validation(
     classes: Sequence[str],
     skip_unreadable: bool,
 ) -> Ungrouped:
-    """The first of its splits val, test and train, encoded as the support set was."""
-    source = reader.like(origin).open(data, splits=SPLITS)
+    """Encoded as the support set was."""
+    source, split = reader.like(origin).open_validation(data)
     origin.require_same(source.name, source.origin)
-    split = next(split for split in ("val", "test", "train") if split in source.labels)
     features, rows = source.read_all(split)
     report_unreadable(source.unreadable_items, skip_unreadable and len(rows) > 0)
     _warn_if_cut_for_eval(source)

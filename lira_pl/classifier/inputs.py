@@ -1,7 +1,8 @@
 """Predicting whatever a user names, in bounded memory: images, folders, manifests and banks."""
 
+import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import groupby, islice
+from itertools import chain, filterfalse, groupby, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,19 +10,22 @@ import torch
 from torch import Tensor
 
 from lira_pl.adapters import Features
-from lira_pl.adapters.task import first_views
+from lira_pl.adapters.task import QUERIES_PER_BATCH, first_views, take
 from lira_pl.classifier.model import Model, Prediction
 from lira_pl.encoders.extractor import FeatureExtractor
 from lira_pl.images.picture import Picture, report_unreadable
 from lira_pl.sources.bank import QueryBank
 from lira_pl.sources.bank_file import is_bank
 from lira_pl.sources.listing import Input, pictures_in
-from lira_pl.sources.manifest import is_manifest, listed_images
+from lira_pl.sources.manifest import first_split, listed_images
 from lira_pl.sources.manifest_columns import USUAL_COLUMNS, Columns
 from lira_pl.sources.names import folded, tidy
 
+log = logging.getLogger(__name__)
+
 Extractor = Callable[[], FeatureExtractor]  # Called only if there are images.
 
+_SCORING_ORDER = ("test", "val", "train")
 _MOST_OPEN_IMAGES = 64
 _FIRST_FILES, _FILES_PER_CORE, _FILES_PER_GPU = 16, 128, 4096  # The sizes of a chunk.
 
@@ -38,7 +42,8 @@ def read_inputs(
     """In order. The features of files go into the cache, so a killed run does not start again."""
     for are_banks, group in groupby(inputs, is_bank):
         if are_banks:
-            yield from (read_bank(model, path) for path in group)
+            for path in filter(is_bank, group):
+                yield from _bank_chunks(model, open_queries(model, path))
             continue
         pictures = pictures_in(group, model.origin.pixels, columns)
         for some in _in_chunks(pictures, extractor().device):
@@ -56,30 +61,42 @@ def encode_share(
     model: Model, extractor: Extractor, paths: Iterable[Path], columns: Columns, share: slice
 ) -> None:
     """Put one process's share of the images into the cache."""
-    pictures = pictures_in(
-        (path for path in paths if not is_bank(path)), model.origin.pixels, columns
-    )
+    pictures = pictures_in(filterfalse(is_bank, paths), model.origin.pixels, columns)
     for _ in read_inputs(model, extractor, islice(pictures, share.start, None, share.step)):
         pass
 
 
-def read_bank(model: Model, path: Input) -> Chunk:
-    assert isinstance(path, Path)
-    bank = QueryBank.load(path)
+def open_queries(model: Model, path: Path) -> QueryBank:
+    """Refuse a bank that the model would misread."""
+    bank = QueryBank(path)
     model.origin.require_same(path, bank.origin)
-    model.check_features(bank.features)
-    return Chunk(bank.items, bank.features, {})
+    model.check_widths(bank.widths)
+    return bank
+
+
+def _bank_chunks(model: Model, bank: QueryBank) -> Iterator[Chunk]:
+    features, names = bank.read(model.widths)
+    for start in range(0, len(names), QUERIES_PER_BATCH):
+        rows = slice(start, start + QUERIES_PER_BATCH)
+        yield Chunk(names[rows], take(features, rows), {})
 
 
 def predictions(model: Model, chunks: Iterable[Chunk], top_k: int | None) -> Iterator[Prediction]:
-    for names, features, unreadable in chunks:
-        readable = [name for row, name in enumerate(names) if row not in unreadable]
-        judged = model.judge(features, readable, top_k)
-        for row, name in enumerate(names):
-            if row in unreadable:
-                yield Prediction(name, None, None, None, "unreadable", reason=unreadable[row])
-            else:
-                yield next(judged)
+    return chain.from_iterable(chunk_predictions(model, chunk, top_k) for chunk in chunks)
+
+
+def chunk_predictions(model: Model, chunk: Chunk, top_k: int | None) -> Iterator[Prediction]:
+    names, features, unreadable = chunk
+    if not unreadable:
+        return model.judge(features, names, top_k)
+    readable = [name for row, name in enumerate(names) if row not in unreadable]
+    judged = model.judge(features, readable, top_k)
+    return (
+        Prediction(name, None, None, None, "unreadable", reason=unreadable[row])
+        if row in unreadable
+        else next(judged)
+        for row, name in enumerate(names)
+    )
 
 
 def probabilities(model: Model, chunks: Iterable[Chunk]) -> Iterator[Tensor]:
@@ -92,33 +109,31 @@ def probabilities(model: Model, chunks: Iterable[Chunk]) -> Iterator[Tensor]:
     report_unreadable(reasons, skip=False, remedy="use `decide`, which marks them")
 
 
-def check_inputs(model: Model, paths: Iterable[Path], columns: Columns) -> dict[str, object]:
-    """Find a manifest's or a bank's fault now, and not after hours of the images before it.
+def manifest_labels(model: Model, manifest: Path, columns: Columns) -> dict[str, object]:
+    """The labels to score against, by path, as the model spells them.
 
-    Return the labels that the manifests give, by path, as the model spells them.
+    If the manifest has splits, only one counts, since the model may have seen the training rows.
     """
     classes = {folded(str(label)): label for label in model.classes}
-    classes |= {str(label): label for label in model.classes}
-    labels = {}
-    for place, path in enumerate(paths):
-        if is_bank(path) and place:  # The first is read whole at once anyway.
-            read_bank(model, path)
-        for row in listed_images(path, columns) if is_manifest(path) else ():
-            if label := tidy(row.label):
-                labels[str(row.path)] = classes.get(label, classes.get(label.casefold(), label))
-    return labels
+    classes |= {tidy(str(label)): label for label in model.classes}
+    labelled = [row for row in listed_images(manifest, columns) if row.label]
+    rows = first_split(labelled, _SCORING_ORDER)
+    if len(rows) < len(labelled):
+        log.info("%s has splits, so only its %s rows are scored.", manifest, rows[0].split)
+    return {
+        str(row.path): classes.get(row.label, classes.get(folded(row.label), row.label))
+        for row in rows
+    }
 
 
 def _in_chunks(pictures: Iterable[Picture], device: torch.device) -> Iterator[list[Picture]]:
     """Short at first, to show progress, and then long, since the cores idle after each."""
-    most_files = (
-        _FILES_PER_CORE * torch.get_num_threads() if device.type == "cpu" else _FILES_PER_GPU
-    )
+    is_cpu = device.type == "cpu"
+    most_files = _FILES_PER_CORE * torch.get_num_threads() if is_cpu else _FILES_PER_GPU
     size = _FIRST_FILES
     for are_files, group in groupby(pictures, _is_file):
-        while some := list(
-            islice(group, min(size, most_files if are_files else _MOST_OPEN_IMAGES))
-        ):
+        most = most_files if are_files else _MOST_OPEN_IMAGES
+        while some := list(islice(group, min(size, most))):
             size = min(2 * size, most_files)
             yield some
 

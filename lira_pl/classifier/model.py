@@ -1,10 +1,12 @@
 """A fitted classifier: from features to probabilities and decisions."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -44,6 +46,7 @@ class Model:
     origin: FeatureOrigin
     encoder_adapter: EncoderAdapter | None
     device: torch.device
+    has_signed_features: bool = True  # Pixels are never negative, so this tells the two apart.
 
     @property
     def promise(self) -> str:
@@ -57,15 +60,8 @@ class Model:
         self, features: Features, names: Sequence[str], top_k: int | None = None
     ) -> Iterator[Prediction]:
         """A prediction for each row, which has its name as its path."""
-        paths = iter(names)
-        for batch in self._batches(features):
-            best = self._probabilities(batch).topk(min(top_k or 1, len(self.classes)))
-            scores = self.novelty.score(batch).tolist() if self.novelty else [None] * len(best[0])
-            rows = zip(best.values.tolist(), best.indices.tolist(), scores, strict=True)
-            for chances, labels, score in rows:
-                top = [(self.classes[c], chance) for c, chance in zip(labels, chances, strict=True)]
-                decision = self._decide(chances[0], score)
-                yield Prediction(next(paths), *top[0], score, decision, top if top_k else None)
+        paths, batches = iter(names), self._batches(features)
+        return chain.from_iterable(self._judge(batch, paths, top_k) for batch in batches)
 
     def extractor(
         self, backbone: str | None, cache: Path | None, device: torch.device, precision: Any = None
@@ -82,32 +78,54 @@ class Model:
                 "Give it as --backbone, or as `backbone` in Python."
             )
         precision = precision or self.origin.precision
-        extractor = FeatureExtractor(name, cache, device, precision, self.encoder_adapter)
+        try:
+            extractor = FeatureExtractor(name, cache, device, precision, self.encoder_adapter)
+        except LiraError as error:
+            if backbone:
+                raise
+            raise LiraError(
+                f"The classifier needs its backbone, {self.origin.backbone}. If that is a folder, "
+                f"say where it is now with --backbone, or with `backbone` in Python.\n{error}"
+            ) from error
         self.origin.require_same(name, FeatureOrigin.of(extractor, self.origin.pixels))
         return extractor
 
-    def check_features(self, features: Features) -> None:
+    def check_widths(self, widths: Mapping[str, int]) -> None:
+        """Refuse features whose sets, of these widths, are not the ones that it reads."""
         backbone = self.origin.backbone or "which it does not name"
         for name, width in self.widths.items():
-            if name in features and features[name].shape[1] != width:
+            if widths.get(name, width) != width:
                 raise LiraError(
-                    f"The features are {features[name].shape[1]} wide, and the classifier's are "
-                    f"{width}. Encode with its backbone, {backbone}."
+                    f"The features are {widths[name]} wide, and the classifier's are {width}. "
+                    f"Encode with its backbone, {backbone}."
                 )
-        if missing := [name for name in self.widths if name not in features]:
+        if missing := [name for name in self.widths if name not in widths]:
             maker = "encoder adapter" if "adapted" in missing else f"backbone, {backbone}"
             raise LiraError(
                 f"This classifier also needs the feature sets {listed(missing)}. Give it images, "
                 f"or a bank that was embedded with its {maker}."
             )
 
-    def _decide(self, confidence: float, novelty: Any) -> Decision:
-        if self.novelty and not novelty <= self.novelty.threshold:
-            return "unknown"
-        return "accept" if confidence >= self.acceptance.threshold else "unsure"
+    def _judge(
+        self, batch: Features, paths: Iterator[str], top_k: int | None
+    ) -> Iterator[Prediction]:
+        """Column by column, since Python's work on each row would cost more than the adapter's."""
+        chances, labels = self._probabilities(batch).topk(min(top_k or 1, len(self.classes)))
+        decisions = np.where(chances[:, 0].cpu() >= self.acceptance.threshold, "accept", "unsure")
+        nothing = [None] * len(chances)
+        scores = tops = nothing
+        if self.novelty:
+            novelty = self.novelty.score(batch).cpu().double().numpy()
+            scores = novelty.tolist()
+            decisions = np.where(novelty <= self.novelty.threshold, decisions, "unknown")
+        classes = np.array(self.classes, object)[labels.cpu().numpy()]
+        if top_k:
+            tops = list(map(list, map(zip, classes.tolist(), chances.tolist())))
+        columns = classes[:, 0], chances[:, 0].tolist(), scores, decisions.tolist(), tops, nothing
+        return map(Prediction._make, zip(islice(paths, len(chances)), *columns, strict=True))
 
     def _batches(self, features: Features) -> Iterator[Features]:
-        self.check_features(features)
+        self.check_widths({name: rows.shape[1] for name, rows in features.items()})
         read = {name: features[name] for name in self.widths}
         return (moved(batch, self.device) for batch in in_batches(read))
 

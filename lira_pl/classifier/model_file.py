@@ -25,7 +25,8 @@ def check_model_path(path: Path, *suffixes: str, inputs: Iterable[Path | None] =
     check_output_file(path, *suffixes, is_ours=lambda file: is_of_kind(file, KIND), inputs=inputs)
 
 
-def save_model(model: Model, path: Path) -> None:
+def save_model(model: Model, path: Path, cache: Path | None = None) -> None:
+    """`cache` is the one that the model was made with, which knows where its backbone is."""
     check_model_path(path)
     inner = model.encoder_adapter
     parts = {
@@ -41,7 +42,8 @@ def save_model(model: Model, path: Path) -> None:
         "classes": model.classes,
         "widths": model.widths,
         "acceptance": asdict(model.acceptance),
-        "origin": asdict(model.origin),
+        "origin": asdict(model.origin.for_a_file(cache)),
+        "signed": model.has_signed_features,
         "encoder_adapter": inner and inner.header,
         "state": {key: value for key, value in state.items() if key not in tensors},
     }
@@ -73,6 +75,7 @@ def load_model(path: Path, device: torch.device, allowed_modules: Collection[str
         FeatureOrigin.from_stored(header["origin"]),
         design and EncoderAdapter.restore(design, _part(state, "encoder_adapter")),
         device,
+        header.get("signed", bool(header["origin"]["backbone"])),  # Version 1 knew only CLIP.
     )
 
 

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
+from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 from lira_pl.classifier.model import Prediction
 from lira_pl.storage.atomic import replacing
 from lira_pl.storage.outputs import Inputs, check_output_file
-from lira_pl.storage.spreadsheets import as_text, csv_text
+from lira_pl.storage.spreadsheets import as_text, csv_text, is_formula, unguarded_csv_text
 
 COLUMNS = ("path", "predicted", "confidence", "novelty", "decision")
 
@@ -46,16 +47,21 @@ def write_predictions(path: Path, predictions: Iterable[Prediction], top_k: int 
 def _csv_lines(predictions: Iterable[Prediction], top_k: int) -> Iterator[str]:
     extra = [f"top{rank}{part}" for rank in range(1, top_k + 1) for part in ("", "_confidence")]
     yield csv_text([[*COLUMNS, *extra]])
-    rows = (_csv_row(one, top_k) for one in predictions)
-    while text := csv_text(islice(rows, _ROWS_AT_ONCE)):
-        yield text
-
-
-def _csv_row(one: Prediction, top_k: int) -> list[Any]:
-    # "./" keeps a spreadsheet from running the name, and unlike a quote it is still the path.
-    path = one.path if as_text(one.path) == one.path else f"./{one.path}"
-    top = [value for pair in (one.top or [])[:top_k] for value in pair] or [None] * 2 * top_k
-    return [path, *one[1 : len(COLUMNS)], *top]
+    rows, class_cell = iter(predictions), cache(as_text)
+    while batch := list(islice(rows, _ROWS_AT_ONCE)):
+        paths, predicted, confidence, novelty, decision, tops, _ = zip(*batch, strict=True)
+        columns: list[Iterable[object]] = [
+            # "./" keeps a spreadsheet from running a name, and unlike a quote it is still a path.
+            [f"./{path}" if is_formula(path) else path for path in paths],
+            map(class_cell, predicted),
+            confidence,
+            novelty,
+            decision,
+        ]
+        for rank in range(top_k):
+            names, chances = zip(*(top[rank] if top else (None, None) for top in tops), strict=True)
+            columns += [map(class_cell, names), chances]
+        yield unguarded_csv_text(zip(*columns, strict=True))
 
 
 def _json_lines(predictions: Iterable[Prediction], top_k: int) -> Iterator[str]:

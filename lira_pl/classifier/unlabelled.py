@@ -43,7 +43,7 @@ def read_unlabelled(
     return {name: torch.cat([part[name] for part in parts]) for name in shared}
 
 
-def _from_bank(path: Any, origin: FeatureOrigin) -> Features:
-    bank = QueryBank.load(path)
+def _from_bank(path: Path, origin: FeatureOrigin) -> Features:
+    bank = QueryBank(path)
     origin.require_same(path, bank.origin)
-    return bank.features
+    return bank.read()[0]

@@ -1,16 +1,13 @@
 """`lira embed`."""
 
-from pathlib import Path
-
 from lira_pl.cli.launching import start_processes
 from lira_pl.errors import LiraError, printable
 from lira_pl.experiments.embedding import embed_dataset, embed_unlabelled
 from lira_pl.modules.processes import wait_for_all
 from lira_pl.settings.embedding import Embedding
 from lira_pl.sources.bank_file import was_embedded
-from lira_pl.sources.manifest import is_manifest
+from lira_pl.sources.folder import is_flat
 from lira_pl.sources.opening import SourceReader, locate
-from lira_pl.sources.walking import Walker
 from lira_pl.storage.outputs import check_output_file
 
 
@@ -23,15 +20,10 @@ def run(settings: Embedding) -> None:
     arguments = settings.reader_arguments() | {"accelerator": str(fabric.device)}
     reader = SourceReader(**arguments, centre_crop=True)
     common = settings.out, fabric, settings.skip_unreadable
-    if path and (settings.ignore_labels or (path.is_dir() and _is_flat(path))):
+    if path and (settings.ignore_labels or is_flat(path)):
         content = embed_unlabelled(reader, path, *common)
     else:
         content = embed_dataset(reader, settings.data, *common)
     if content:
         print(f"Wrote {printable(settings.out)}: {content}.")
     wait_for_all(fabric)
-
-
-def _is_flat(folder: Path) -> bool:
-    """Whether it has neither class folders nor a table that could hold labels."""
-    return not any(entry.is_dir() or is_manifest(entry) for entry in Walker().entries(folder))

@@ -3,10 +3,13 @@
 import logging
 import os
 import sys
+import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cache
+from itertools import chain
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import torch
@@ -15,7 +18,13 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 
 from lira_pl.classifier import contact_sheet
 from lira_pl.classifier.acceptance import Acceptance
-from lira_pl.classifier.inputs import check_inputs, encode_share, predictions, read_inputs
+from lira_pl.classifier.inputs import (
+    chunk_predictions,
+    encode_share,
+    manifest_labels,
+    open_queries,
+    read_inputs,
+)
 from lira_pl.classifier.model import Model, Prediction
 from lira_pl.classifier.model_file import load_model
 from lira_pl.classifier.outputs import check_predictions_path, write_predictions
@@ -25,6 +34,7 @@ from lira_pl.hardware import adapter_device, choose_device
 from lira_pl.settings.classifier import Predicting
 from lira_pl.sources.bank_file import is_bank
 from lira_pl.sources.listing import require_existing
+from lira_pl.sources.manifest import is_manifest
 from lira_pl.sources.manifest_columns import Columns
 from lira_pl.storage.sorting import claim_sorting, sort_into
 
@@ -32,6 +42,9 @@ if TYPE_CHECKING:
     from lightning.fabric import Fabric
 
 _PROCESS_COUNTS = ("WORLD_SIZE", "SLURM_STEP_NUM_TASKS")  # As torchrun and srun set them.
+_QUIET_SECONDS = 2
+
+Batch = list[Prediction]
 
 
 def run(settings: Predicting) -> int:
@@ -40,7 +53,7 @@ def run(settings: Predicting) -> int:
     device = fabric.device if fabric else choose_device(settings.accelerator)
     model = _load(settings, device)
     columns = Columns(settings.path_column, settings.label_column)
-    watcher = _Watcher(settings, model, check_inputs(model, settings.inputs, columns))
+    watcher = _Watcher(settings, model, _check_inputs(model, settings.inputs, columns))
     if settings.sort_into and (not fabric or fabric.is_global_zero):
         claim_sorting(settings.sort_into, model.classes, settings.inputs)
     extractor = cache(
@@ -57,9 +70,9 @@ def run(settings: Predicting) -> int:
 
     top_k = min(settings.top_k or 0, len(model.classes))
     needed = max(top_k, contact_sheet.TOP_K if settings.contact_sheet else 0)
-    rows = predictions(model, read_inputs(model, extractor, settings.inputs, columns), needed)
-    with logging_redirect_tqdm([logging.getLogger("lira_pl")]):
-        write_predictions(settings.out, watcher.watch(rows), top_k)
+    chunks = read_inputs(model, extractor, settings.inputs, columns)
+    batches = (list(chunk_predictions(model, chunk, needed)) for chunk in chunks)
+    write_predictions(settings.out, chain.from_iterable(watcher.watch(batches)), top_k)
     watcher.finish()
     return 1 if watcher.counts["unreadable"] else 0
 
@@ -72,6 +85,20 @@ def _check_paths(settings: Predicting) -> None:
         contact_sheet.check_sheet_path(settings.contact_sheet, inputs)
     if settings.sort_into and any(map(is_bank, settings.inputs)):
         raise LiraError("--sort-into needs image files, and a bank has none. Give the images.")
+
+
+def _check_inputs(model: Model, paths: Iterable[Path], columns: Columns) -> dict[str, object]:
+    """Find a bank's or a manifest's fault now, and not after hours of the images before it.
+
+    Return the labels that the manifests give.
+    """
+    labels: dict[str, object] = {}
+    for place, path in enumerate(paths):
+        if is_manifest(path):
+            labels |= manifest_labels(model, path, columns)
+        elif place and is_bank(path):  # The first input is opened at once anyway.
+            open_queries(model, path)
+    return labels
 
 
 def _start_if_several(settings: Predicting) -> "Fabric | None":
@@ -93,6 +120,25 @@ def _load(settings: Predicting, device: torch.device) -> Model:
     return model
 
 
+def _with_progress(batches: Iterator[Batch]) -> Iterator[Batch]:
+    """Only a long run gets a bar. With tqdm's own delay, any message would draw it early."""
+    start, done = time.monotonic(), 0
+    for batch in batches:
+        yield batch
+        done += len(batch)
+        if time.monotonic() - start > _QUIET_SECONDS:
+            break
+    else:
+        return
+    with (
+        tqdm(desc="Predicting", initial=done, unit=" images", smoothing=0) as bar,
+        logging_redirect_tqdm([logging.getLogger("lira_pl")]),
+    ):
+        for batch in batches:
+            yield batch
+            bar.update(len(batch))
+
+
 class _Watcher:
     """Gathers what the summary, the contact sheet and the sorting need, as the rows stream past."""
 
@@ -103,22 +149,25 @@ class _Watcher:
         self.outcomes: list[tuple[object, object, bool]] = []
         self.to_sort: list[tuple[str, object, str]] = []
 
-    def watch(self, rows: Iterable[Prediction]) -> Iterator[Prediction]:
-        for one in tqdm(rows, "Predicting", unit=" images", delay=2, miniters=16, smoothing=0):
-            self.counts[one.decision] += 1
-            if one.reason:
-                tqdm.write(printable(f"unreadable: {one.path}: {one.reason}"), sys.stderr)
-            elif one.path in self.labels:
-                self.outcomes.append(
-                    (self.labels[one.path], one.predicted, one.decision == "accept")
-                )
-            if self.settings.contact_sheet:
-                self.sheet.add(one)
-            if self.settings.sort_into:
-                self.to_sort.append((one.path, one.predicted, one.decision))
-            yield one
+    def watch(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        for batch in _with_progress(batches):
+            self._note(batch)
+            yield batch
         if not self.counts:
             raise LiraError(f"There are no images in {listed(self.settings.inputs)}.")
+
+    def _note(self, batch: Batch) -> None:
+        self.counts.update([one.decision for one in batch])
+        for one in [one for one in batch if one.reason or one.path in self.labels]:
+            if one.reason:
+                tqdm.write(printable(f"unreadable: {one.path}: {one.reason}"), sys.stderr)
+            else:
+                label = self.labels[one.path]
+                self.outcomes.append((label, one.predicted, one.decision == "accept"))
+        for one in batch if self.settings.contact_sheet else ():
+            self.sheet.add(one)
+        if self.settings.sort_into:
+            self.to_sort += [(one.path, one.predicted, one.decision) for one in batch]
 
     def finish(self) -> None:
         settings, model = self.settings, self.model
@@ -133,4 +182,4 @@ class _Watcher:
         if settings.sort_into:
             placed = sort_into(settings.sort_into, model.classes, self.to_sort, settings.copy_files)
             sizes = listed(f"{name} ({count})" for name, count in placed.most_common())
-            print(f"Sorted into {printable(settings.sort_into)}: {sizes}")
+            print(f"Sorted into {printable(settings.sort_into)}: {sizes or 'nothing'}")

@@ -12,15 +12,7 @@ from PIL import Image
 
 from lira_pl.errors import LiraError, UnreadableImageError, printable
 from lira_pl.images.bands import HEADER_BYTES, Bands, may_be_deep
-from lira_pl.images.decoding import (  # noqa: F401
-    DECODING_VERSION,
-    SUFFIXES,
-    Encoded,
-    decode,
-    is_deep,
-    looks_like_image,
-    stored_bands,
-)
+from lira_pl.images.decoding import Encoded, decode, is_deep, stored_bands
 from lira_pl.images.rules import PUBLISHED, PixelRules
 
 log = logging.getLogger(__name__)

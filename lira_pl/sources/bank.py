@@ -1,6 +1,7 @@
 """A feature bank: stored features, for users who have embeddings but no weights."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,6 @@ from lira_pl.encoders.backbone import display_name
 from lira_pl.errors import listed
 from lira_pl.sources.bank_file import BankFile, array_name, open_bank
 from lira_pl.sources.names import SPLITS
-from lira_pl.sources.origin import FeatureOrigin
 from lira_pl.sources.source import EvaluationProtocol, Limits, Source
 from lira_pl.storage.hashing import file_digest
 
@@ -23,21 +23,22 @@ _REQUIRED = ("train_features", "train_labels", "text_features", "class_names")
 _CLIP_LOGIT_SCALE = 100
 
 
-@dataclass(frozen=True)
 class QueryBank:
-    """A bank's test features, which need no labels to be predicted."""
+    """A bank's test features, which need no labels to be predicted. Opening it unpacks none."""
 
-    features: Features
-    items: list[str]
-    origin: FeatureOrigin
-
-    @classmethod
-    def load(cls, path: Path) -> "QueryBank":
+    def __init__(self, path: Path):
+        self.path = path
         with open_bank(path) as file:
             if "test_features" not in file:
                 raise ValueError("it has no test_features to predict.")
-            features = _read_sets(file, "test")
-            return cls(features, file.items("test", len(features["original"])), file.origin)
+            self.origin = file.origin
+            self.widths = {name: file.width(_key(file, "test", name)) for name in file.feature_sets}
+
+    def read(self, sets: Iterable[str] | None = None) -> tuple[Features, list[str]]:
+        """The features of these sets or of all, and what to call each row."""
+        with open_bank(self.path) as file:
+            features = _read_sets(file, "test", sets)
+            return features, file.items("test", len(features["original"]))
 
 
 class Bank(Source):
@@ -146,17 +147,22 @@ class Bank(Source):
         return _take(self._features[split], rows), rows
 
 
-def _read_sets(file: BankFile, split: str) -> Features:
+def _read_sets(file: BankFile, split: str, sets: Iterable[str] | None = None) -> Features:
     """Training features are rows × views × D, and the others rows × D."""
     features = {}
-    for name in file.feature_sets:
-        if (key := array_name(split, name)) not in file:
-            raise ValueError(f"it has {name} features but no {key}.")
+    for name in dict.fromkeys(["original", *(sets or file.feature_sets)]):
+        key = _key(file, split, name)
         values = checked_features(file[key], key, (2, 3) if split == "train" else (2,))
         features[name] = with_views(values) if split == "train" else values
         if len(values) != len(features["original"]):
             raise ValueError(f"{key} and {split}_features have different numbers of rows.")
     return features
+
+
+def _key(file: BankFile, split: str, feature_set: str) -> str:
+    if (key := array_name(split, feature_set)) not in file:
+        raise ValueError(f"it has {feature_set} features but no {key}.")
+    return key
 
 
 def _take(features: Features, rows: np.ndarray) -> Features:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -27,7 +27,7 @@ class _DamagedError(Exception):
     pass
 
 
-def is_bank(path: object) -> bool:
+def is_bank(path: object) -> TypeGuard[Path]:
     return isinstance(path, Path) and path.suffix.lower() == ".npz" and path.is_file()
 
 
@@ -58,6 +58,15 @@ class BankFile:
         if array.size > entry.file_size:  # Items of no width take no room, however many.
             raise _DamagedError
         return array
+
+    def width(self, key: str) -> int:
+        """The size of an array's last dimension, from its header alone."""
+        with self._archive.open(self._entries[key]) as stream:
+            if np.lib.format.read_magic(stream) == (1, 0):
+                shape, _, _ = np.lib.format.read_array_header_1_0(stream)
+            else:
+                shape, _, _ = np.lib.format.read_array_header_2_0(stream)
+        return shape[-1] if shape else 0
 
     def scalar(self, key: str, default: Any) -> Any:
         if key not in self:

@@ -1,5 +1,6 @@
 """Labelled images in a folder, as people sort them and as archives unpack."""
 
+import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -22,6 +23,7 @@ from lira_pl.storage.outputs import is_output
 
 # Where Roboflow and Hugging Face put the labels of the images beside them.
 _LABEL_TABLES = ("_classes.csv", "metadata.csv", "metadata.jsonl")
+_HOLDS_GUESSES = re.compile("submission|prediction", re.IGNORECASE)
 
 
 def read_folder(
@@ -36,6 +38,11 @@ def read_folder(
     reader.walker.report()
     rows = [row for row in rows if row.split in wanted]
     return image_set(root.resolve().name, rows, root, reader.empty_classes)
+
+
+def is_flat(path: Path) -> bool:
+    """Whether this is a folder with no folders in it, and with no table of its own labels."""
+    return path.is_dir() and not (Folder(path).folders or _tables(Folder(path)))
 
 
 @dataclass
@@ -166,7 +173,7 @@ def _is_unlabelled(split: Folder) -> bool:
 def _no_classes(folder: Folder, root: Folder) -> NoClassesError:
     files = dict.fromkeys([*root.files, *folder.files])
     tables = [file for file in files if manifest.is_manifest(file) and file.suffix != ".txt"]
-    tables = [file for file in tables if "submission" not in file.name.lower()]
+    tables = [file for file in tables if not _HOLDS_GUESSES.search(file.name)]
     remedy = "Put each class's images in <class>/, or in train/<class>/ and test/<class>/."
     if tables:
         remedy = f"If a table has the labels, give it in place of the folder: {listed(tables, 5)}."

@@ -1,7 +1,7 @@
 """Groupings: arrays that give each row a group number, from 0 up in order of first appearance."""
 
 import numpy as np
-import scipy  # Loads its parts on first use, which a run with cached groups never waits for.
+import scipy  # Loads its parts on first use, which a run with cached groups seldom waits for.
 
 # The two ends of a longer chain of near-copies, such as a film, need have nothing in common.
 LONGEST_CHAIN = 100
@@ -22,8 +22,12 @@ def named_groups(names: np.ndarray) -> np.ndarray:
 
 def joined(*groupings: np.ndarray) -> np.ndarray:
     """Rows share a group if they do in any of the groupings, or are connected through others."""
+    distinct = {one.tobytes(): one for one in map(numbered, groupings)}.values()
+    telling = [one for one in distinct if one.max(initial=-1) + 1 < len(one)]
+    if len(telling) < 2:  # As it usually is, and then SciPy is not needed.
+        return telling[0] if telling else np.arange(len(groupings[0]))
     links = []
-    for grouping in groupings:
+    for grouping in telling:
         _, firsts, groups = np.unique(grouping, return_index=True, return_inverse=True)
         links.append(np.column_stack([np.arange(len(groups)), firsts[groups]]))
     return connected(len(groupings[0]), np.concatenate(links))

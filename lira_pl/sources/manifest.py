@@ -1,7 +1,7 @@
 """Images listed in a table: their paths, and perhaps their labels, splits and groups."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -25,6 +25,18 @@ def read_manifest(
 ) -> ImageSet:
     rows = labelled_rows(open_manifest(file, columns))
     return image_set(file.stem, [row for row in rows if row.split in wanted], None)
+
+
+def read_first_split(file: Path, order: Sequence[str], columns: Columns) -> ImageSet:
+    """The first of these splits that the manifest has, as a set with no splits."""
+    rows = first_split(labelled_rows(open_manifest(file, columns)), order)
+    return image_set(file.stem, [row._replace(split="train") for row in rows], None)
+
+
+def first_split(rows: Sequence[Row], order: Sequence[str]) -> list[Row]:
+    """The rows of the first of these splits that has any."""
+    first = min({row.split for row in rows}, key=order.index, default=None)
+    return [row for row in rows if row.split == first]
 
 
 def listed_images(file: Path, columns: Columns = USUAL_COLUMNS) -> list[Row]:

@@ -8,13 +8,13 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-import chardet
-from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
+from typing import TYPE_CHECKING, Any
 
 from lira_pl.errors import LiraError, listed
 from lira_pl.storage.spreadsheets import from_text
+
+if TYPE_CHECKING:
+    from python_calamine import CalamineSheet
 
 log = logging.getLogger(__name__)
 
@@ -82,6 +82,8 @@ def _rank(cells: Sequence[str], score: HeaderScore) -> tuple[int, bool]:
 
 
 def _text(file: Path) -> str:
+    import chardet  # Only a run that reads a manifest waits for it.
+
     content = file.read_bytes()
     found = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS)
     encoding = found["encoding"] or "utf-8"
@@ -109,6 +111,8 @@ def _csv_rows(
 
 
 def _workbook(file: Path, score: HeaderScore) -> Table:
+    from python_calamine import CalamineError, CalamineWorkbook
+
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(file.read_bytes()))
         sheets = {
@@ -132,7 +136,7 @@ def _workbook(file: Path, score: HeaderScore) -> Table:
     return tables[names[0]]
 
 
-def _sheet_rows(sheet: CalamineSheet) -> list[list[str]]:
+def _sheet_rows(sheet: "CalamineSheet") -> list[list[str]]:
     rows = [[_cell(value) for value in row] for row in sheet.to_python(skip_empty_area=False)]
     for (top, left), (bottom, _) in sheet.merged_cell_ranges or []:  # One label for many rows.
         for row in rows[top + 1 : bottom + 1]:

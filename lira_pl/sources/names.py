@@ -53,7 +53,7 @@ def folded(name: str) -> str:
 
 def match_classes(names: Iterable[str], class_names: Sequence[str], where: str) -> list[int]:
     """Each name's label. Letter case is ignored, unless it is all that parts two classes."""
-    exact = {name: label for label, name in enumerate(class_names)}
+    exact = {tidy(name): label for label, name in enumerate(class_names)}
     by_case: dict[str, list[int]] = {}
     for name, label in exact.items():
         by_case.setdefault(name.casefold(), []).append(label)

@@ -43,6 +43,8 @@ from lira_pl.sources.manifest_columns import Columns
 from lira_pl.sources.origin import FeatureOrigin
 from lira_pl.sources.source import EvaluationProtocol, Limits, Source
 
+_VALIDATION_ORDER = ("val", "test", "train")
+
 
 def locate(data: str, root: Path) -> Path | None:
     """The file or folder that a --data value names, or None for a dataset known by name."""
@@ -163,10 +165,12 @@ class SourceReader:
 
     def read_images(self, data: str, splits: Collection[str] = SPLITS) -> ImageSet:
         """The labelled images, with the pixel rules that their training split calls for."""
-        images = self._list_images(data, splits)
+        return self._with_rules(self._list_images(data, splits), is_digits=data == "digits")
+
+    def _with_rules(self, images: ImageSet, is_digits: bool = False) -> ImageSet:
         if not images.splits["train"].pictures:
             raise LiraError(f"{images.name} has no training images. Add some.")
-        asked = self.pixel_rules(published=images.curated or data == "digits")
+        asked = self.pixel_rules(published=images.curated or is_digits)
         rules = self.fixed_rules or settled_rules(images.splits["train"].pictures, asked)
         return images if rules == PUBLISHED else images.with_rules(rules)
 
@@ -194,6 +198,15 @@ class SourceReader:
             return self._open_bank(path)
         images = self.read_images(data, splits or SPLITS)
         return self._encoded(images if splits else images.with_test_split())
+
+    def open_validation(self, data: str) -> tuple[Source, str]:
+        """A source, and the split of it to validate on: its val, or its test, or all of it."""
+        path = locate(data, self.root)
+        if path and manifest.is_manifest(path):  # It need have no training rows.
+            images = manifest.read_first_split(path, _VALIDATION_ORDER, self.columns)
+            return self._encoded(self._with_rules(images)), "train"
+        source = self.open(data, SPLITS)
+        return source, next(split for split in _VALIDATION_ORDER if split in source.labels)
 
     def _encoded(self, images: ImageSet) -> EncodedImages:
         cache = (self.cache or default_cache()).resolve()

@@ -142,10 +142,16 @@ class Source(ABC):
             self.items[split][row]: why for (split, row), why in sorted(self.unreadable.items())
         }
 
-    def require_every_class(self) -> None:
+    def require_every_class(self, unless_empty: bool = False) -> None:
+        """With `unless_empty`, a class may have no image at all, but not only unreadable ones."""
         if len(self.class_names) < 2:
             raise LiraError(f"{self.name} has only one class. Classifying takes at least two.")
-        if absent := [name for name, count in self._class_sizes() if not count]:
+        listed_sizes = np.bincount(self.labels["train"], minlength=len(self.class_names))
+        empty = [name for name, n in zip(self.class_names, listed_sizes, strict=True) if not n]
+        allowed = empty if unless_empty else []
+        if allowed:
+            log.warning("These classes have no image, and rely on their names: %s", listed(empty))
+        if absent := [name for name, n in self._class_sizes() if not n and name not in allowed]:
             raise LiraError(
                 f"{self.name} has no readable training image of: {listed(absent)}. "
                 "Add one, or remove the class."

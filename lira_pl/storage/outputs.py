@@ -50,11 +50,11 @@ def claim_output_folder(
     existing = [target for target in targets if os.path.lexists(target)]
     for target in filter(Path.exists, existing):
         if any(one.resolve().is_relative_to(target.resolve()) for one in given):
-            raise LiraError(f"{target} is one of the inputs, or holds one. Choose another --out.")
+            raise LiraError(f"{target} is one of the inputs, or holds one. Choose another folder.")
     if foreign := [t for t in existing if t.name not in claimed and not is_ours(t)]:
         raise LiraError(
             f"{listed(foreign)} would be replaced, and was not written by lira-pl. "
-            "Move it away, or choose another --out."
+            "Move it away, or choose another folder."
         )
     if not claimed.issuperset(target.name for target in targets):
         listing = sorted(claimed | {target.name for target in targets})
@@ -94,7 +94,3 @@ def _require_writable(path: Path) -> None:
         raise LiraError(f"Cannot write in {path.parent}. Choose another place.")
     if nearest == real and not os.access(real, os.W_OK):
         raise LiraError(f"Cannot write {path}, which is read-only. Choose another name.")
-
-
-def require_writable(path: Path, *suffixes: str, inputs: Inputs = ()) -> None:
-    check_output_file(path, *suffixes, is_ours=lambda _: True, inputs=inputs)

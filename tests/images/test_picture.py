@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from lira_pl.images.picture import Picture, UnreadableImageError
+from lira_pl.errors import UnreadableImageError
+from lira_pl.images.picture import Picture
 from lira_pl.images.views import View
 from tests.helpers import picture
 

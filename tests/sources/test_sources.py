@@ -24,7 +24,7 @@ from tests.helpers import write_bank
         ({"class_names": ["a", "b"]}, "2 class_names"),
         ({"text_features": None}, "no text_features"),
         ({"class_names": np.array([{}] * 4, object)}, "never unpickled"),
-        ({"format_version": 2}, "Upgrade"),
+        ({"format_version": 99}, "Upgrade"),
         ({"train_labels": np.arange(32) % 3}, "kind_0_3"),
     ],
 )

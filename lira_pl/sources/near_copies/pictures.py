@@ -9,7 +9,8 @@ import torch
 from tqdm import tqdm
 
 from lira_pl.encoders.cache import FeatureCache, default_cache
-from lira_pl.images.picture import Picture, UnreadableImageError
+from lira_pl.errors import UnreadableImageError
+from lira_pl.images.picture import Picture
 from lira_pl.sources.groupings import NO_LINKS, chained, connected, numbered
 from lira_pl.sources.near_copies.comparison import are_near_copies
 from lira_pl.sources.near_copies.descriptors import describe
@@ -115,7 +116,4 @@ def _store(cache: Path | None, kind: str) -> FeatureCache:
 
 
 def _key(picture: Picture) -> str | None:
-    try:
-        return picture.key
-    except UnreadableImageError:
-        return None
+    return picture.key if picture.digest_if_readable() else None
