@@ -3,29 +3,61 @@ methods:
   lira-plus-pile:
     settings:
       pile_coefficients:
-        own: {constant: -1.035, log_shots: 0.421, no_images: 0.087, log_classes: -0.059, small_pile: 0.038,
-          agreement: 0.111, confidence: 0.215}
-        neighbours: {constant: -0.126, log_shots: -0.261, no_images: 0.116, log_classes: 0.287, small_pile: -0.063,
-          agreement: -0.015, confidence: 0.027}
-        evening: {constant: -0.731, log_shots: -0.101, no_images: 0.17, log_classes: 0.185, small_pile: 0.028,
-          agreement: -0.024, confidence: -0.026}
-        shares: {constant: -1.332, log_shots: 0.637, no_images: -0.1, log_classes: 0.044, small_pile: 0.001,
-          agreement: 0.02, confidence: 0.091}
-        doubt: {constant: -1.886, log_shots: -0.117, no_images: 0.039, log_classes: 0.051, small_pile: 0.015,
-          agreement: -0.004, confidence: -0.011}
-    pool_nll: 0.5461
-    pool_accuracy: 80.5559
+        own: {constant: -0.857, log_shots: 0.299, no_images: 0.334, log_classes: -0.044, small_pile: 0.054,
+          agreement: 0.173, confidence: 0.215}
+        neighbours: {constant: -0.175, log_shots: -0.222, no_images: 0.439, log_classes: 0.207, small_pile: -0.012,
+          agreement: -0.076, confidence: 0.011}
+        evening: {constant: -0.708, log_shots: -0.089, no_images: 0.158, log_classes: 0.233, small_pile: -0.001,
+          agreement: -0.02, confidence: -0.03}
+        shares: {constant: -0.803, log_shots: 0.699, no_images: -0.088, log_classes: -0.205, small_pile: 0.039,
+          agreement: 0.022, confidence: 0.113}
+        doubt: {constant: -1.92, log_shots: -0.076, no_images: 0.017, log_classes: 0.029, small_pile: 0.009,
+          agreement: 0.002, confidence: -0.001}
+    pool_nll: 0.5015
+    pool_accuracy: 82.0947
     ablations: {}
 calibration:
-  tasks: 520
+  shots: [1, 2, 4, 8, 16]
+  episodes: 8
+  queries: 32
+  class_share: 1.0
+  average: tasks
+  ways: null
+  confusable: 0.0
+  misnamed: 0.0
+  unbalanced: 0.0
+  lopsided: 0.1
+  empty: 0.05
+  unnamed: 0.05
+  fewer_sets: 0.0
+  unlabelled: 800
+  accuracy_guard: [0.01]
   backbones: [RN50, siglip2+dinov2]
+  tasks: 640
 pool:
   brain_mri: [glioma, meningioma, no tumor, pituitary tumor]
   corn_leaf: [common rust, gray leaf spot, leaf blight, no disease]
-  digits: ['0', '1', '2', '3', '4', '5', '6', '7', '8', '9']
-  dtd10: [banded, blotchy, braided, bubbly, bumpy, chequered, cobwebbed, cracked, crosshatched, crystalline]
   eurosat: [Annual Crop Land, Forest, Herbaceous Vegetation Land, Highway or Road, Industrial Buildings,
     Pasture Land, Permanent Crop Land, Residential Buildings, River, Sea or Lake]
+  grocery: [Anjou pear, Arla natural yoghurt, Conference pear, Garant ecological medium fat milk, Golden
+      Delicious apple, Granny Smith apple, Pink Lady apple, Red Delicious apple, Royal Gala apple, avocado,
+    banana, brown cap mushroom, cantaloupe, carrot, honeydew melon, kiwi, lemon, orange, peach, red grapefruit,
+    regular tomato, satsuma, vine tomato, watermelon, yellow onion]
+  pacs_sketch: [dog, elephant, giraffe, guitar, horse, house, person]
+  plankton: [acantharian protist, appendicularian, arrow worm, calanoid copepod, cestid comb jelly, cyclopoid
+      copepod, diatom chain, doliolid tunicate, fecal pellet, krill, lanternfish larva, noctiluca dinoflagellate,
+    polychaete worm, radiolarian colony, sea butterfly, sea star larva, shrimp zoea larva, siphonophore,
+    solmaris jellyfish, trichodesmium puff]
+  retina: [cataract, diabetic retinopathy, glaucoma, no disease]
+  rsscn7: [farm field, forest, grassland, industrial area, parking lot, residential area, river or lake]
+  solar_cells: [defective monocrystalline, defective polycrystalline, functional monocrystalline, functional
+      polycrystalline]
+  tomato_leaf: [bacterial spot, early blight, late blight, leaf mold, mosaic virus, no disease, septoria
+      leaf spot, spider mite damage, target spot, yellow leaf curl virus]
+  traffic_signs: [keep right, no overtaking for trucks, priority road, speed limit 30, speed limit 50,
+    speed limit 70, speed limit 80, yield]
+  digits: ['0', '1', '2', '3', '4', '5', '6', '7', '8', '9']
+  dtd10: [banded, blotchy, braided, bubbly, bumpy, chequered, cobwebbed, cracked, crosshatched, crystalline]
   fashion_mnist: [T-shirt, ankle_boot, bag, coat, dress, pullover, sandal, shirt, sneaker, trouser]
   oxford_pets: [abyssinian, american bulldog, american pit bull terrier, basset hound, beagle, bengal,
     birman, bombay, boxer, british shorthair, chihuahua, egyptian mau, english cocker spaniel, english
@@ -33,15 +65,5 @@ pool:
       coon, miniature pinscher, newfoundland, persian, pomeranian, pug, ragdoll, russian blue, saint bernard,
     samoyed, scottish terrier, shiba inu, siamese, sphynx, staffordshire bull terrier, wheaten terrier,
     yorkshire terrier]
-  pacs_sketch: [dog, elephant, giraffe, guitar, horse, house, person]
-  plankton: [acantharian protist, appendicularian, arrow worm, calanoid copepod, cestid comb jelly, cyclopoid
-      copepod, diatom chain, doliolid tunicate, fecal pellet, krill, lanternfish larva, noctiluca dinoflagellate,
-    polychaete worm, radiolarian colony, sea butterfly, sea star larva, shrimp zoea larva, siphonophore,
-    solmaris jellyfish, trichodesmium puff]
-  rsscn7: [farm field, forest, grassland, industrial area, parking lot, residential area, river or lake]
   scene15: [bedroom, coast, forest, highway, industrial, inside city, kitchen, living room, mountain,
     office, open country, store, street, suburb, tall building]
-  solar_cells: [defective monocrystalline, defective polycrystalline, functional monocrystalline, functional
-      polycrystalline]
-  tomato_leaf: [bacterial spot, early blight, late blight, leaf mold, mosaic virus, no disease, septoria
-      leaf spot, spider mite damage, target spot, yellow leaf curl virus]
