@@ -6,6 +6,8 @@ from torch import Tensor
 
 from lira_pl.matrices import dots
 
+_LEAST_RIDGE = 1e-6  # As a share of the Gram matrix's trace. float32 resolves no less.
+
 
 def unit(x: Tensor) -> Tensor:
     return F.normalize(x, dim=-1)
@@ -21,7 +23,7 @@ def ridge_solve(rows: Tensor, targets: Tensor, ridge: float) -> Tensor:
     """targets·(rowsᵀ·rows + ridge·I)⁻¹, through whichever Gram matrix is the smaller."""
     few_rows = len(rows) < rows.shape[1]
     gram = dots(rows, rows) if few_rows else dots(rows.T, rows.T)
-    ridge = max(ridge, 1e-6 * float(gram.trace()))  # float32 resolves no less than that.
+    ridge = max(ridge, _LEAST_RIDGE * float(gram.trace()))
     gram.diagonal().add_(ridge)
     factor = torch.linalg.cholesky(gram)
     if not few_rows:

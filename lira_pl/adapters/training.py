@@ -1,4 +1,4 @@
-"""The one training loop of the trained adapters."""
+"""The training loop of the baselines whose gradients are known in closed form."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -10,6 +10,9 @@ from torch import Tensor
 Batch = TypeVar("Batch")
 Schedule = Callable[[int, int], float]  # The rate, from the epoch and the step within it.
 
+_WARM_UP_RATE = 1e-5  # CLAP's.
+_NEGLIGIBLE = 1e-20  # Denormal numbers would make the next product many times slower.
+
 
 def train(
     optimizer: torch.optim.Optimizer,
@@ -19,7 +22,7 @@ def train(
     schedule: Schedule,
     after_epoch: Callable[[int], None] = lambda epoch: None,
 ) -> None:
-    """Adapters give their gradients in closed form, which is much faster than autograd."""
+    """Take a step on each batch. Closed-form gradients are much faster than autograd."""
     (group,) = optimizer.param_groups
     for epoch in range(epochs):
         for step, batch in enumerate(batches()):
@@ -40,13 +43,12 @@ def cosine(progress: float) -> float:
 
 
 def warm_cosine(rate: float, epochs: int) -> Schedule:
-    """CLAP's schedule: one epoch at 1e-5, then a cosine that is constant within an epoch."""
-    return lambda epoch, step: rate * cosine((epoch - 1) / epochs) if epoch else 1e-5
+    """CLAP's schedule: one epoch of warm-up, then a cosine that is constant within an epoch."""
+    return lambda epoch, step: rate * cosine((epoch - 1) / epochs) if epoch else _WARM_UP_RATE
 
 
 def logit_gradient(logits: Tensor, labels: Tensor) -> Tensor:
     """The gradient of the mean cross-entropy with respect to rows × C logits."""
     gradient = logits.softmax(1)
     gradient.scatter_add_(1, labels[:, None], gradient.new_full((len(labels), 1), -1))
-    # Denormal numbers would make the next product many times slower.
-    return torch.nn.functional.hardshrink(gradient, 1e-20).div_(len(labels))
+    return torch.nn.functional.hardshrink(gradient, _NEGLIGIBLE).div_(len(labels))

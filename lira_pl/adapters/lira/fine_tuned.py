@@ -67,7 +67,7 @@ class LiraF(TrainableAdapter, _SamplingLira):
         without it. The only image of a class has no such score, and informs γ_clip alone.
         """
         streams = task.text.new_zeros(2, len(task.labels), task.classes)
-        streams[0] = self.weights(self.settings)[0] * self.clip.logits(task.as_queries)
+        is_left = torch.ones_like(task.labels, dtype=torch.bool)
         frozen = {name: getattr(self, name) for name in setting_fields(Lira)}
         for smaller, held_out in task.folds(self.folds):
             lira = _SamplingLira(**frozen)
@@ -76,6 +76,9 @@ class LiraF(TrainableAdapter, _SamplingLira):
             scores = torch.cat([next(lira.streams(batch, [frozen])) for batch in batches], 1)
             weights = scores.new_tensor(lira.weights(frozen))
             streams[:, held_out] = weights[:, None, None] * scores
+            is_left[held_out] = False
+        clip = self.clip.logits(take(task.as_queries, is_left))
+        streams[0, is_left] = self.weights(self.settings)[0] * clip
         return streams
 
     def loss(self, batch: FusionLoss) -> Tensor:

@@ -8,7 +8,7 @@ import torch
 from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
-from lira_pl.adapters.algebra import z_score
+from lira_pl.adapters.algebra import centred, z_score
 from lira_pl.adapters.base import calibrated, learned, part
 from lira_pl.adapters.lira.generative_head import GenerativeHead, Prior
 from lira_pl.adapters.mixture import Mixture, Settings
@@ -66,7 +66,9 @@ class Lira(Mixture):
         for batch in in_batches(self.typical_images(task)):
             gates.append(self.raw_gate(self.clip.logits(batch)))
             if self.few_class_floor:
-                variances.append(self.head.log_ratios(batch[self.features]).var(1, correction=0))
+                variances.append(
+                    centred(self.head.log_ratios(batch[self.features])).square().mean(1)
+                )
         self.mean_raw_gate = torch.cat(gates).mean()
         # Two scores z-score to ±1 however close they are, unless ε is of their usual size.
         usual = float(torch.cat(variances).mean()) if variances else 0.0
@@ -84,7 +86,8 @@ class Lira(Mixture):
     def streams(self, queries: Features, shapes: Sequence[Settings]) -> Iterator[Tensor]:
         clip = self.clip.logits(queries)  # Eq. 12
         llr = z_score(self.head.log_ratios(queries[self.features]), self.floor).float()  # Eq. 11
-        recentred = self.raw_gate(clip) / self.mean_raw_gate
+        is_gated = any(shape["gate"][0] for shape in shapes)
+        recentred = self.raw_gate(clip) / self.mean_raw_gate if is_gated else clip.new_ones(())
         for shape in shapes:
             power, low, high = shape["gate"]
             yield torch.stack([clip, (recentred**power).clamp(low, high) * llr])

@@ -53,12 +53,11 @@ class FusionLoss:
         """Its value, and its gradient and Hessian by the logarithms of the streams' factors."""
         leads, factors = self.leads, log_factors.exp()
         logits = (factors[0] * leads[0]).addcmul_(leads[1], factors[1])
-        top = logits.amax(1, keepdim=True)
-        odds = logits.sub_(top).clamp_(min=_NEGLIGIBLE).exp_()
-        total = odds.sum(1, keepdim=True)
-        weighted = leads * odds.div_(total)
+        probabilities = logits.clamp_(min=_NEGLIGIBLE).softmax(1)
+        losses = logits.amax(1) - probabilities.amax(1).log()  # The true class's logit is 0.
+        weighted = leads * probabilities
         means = weighted.sum(2)  # 2 × images: the lead that each image's softmax expects.
         products = torch.stack([leads.flatten(1) @ one.flatten() for one in weighted])
-        covariance = (products - means @ means.T) / len(top) * factors.outer(factors)
+        covariance = (products - means @ means.T) / len(losses) * factors.outer(factors)
         gradient = factors * means.mean(1)
-        return (top + total.log()).mean(), gradient, covariance + gradient.diag()
+        return losses.mean(), gradient, covariance + gradient.diag()

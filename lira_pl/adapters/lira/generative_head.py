@@ -11,7 +11,11 @@ from lira_pl.adapters.base import Fitted, learned
 from lira_pl.adapters.lira.student_t import log_density
 from lira_pl.adapters.task import FeatureSet, Task
 
-MIN_DEGREES_OF_FREEDOM = 3
+MIN_DEGREES_OF_FREEDOM = 3  # The fewest whole ones with which a Student-t has a variance.
+
+# A dimension that is constant in the support set must not outweigh all the others.
+_LEAST_SHARE_OF_VARIANCE = 1e-3
+_LEAST_VARIANCE = 1e-12  # For a support set whose images are all the same.
 
 
 class Prior(NamedTuple):
@@ -35,10 +39,11 @@ class GenerativeHead(Fitted):
     def fit(self, task: Task, prior: Prior, features: FeatureSet = "original") -> None:
         z, labels = task.rows(features)  # Eq. 1
         w = unit(task.prototypes)
-        variance, self.mean = torch.var_mean(z, 0, correction=0)
-        # A dimension that is constant in the support set must not outweigh all the others.
-        self.deviation = variance.clamp(min=1e-3 * float(variance.mean()) + 1e-12).sqrt()
-        z, w = self.whiten(z), self.whiten(w)  # Eqs. 2 and 3
+        self.mean = z.mean(0)
+        variance = z.sub_(self.mean).square().mean(0)  # torch.var is many times slower.
+        floor = _LEAST_SHARE_OF_VARIANCE * float(variance.mean()) + _LEAST_VARIANCE
+        self.deviation = variance.clamp(min=floor).sqrt()
+        z, w = z.div_(self.deviation), self.whiten(w)  # Eqs. 2 and 3
 
         # Views shape the mean and the variance, but n counts images.
         n = task.counts[:, None]
