@@ -136,6 +136,3 @@ def _feasible(source: Source, asked: Sequence[int] | None) -> list[int]:
             f"{counts.max()}. Ask for fewer --shots."
         )
     return sorted(asked or (k for k in DEFAULT_SHOTS if k <= counts.max()))
-
-
-EpisodeDataModule = EpisodeSampler

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import torch
 from torch import Tensor
 
+from lira_pl.adapters.feature_use import sets_read_by
 from lira_pl.adapters.fitted import Fitted, learned, part, parts
 from lira_pl.adapters.seeding import seeded
 from lira_pl.adapters.settings import calibrated
-from lira_pl.adapters.task import Features, Task, require_sets, take
+from lira_pl.adapters.task import Features, Task, require_sets
 from lira_pl.errors import LiraError
 
 if TYPE_CHECKING:
@@ -44,6 +45,8 @@ class Adapter(Fitted):
     def forward(self, queries: Features) -> Tensor:
         if not self.is_fitted:
             raise LiraError(f"{type(self).__name__} is not fitted yet. Call its `fit` first.")
+        if isinstance(queries, Tensor):
+            raise LiraError('An adapter takes features by name. Give {"original": features}.')
         require_sets(queries, self.feature_sets, type(self).__name__)
         return self.logits(queries)
 
@@ -68,12 +71,9 @@ class Adapter(Fitted):
     @property
     def required_sets(self) -> tuple[str, ...]:
         """The feature sets that a task must have."""
-        chosen = self.settings.get("features")
-        return (
-            ("original", chosen)
-            if isinstance(chosen, str) and chosen != "original"
-            else ("original",)
-        )
+        chosen: Any = self.settings.get("features")
+        is_another = isinstance(chosen, str) and chosen != "original"
+        return ("original", chosen) if is_another else ("original",)
 
     @property
     def feature_sets(self) -> tuple[str, ...]:
@@ -108,6 +108,11 @@ class Adapter(Fitted):
 
     @contextmanager
     def _fitting(self, task: Task, *args: Any, **kwargs: Any) -> Iterator[None]:
+        self._check(task)
+        with super()._fitting() if self.is_built_in() else self._fitting_users_class(task):
+            yield
+
+    def _check(self, task: Task) -> None:
         name = type(self).__name__
         require_sets(task.support, self.required_sets, name)
         self.require_unlabelled(bool(task.unlabelled))
@@ -116,35 +121,30 @@ class Adapter(Fitted):
                 f"{name} needs a labelled image of every class, and class "
                 f"{int(task.counts.argmin())} has none. Label one, or choose another method."
             )
-        if self.is_built_in():
-            with super()._fitting():
-                yield
-            return
+
+    @contextmanager
+    def _fitting_users_class(self, task: Task) -> Iterator[None]:
+        """Build it again under the task's seed, and note afterwards what built-in ones declare."""
         with seeded(task.seed), torch.inference_mode(False), torch.enable_grad():
-            self._begin(rebuild=True)
+            self.reset()
             self.to(task.text.device)
             children = set(self._modules)
             yield
-            self._evaluating()
-            if set(self._modules) - children or any(True for _ in self.parameters()):
-                self.task_outline = task.outline()
+            self._enter_evaluation_mode()
+            if set(self._modules) - children or list(self.parameters()):
+                self.task_outline = task.outline()  # For `_make_children`, when it is loaded.
             if len(task.support) > 1 and len(task.labels):
-                self.sets_read = self._sets_read_by_logits(take(task.as_queries, slice(2)))
-
-    @torch.no_grad()
-    def _sets_read_by_logits(self, queries: Features) -> list[str]:
-        watched = _WatchedFeatures(queries)
-        self.logits(watched)
-        return [name for name in queries if name in {*watched.read, *self.required_sets}]
+                read = {*self.required_sets, *sets_read_by(self.logits, task.as_queries)}
+                self.sets_read = [name for name in task.support if name in read]
 
     def _make_children(self, state: Mapping[str, Any]) -> None:
-        """Only the user's code can build the networks of its `fit`, so run it on a stand-in."""
+        """Only a user's own `fit` can build its networks, so it is run on random features."""
         super()._make_children(state)
         if "task_outline" not in state or self.is_fitted:
             return
         present = self.state()
         wanted = {k: v for k, v in state.items() if "." in k and isinstance(v, Tensor)}
-        if any(name not in present or not _fits(present[name], t) for name, t in wanted.items()):
+        if not all(_can_hold(present.get(name), tensor) for name, tensor in wanted.items()):
             device = next(iter(wanted.values())).device
             self._build_networks(Task.stand_in(state["task_outline"]).to(device))
 
@@ -152,20 +152,5 @@ class Adapter(Fitted):
         self.fit(task)
 
 
-def _fits(room: Tensor, tensor: Tensor) -> bool:
-    return torch.nn.parameter.is_lazy(room) or room.shape == tensor.shape
-
-
-class _WatchedFeatures(Mapping[str, Tensor]):
-    def __init__(self, features: Features):
-        self.features, self.read = features, set[str]()
-
-    def __getitem__(self, name: str) -> Tensor:
-        self.read.add(name)
-        return self.features[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.features)
-
-    def __len__(self) -> int:
-        return len(self.features)
+def _can_hold(room: Tensor | None, tensor: Tensor) -> bool:
+    return room is not None and (torch.nn.parameter.is_lazy(room) or room.shape == tensor.shape)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from lira_pl.adapters.base import Adapter
 from lira_pl.adapters.constants import Constants, describe
@@ -27,6 +28,9 @@ MAX_SWEEP_POINTS = 10_000  # The largest shipped sweep has a few dozen.
 ConstantsFiles = str | os.PathLike | Sequence[str | os.PathLike] | None
 Sweep = Mapping[str, Sequence[Any]] | Sequence[Mapping[str, Any]]  # A product, or its points.
 
+# An adapter's settings do not say which constants file they came from, or what that was fitted on.
+_BUILT_FROM_FILES: "WeakKeyDictionary[Adapter, Recipe]" = WeakKeyDictionary()
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -45,6 +49,8 @@ class Recipe:
     @classmethod
     def of(cls, adapter: Adapter) -> "Recipe":
         """The method and the changes by which `--methods` would name this adapter."""
+        if adapter in _BUILT_FROM_FILES:
+            return _BUILT_FROM_FILES[adapter]
         kind, settings = type(adapter), adapter.settings
         names = [
             name for name in list_adapters() if method_entry(name)["class"] == class_path(kind)
@@ -57,9 +63,9 @@ class Recipe:
         if candidates:
             return min(candidates, key=lambda recipe: len(recipe.overrides))
         changes = {
-            key: settings[key]
-            for key, declared in setting_fields(kind).items()
-            if repr(settings[key]) != repr(default_setting(kind, declared))
+            key: value
+            for key, value in settings.items()
+            if repr(value) != repr(default_setting(kind, key))
         }
         return cls(class_path(kind), kind, changes, describe(changes), overrides=changes)
 
@@ -129,7 +135,10 @@ def create_adapter(name: str, *, constants: ConstantsFiles = None, **settings: A
     override either.
     """
     (recipe,) = method_recipes(name, settings, constants=constants)
-    return recipe.build()
+    adapter = recipe.build()
+    if recipe.files:
+        _BUILT_FROM_FILES[adapter] = recipe
+    return adapter
 
 
 def method_recipes(
@@ -153,10 +162,8 @@ def method_recipes(
     inherited: Mapping[str, Any] = {}
     if "builds_on" in entry:
         base_file_name, base = _constants_of(entry["builds_on"], files)
-        inherited, file_name = (
-            base.methods[entry["builds_on"]].settings,
-            file_name or base_file_name,
-        )
+        inherited = base.methods[entry["builds_on"]].settings
+        file_name = file_name or base_file_name
         pool = _merged(base.pool, pool or {})
     if ablation:
         if ablation not in ablations:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import Field, dataclass, fields
 from functools import cache
+from inspect import Parameter, signature
 from typing import Any, get_type_hints
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
@@ -10,6 +11,8 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 from lira_pl import configs
 from lira_pl.errors import LiraError, listed
 from lira_pl.storage.yaml_files import read_yaml
+
+_MOST_LISTED = 30  # A message lists every setting of any built-in method.
 
 
 @dataclass(frozen=True)
@@ -33,9 +36,34 @@ def setting_fields(kind: type) -> dict[str, Field]:
     return {field.name: field for field in fields(kind) if field.init}
 
 
-def default_setting(kind: type, field: Field) -> Any:
+@cache
+def _parameters(kind: Any) -> dict[str, Parameter]:
+    return dict([*signature(kind.__init__).parameters.items()][1:])
+
+
+@cache
+def extra_parameters(kind: type) -> dict[str, Parameter]:
+    """The settings that only a hand-written `__init__` declares."""
+    named = Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY
+    return {
+        name: parameter
+        for name, parameter in _parameters(kind).items()
+        if parameter.kind in named and name not in setting_fields(kind)
+    }
+
+
+def takes(kind: type, keyword: str) -> bool:
+    """Whether the constructor accepts this keyword."""
+    parameters = _parameters(kind)
+    return keyword in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+
+
+def default_setting(kind: type, name: str) -> Any:
+    if name in extra_parameters(kind):
+        return extra_parameters(kind)[name].default
+    field = setting_fields(kind)[name]
     if isinstance(field.default, _Calibrated):
-        return checked_setting(kind, field.name, field.default)
+        return checked_setting(kind, name, field.default)
     return field.default_factory() if callable(field.default_factory) else field.default
 
 
@@ -45,9 +73,14 @@ def checked_settings(kind: type, settings: Mapping[str, Any]) -> dict[str, Any]:
 
 def checked_setting(kind: type, name: str, value: Any) -> Any:
     """The value, converted to the type of its field."""
-    known = setting_fields(kind)
+    known, extra = setting_fields(kind), extra_parameters(kind)
+    if name in extra:
+        return value
     if name not in known:
-        others = listed(known, 30) or "none, as settings are the fields of a @dataclass"
+        others = (
+            listed([*known, *extra], _MOST_LISTED)
+            or "none, as settings are the fields of a @dataclass"
+        )
         raise LiraError(f"{kind.__name__} has no setting {name!r}. It has: {others}.")
     if isinstance(value, _Calibrated):
         files = (file["methods"] for file in shipped_constants())

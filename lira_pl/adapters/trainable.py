@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -67,7 +68,7 @@ class TrainableAdapter(Adapter):
                 if scheduler:
                     scheduler.step()
         optimizer.zero_grad()
-        self._evaluating()
+        self._enter_evaluation_mode()
 
     @afresh
     def begin_training(self, task: Task) -> "Training":
@@ -113,14 +114,25 @@ class Training:
         with self.adapter.seeded(hash((self.seed, epoch, step)) % 2**32):
             return self.adapter.loss(batch)
 
-    def run_epoch(self, epoch: int, optimizer: Optimizer) -> list[Tensor]:
-        """Take a step on each batch, and return the losses."""
+    def run_epoch(self, epoch: int, optimizer: Optimizer, counting: Any = None) -> list[Tensor]:
+        """Take a step on each batch, and return the losses.
+
+        `counting` is Lightning's wrapper of the optimizer. It is slower, so it takes only the first
+        step, and the Trainer counts the epoch as one.
+        """
         self.enter_training_mode()
-        losses = []
-        for step, batch in enumerate(self.batches(epoch)):
-            optimizer.zero_grad()
+        losses: list[Tensor] = []
+        parameters = [one for group in optimizer.param_groups for one in group["params"]]
+
+        def find_gradients(batch: Any, step: int) -> Any:
+            for parameter in parameters:  # `zero_grad` takes longer than a small adapter's loss.
+                parameter.grad = None
             loss = self.loss(batch, epoch, step)
             loss.backward()
-            optimizer.step()
             losses.append(loss.detach())
+            return loss
+
+        for step, batch in enumerate(self.batches(epoch)):
+            stepper = counting if counting and not step else optimizer
+            stepper.step(partial(find_gradients, batch, step))  # L-BFGS calls it many times.
         return losses

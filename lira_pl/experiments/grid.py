@@ -20,7 +20,8 @@ from lira_pl.datamodules.few_shot import FewShotDataModule
 from lira_pl.errors import LiraError
 from lira_pl.experiments.run_config import chosen_recipes, input_paths, resolved_config
 from lira_pl.hardware import adapter_device
-from lira_pl.modules.few_shot import CHECKPOINT_KEY, FewShotModule
+from lira_pl.modules.checkpoints import CHECKPOINT_KEY
+from lira_pl.modules.few_shot import FewShotModule
 from lira_pl.modules.processes import episode_trainer, wait_for_all
 from lira_pl.modules.scoring import clock
 from lira_pl.report.naming import parse_display_names

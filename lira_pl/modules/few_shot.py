@@ -12,11 +12,9 @@ from lira_pl.adapters.recipes import Recipe
 from lira_pl.adapters.registry import stored_adapter_class
 from lira_pl.adapters.trainable import TrainableAdapter, Training
 from lira_pl.errors import LiraError
+from lira_pl.modules.checkpoints import add_entry, checked_history
 from lira_pl.modules.scoring import ScoringModule, clock
-from lira_pl.storage.formats import require_format
 from lira_pl.storage.hashing import plain
-
-CHECKPOINT_KEY, CHECKPOINT_VERSION = "lira_pl", 1
 
 
 class FewShotModule(ScoringModule):
@@ -43,6 +41,11 @@ class FewShotModule(ScoringModule):
         if isinstance(adapter, str):
             stored_adapter_class(adapter)  # It refuses a name that would need an import.
             adapter = create_adapter(adapter, **settings or {})
+        if not isinstance(adapter, Adapter):
+            raise LiraError(
+                f"FewShotModule needs an adapter, and got {type(adapter).__name__}. Give it "
+                'create_adapter("lira"), or an instance of your own subclass of Adapter.'
+            )
         super().__init__(adapter, log_metrics)
         self.recipe = Recipe.of(adapter)  # As it was given. With unlabelled images it may switch.
         self.automatic_optimization = not (whole_epoch_steps and self.is_trainable)
@@ -129,9 +132,9 @@ class FewShotModule(ScoringModule):
                 loss = self._training.loss(batch, self.current_epoch, batch_idx)
             self._losses.append(loss.detach())
             return loss
-        optimizer: Any = self.optimizers()
+        wrapper: Any = self.optimizers()
         with self._own_precision():
-            self._losses = self._training.run_epoch(self.current_epoch, optimizer)
+            self._losses = self._training.run_epoch(self.current_epoch, wrapper.optimizer, wrapper)
         scheduler: Any = self.lr_schedulers()
         if scheduler:
             scheduler.step()
@@ -139,11 +142,8 @@ class FewShotModule(ScoringModule):
 
     def on_train_epoch_end(self) -> None:
         if self._training and self._losses:
-            loss, progress = (
-                float(torch.stack(self._losses).mean()),
-                self._training.adapter.progress(),
-            )
-            self.history.append({"loss": loss, **{k: float(v) for k, v in progress.items()}})
+            values = {"loss": torch.stack(self._losses).mean(), **self._training.adapter.progress()}
+            self.history.append({name: float(value) for name, value in values.items()})
             self._log_exactly({f"train_{name}": v for name, v in self.history[-1].items()})
             self.fit_seconds += clock() - self._epoch_start
 
@@ -153,14 +153,10 @@ class FewShotModule(ScoringModule):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["state_dict"].pop("placeholder", None)
-        checkpoint[CHECKPOINT_KEY] = {"format_version": CHECKPOINT_VERSION, "history": self.history}
+        add_entry(checkpoint, self.adapter, self.history)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        if CHECKPOINT_KEY not in checkpoint:
-            raise LiraError("This is not a checkpoint of a FewShotModule. Train it again.")
-        ours: Any = "This checkpoint"
-        require_format(checkpoint[CHECKPOINT_KEY]["format_version"], CHECKPOINT_VERSION, ours)
-        self.history = checkpoint[CHECKPOINT_KEY]["history"]
+        self.history = checked_history(checkpoint, self.adapter)
         if "placeholder" in self._parameters:
             checkpoint["state_dict"]["placeholder"] = self.placeholder.detach()
 

@@ -1,5 +1,6 @@
 """The half of `FewShotModule` that serves `Trainer.validate`, `test` and `predict`."""
 
+import logging
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -17,6 +18,8 @@ from lira_pl.errors import LiraError
 from lira_pl.hardware import adapter_device, exact_float32
 from lira_pl.metrics import standard_metrics
 from lira_pl.metrics.functional import Outcomes
+
+log = logging.getLogger(__name__)
 
 _NOT_PERCENT = ("nll", "brier", "aurc")
 _DECIMALS = 8  # More would only show float rounding, as in 57.99999999999999.
@@ -70,6 +73,12 @@ class ScoringModule(LightningModule):
     def _begin_scoring(self) -> None:
         """This comes after any checkpoint has been loaded, which `setup` does not."""
         if self.data and self.episode != self.data.episode:
+            if self.history:
+                log.warning(
+                    "%s was trained on another episode, so it starts again on this one. To score "
+                    "the trained weights, use a datamodule with the same arguments.",
+                    type(self.adapter).__name__,
+                )
             with self._fitting_on(self.data) as task:
                 self.adapter.fit(task)
         elif not self.adapter.is_fitted:

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from lira_pl.adapters import Adapter, create_adapter
+from lira_pl.adapters import Adapter, TrainableAdapter, create_adapter
 from lira_pl.adapters.base import parts
 from lira_pl.adapters.registry import stored_adapter_class
 from lira_pl.adapters.zero_shot import ZeroShot
@@ -74,9 +74,25 @@ class PartsByName(Adapter):
         return self.heads["vit.base"](queries) + self.heads["other"](queries)
 
 
-every_kind = pytest.mark.parametrize(
-    "kind", [NearestMean, DefaultOnTheClass, NetworkInConstructor, NetworkInFit, PartsByName]
-)
+class KeepsNothing(Adapter):
+    def fit(self, task):
+        pass
+
+    def logits(self, queries):
+        return queries["original"][:, :3]
+
+
+class NumbersAsKeys(NearestMean):
+    def fit(self, task):
+        super().fit(task)
+        self.factors = {"by_class": {0: 2.0}, (0, 1): 3.0}
+
+    def logits(self, queries):
+        return super().logits(queries) * self.factors["by_class"][0] * self.factors[0, 1]
+
+
+PLAIN = [NearestMean, DefaultOnTheClass, PartsByName, KeepsNothing, NumbersAsKeys]
+every_kind = pytest.mark.parametrize("kind", [*PLAIN, NetworkInConstructor, NetworkInFit])
 
 
 def global_states():
@@ -112,6 +128,28 @@ def test_the_seed_alone_decides_and_a_second_fit_starts_afresh(kind):
     assert torch.equal(first(queries), second(queries)) == ("Network" not in kind.__name__)
 
 
+def test_a_network_that_was_given_starts_each_fit_with_its_given_weights():
+    @dataclass
+    class Given(TrainableAdapter):
+        network: nn.Module | None = None
+
+        def prepare(self, task):
+            pass
+
+        def logits(self, queries):
+            return self.network(queries["original"])
+
+    task = World().task(2)
+    network = nn.Linear(task.text.shape[2], task.classes)
+    given, adapter, found = network.weight.clone(), Given(epochs=2, network=network), []
+    for _ in range(2):
+        adapter.fit(task)
+        found.append(adapter.network.weight.clone())
+    assert torch.equal(*found)
+    assert torch.equal(network.weight, given)
+    assert not torch.equal(found[0], given)
+
+
 def test_an_adapter_with_a_shared_network_exports():
     world, adapter = World(), NetworkInFit()
     adapter.fit(world.task(2))
@@ -137,6 +175,8 @@ def test_an_adapter_names_the_sets_that_it_reads():
     for adapter in (plain, other):
         adapter.fit(world.task(2))
     assert (plain.feature_sets, other.feature_sets) == (("original",), ("original", "adapted"))
+    with pytest.raises(LiraError, match="features by name"):
+        plain(world.draw(1)[0])
     with pytest.raises(LiraError, match="reads the adapted features"):
         other({"original": world.draw(1)[0]})
     with pytest.raises(LiraError, match="reads the dinov2 features"):

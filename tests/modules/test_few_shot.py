@@ -18,6 +18,7 @@ from torch import nn
 
 from lira_pl import FewShotDataModule, FewShotModule, create_adapter
 from lira_pl.adapters import Adapter, TrainableAdapter
+from lira_pl.adapters.constants import Constants
 from lira_pl.callbacks.console import ConsoleTable
 from lira_pl.callbacks.result_files import ResultFiles
 from lira_pl.errors import LiraError
@@ -43,6 +44,24 @@ class Probe(TrainableAdapter):
 
     def logits(self, queries):
         return self.scale * self.head(self.dropout(F.normalize(queries["original"])))
+
+
+class HandWritten(TrainableAdapter):
+    """It is written as a torch module usually is, and its optimizer needs a closure."""
+
+    def __init__(self, hidden, scale=2.0):
+        super().__init__(epochs=2)
+        self.hidden, self.scale = hidden, scale
+
+    def prepare(self, task):
+        self.first = nn.Linear(task.text.shape[2], self.hidden)
+        self.second = nn.Linear(self.hidden, task.classes)
+
+    def optimizer(self):
+        return torch.optim.LBFGS(self.parameters(), 0.1, max_iter=2)
+
+    def logits(self, queries):
+        return self.scale * self.second(self.first(queries["original"]))
 
 
 class PileMean(Adapter):
@@ -133,6 +152,54 @@ def test_a_checkpoint_restores_the_fit_and_another_episode_refits(method, monkey
     assert scores(loaded, episode(seed=2))["nll"] == other != expected
     with pytest.raises(LiraError, match="a new one for each episode"):
         own.fit(module, datamodule=episode(seed=2))
+
+
+def test_the_arguments_of_a_hand_written_constructor_are_settings(lira):
+    methods = [f"{__name__}.HandWritten:hidden={hidden},epochs=3" for hidden in (3, 5)]
+    lira("train --data toy.npz --shots 4 --seeds 1 --methods", *methods)
+    for hidden, row in zip((3, 5), rows("runs/train/results.csv"), strict=True):
+        module, own = FewShotModule(HandWritten(hidden)), trainer(max_epochs=3)
+        own.callbacks.append(ResultFiles("own"))
+        own.fit(module, datamodule=episode())
+        own.test(module, datamodule=episode(), verbose=False)
+        own.save_checkpoint("own.ckpt")
+        assert_matches(scores(FewShotModule.load_from_checkpoint("own.ckpt")), row)
+    assert len({row["config_hash"] for row in rows("own/results.csv")}) == 2
+
+
+def test_a_checkpoint_of_another_method_or_other_settings_is_refused():
+    own = trainer()
+    own.test(FewShotModule("lira"), datamodule=episode(), verbose=False)
+    own.save_checkpoint("lira.ckpt")
+    with pytest.raises(LiraError, match=r"kappa0 is 0\.05, and in the module it is 5"):
+        scores(FewShotModule("lira", {"kappa0": 5}), ckpt_path="lira.ckpt")
+    with pytest.raises(LiraError, match="the adapter is Lira"):
+        scores(FewShotModule("gda"), ckpt_path="lira.ckpt")
+
+
+def test_trained_weights_are_not_dropped_in_silence(caplog):
+    module = FewShotModule(Probe())
+    trainer(max_epochs=1).fit(module, datamodule=episode())
+    scores(module)
+    assert "another episode" not in caplog.text
+    scores(module, episode(max_test=20))
+    assert "Probe was trained on another episode" in caplog.text
+
+
+def test_a_constants_file_gives_the_row_that_the_command_gives(lira):
+    entry = {"settings": {"gamma_clip": 0.3}, "pool_nll": 1, "pool_accuracy": 0.5}
+    pool = {"toy": episode().class_names}
+    Constants(methods={"lira": entry}, calibration={}, pool=pool).save(Path("mine.yaml"))
+    lira("eval --data toy.npz --shots 4 --seeds 1 --methods lira --constants mine.yaml")
+    module = FewShotModule(create_adapter("lira", constants="mine.yaml"))
+    trainer(callbacks=[ResultFiles("own")]).test(module, datamodule=episode(), verbose=False)
+    assert without_times("own/results.csv") == without_times("runs/eval/results.csv")
+    assert rows("own/results.csv")[0]["in_calibration_pool"] == "True"
+
+
+def test_a_class_in_place_of_an_adapter_is_refused():
+    with pytest.raises(LiraError, match="an instance"):
+        FewShotModule(Probe)
 
 
 def test_resuming_takes_the_same_steps():
