@@ -123,18 +123,18 @@ def _load(settings: Predicting, device: torch.device) -> Model:
 def _with_progress(batches: Iterator[Batch]) -> Iterator[Batch]:
     """Only a long run gets a bar. With tqdm's own delay, any message would draw it early."""
     start, done = time.monotonic(), 0
-    for batch in batches:
-        yield batch
-        done += len(batch)
-        if time.monotonic() - start > _QUIET_SECONDS:
+    for first in batches:
+        if done and time.monotonic() - start > _QUIET_SECONDS:
             break
+        yield first
+        done += len(first)
     else:
         return
     with (
         tqdm(desc="Predicting", initial=done, unit=" images", smoothing=0) as bar,
         logging_redirect_tqdm([logging.getLogger("lira_pl")]),
     ):
-        for batch in batches:
+        for batch in chain([first], batches):
             yield batch
             bar.update(len(batch))
 

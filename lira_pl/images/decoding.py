@@ -2,8 +2,9 @@
 
 import io
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
@@ -29,6 +30,7 @@ _READABLE = (
 _UNREADABLE = ".arw .cr2 .cr3 .dcm .dng .exr .jxl .nef .orf .psd .raf"
 SUFFIXES = frozenset(f"{_READABLE} {_UNREADABLE}".split())
 
+_JPEG, _EXIF, _HIDDEN_EXIF = b"\xff\xd8\xff", b"Exif\0\0", b"Hide\0\0"
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -73,7 +75,8 @@ def looks_like_image(path: Path) -> bool:
         if not path.is_file():
             return False
         with path.open("rb") as file:
-            if is_tiff(header := file.read(HEADER_BYTES)) or _is_heif(header):
+            header = file.read(HEADER_BYTES)
+            if header.startswith(_JPEG) or is_tiff(header) or _is_heif(header):
                 return True
             Image.open(file, formats=_FORMATS)
             return True
@@ -103,6 +106,8 @@ def _is_heif(header: bytes) -> bool:
 
 
 def _open(content: bytes) -> Image.Image:
+    if content.startswith(_JPEG):
+        return _open_jpeg(content)
     if not _is_heif(content):
         return Image.open(io.BytesIO(content), formats=_FORMATS)
     import pi_heif  # Called directly, since registering it would change Pillow for everyone.
@@ -110,6 +115,20 @@ def _open(content: bytes) -> Image.Image:
     file = pi_heif.open_heif(content)
     require_usable_size(*file.size)
     return file.to_pillow()
+
+
+def _open_jpeg(content: bytes) -> Image.Image:
+    """Pillow reads the EXIF tags while it opens a JPEG file, and gives up on some damaged ones."""
+    try:
+        return Image.open(io.BytesIO(content), formats=["JPEG"])
+    except UnidentifiedImageError:
+        hidden = content.replace(_EXIF, _HIDDEN_EXIF, 1)
+    image: Any = Image.open(io.BytesIO(hidden), formats=["JPEG"])
+    for _, segment in image.applist:
+        if segment.startswith(_HIDDEN_EXIF):  # Its orientation may still be good.
+            with suppress(Exception):
+                image.getexif().load(segment.removeprefix(_HIDDEN_EXIF))
+    return image
 
 
 def _orientation(image: Image.Image) -> int:

@@ -5,6 +5,8 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any, Literal
 
+import numpy as np
+
 from lira_pl.storage.hashing import fingerprint
 
 Framing = Literal["squash", "pad", "native"]
@@ -37,7 +39,9 @@ class PixelRules:
     def __str__(self) -> str:
         parts = [f"--framing {self.framing}"]
         if self.value_range:
-            parts.append("--value-range {:g} {:g}".format(*self.value_range))
+            # In full, since a command line takes -1e-05 for a flag.
+            black, white = (np.format_float_positional(end, trim="-") for end in self.value_range)
+            parts.append(f"--value-range {black} {white}")
         if self.bands:
             parts.append(f"--bands {' '.join(map(str, self.bands))}")
         return " ".join(parts)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, TypeGuard
+from typing import IO, Any, TypeGuard
 
 import numpy as np
 
@@ -50,23 +50,28 @@ class BankFile:
                 f"{key} unpacks to {entry.file_size:,} bytes, over {MAX_COMPRESSION} times its "
                 "size in the file. If that is right, save it with numpy.savez."
             )
-        try:
-            with self._archive.open(entry) as stream:
-                array = np.lib.format.read_array(stream, allow_pickle=False)
-        except Exception as error:  # Damage shows as any of zipfile's and NumPy's exceptions.
-            raise _DamagedError from error
+        with self._stream(key) as stream:
+            array = np.lib.format.read_array(stream, allow_pickle=False)
         if array.size > entry.file_size:  # Items of no width take no room, however many.
             raise _DamagedError
         return array
 
     def width(self, key: str) -> int:
         """The size of an array's last dimension, from its header alone."""
-        with self._archive.open(self._entries[key]) as stream:
+        with self._stream(key) as stream:
             if np.lib.format.read_magic(stream) == (1, 0):
                 shape, _, _ = np.lib.format.read_array_header_1_0(stream)
             else:
                 shape, _, _ = np.lib.format.read_array_header_2_0(stream)
         return shape[-1] if shape else 0
+
+    @contextmanager
+    def _stream(self, key: str) -> Iterator[IO[bytes]]:
+        try:
+            with self._archive.open(self._entries[key]) as stream:
+                yield stream
+        except Exception as error:  # Damage shows as any of zipfile's and NumPy's exceptions.
+            raise _DamagedError from error
 
     def scalar(self, key: str, default: Any) -> Any:
         if key not in self:

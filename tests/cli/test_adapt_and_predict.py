@@ -114,3 +114,19 @@ def test_the_commands_do_not_wait_for_libraries_that_they_do_not_need():
     script = "import sys, lira_pl.cli.adapt, lira_pl.cli.predict; print(*sys.modules)"
     slow = {"sklearn", "lightning", "pandas", "scipy.sparse", "open_clip", "chardet", "jinja2"}
     assert slow.isdisjoint(run(sys.executable, "-c", script).split())
+
+
+def test_a_damaged_bank_gets_a_message(lira, bank):
+    lira("adapt --data toy.npz")
+    np.savez_compressed("pile.npz", test_features=World().draw(9)[0])
+    content = Path("pile.npz").read_bytes()
+    Path("pile.npz").write_bytes(content[:70] + b"\xff" * 20 + content[90:])
+    assert "damaged" in lira("predict model.safetensors pile.npz", status=1)
+
+
+def test_only_a_long_run_shows_its_progress(lira, bank, monkeypatch):
+    lira("adapt --data toy.npz")
+    assert "Predicting" not in lira("predict model.safetensors toy.npz")
+    monkeypatch.setattr("lira_pl.cli.predict._QUIET_SECONDS", 0)
+    assert "Predicting: 300 images" in lira("predict model.safetensors toy.npz toy.npz toy.npz")
+    assert len(rows("predictions.csv")) == 300

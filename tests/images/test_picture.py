@@ -7,8 +7,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from lira_pl.cli.arguments import parse
 from lira_pl.errors import UnreadableImageError
+from lira_pl.images.decoding import looks_like_image
 from lira_pl.images.picture import Picture
+from lira_pl.images.rules import PixelRules
 from lira_pl.images.views import View
 from tests.helpers import picture
 
@@ -147,3 +150,20 @@ def test_a_view_depends_on_the_content_and_its_index_alone():
 
     assert crop(1, "a") == crop(1, "a")
     assert len({crop(1, "a"), crop(2, "a"), crop(1, "b")}) == 3
+
+
+def test_a_jpeg_with_a_malformed_resolution_tag_is_read_upright():
+    def entry(tag, kind, value):
+        return struct.pack("<HHII", tag, kind, 1, value)
+
+    turned, resolution_as_a_byte, unit = entry(0x112, 3, 6), entry(0x11A, 1, 72), entry(0x128, 3, 2)
+    exif = b"Exif\0\0II*\0\x08\0\0\0\x03\0" + turned + resolution_as_a_byte + unit + bytes(4)
+    Image.new("RGB", (60, 40), "red").save("download", "JPEG", exif=exif)
+    assert looks_like_image(Path("download"))
+    assert Picture.at(Path("download")).open().size == (40, 60)
+
+
+@pytest.mark.parametrize("ends", [(-1e-5, 2e-5), (1234567, 1234999)])
+def test_the_printed_range_can_be_given_back_as_a_flag(ends):
+    _, settings = parse(["adapt", *str(PixelRules(value_range=ends)).split()])
+    assert settings.value_range == ends
