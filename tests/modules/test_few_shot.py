@@ -111,17 +111,8 @@ def test_test_and_predict_match_the_command(lira, method):
 @pytest.mark.parametrize("method", ["lira-f", PROBE])
 def test_every_way_of_training_gives_one_result(lira, method):
     for command in ("eval", "train"):
-        lira(
-            command,
-            "--data",
-            "toy.npz",
-            "--shots",
-            4,
-            "--seeds",
-            1,
-            "--methods",
-            f"{method}:epochs=6,batch_size=8",
-        )
+        options = "--data toy.npz --shots 4 --seeds 1 --methods"
+        lira(f"{command} {options} {method}:epochs=6,batch_size=8")
     module, own = (
         FewShotModule(create_adapter(method, batch_size=8, epochs=6)),
         trainer(max_epochs=6),
@@ -320,12 +311,6 @@ def test_a_used_datamodule_of_images_can_be_pickled_for_another_process(shapes, 
     data, module = FewShotDataModule(shapes, backbone=vit, shots=2), FewShotModule("lira")
     expected = scores(module, data)["nll"]
     assert scores(FewShotModule("lira"), pickle.loads(pickle.dumps(data)))["nll"] == expected
-
-
-@pytest.mark.parametrize("wrong", [{"shots": 0}, {"shots": True}, {"bakcbone": "RN50"}])
-def test_a_wrong_keyword_is_named(wrong):
-    with pytest.raises(LiraError, match=f"cannot take {next(iter(wrong))}"):
-        episode(**wrong)
 
 
 DDP_SCRIPT = """

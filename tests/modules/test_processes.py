@@ -21,17 +21,8 @@ pytestmark = pytest.mark.usefixtures("no_report")
 @pytest.fixture
 def command(vit, tmp_path):
     write_shapes(tmp_path / "shapes", train=5, test=7)
-    return [
-        "eval",
-        "--data",
-        "shapes",
-        "--backbone",
-        str(vit),
-        "--wandb",
-        "disabled",
-        "--accelerator",
-        "cpu",
-    ]
+    options = "--data shapes --wandb disabled --accelerator cpu --backbone"
+    return ["eval", *options.split(), str(vit)]
 
 
 def cached_keys(cache):
@@ -49,25 +40,11 @@ def assert_same_results(folder, reference):
 
 @pytest.mark.parametrize("launcher", ["devices", "torchrun"])
 def test_two_processes_give_the_results_of_one(lira, command, launcher):
+    command += ["--methods", "lira", "--shots", "4"]  # Three episodes, for two processes.
     lira(*command, "--out", "one", "--cache", "cache-one")
-    torchrun = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--nproc-per-node",
-        "2",
-        "--rdzv-backend",
-        "c10d",
-    ]
-    torchrun += [
-        "--rdzv-endpoint",
-        "127.0.0.1:0",
-        "--local-addr",
-        "127.0.0.1",
-        "-m",
-        "lira_pl",
-        *command,
-    ]
+    options = "--nproc-per-node 2 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0"
+    options += " --local-addr 127.0.0.1 -m lira_pl"
+    torchrun = [sys.executable, "-m", "torch.distributed.run", *options.split(), *command]
     launch = [*LIRA, *command, "--devices", "2"] if launcher == "devices" else torchrun
     printed = run(*launch, "--out", "two", "--cache", "cache-two", "--save-predictions")
     assert_same_results("two", "one")
@@ -136,7 +113,7 @@ def test_a_killed_run_resumes_to_the_same_results(lira, command):
 
 
 def test_two_runs_share_a_cache_and_a_folder_at_once(lira, command):
-    command += ["--views", "30"]
+    command += ["--views", "30", "--shots", "4"]
     shared = ["--out", "both", "--cache", "cache", "--methods"]
     processes = [subprocess.Popen([*LIRA, *command, *shared, method]) for method in ("lira", "tip")]
     assert [process.wait() for process in processes] == [0, 0]

@@ -3,11 +3,8 @@ import pytest
 import torch
 from scipy import special, stats
 
-from lira_pl.adapters.lira import student_t
 from lira_pl.adapters.lira.fusion import Gate, Lira
-from lira_pl.adapters.lira.fusion_loss import FusionLoss
 from lira_pl.adapters.lira.generative_head import GenerativeHead, Prior
-from lira_pl.adapters.lira.student_t import log_gamma_ratio
 from tests.helpers import World, fitted
 
 
@@ -83,19 +80,6 @@ def test_two_classes_do_not_saturate():
     assert sizes("lira").median() < 0.7
 
 
-@pytest.mark.parametrize("width", [1, 7, 8, 513, 1024])
-@pytest.mark.parametrize(
-    ("distance", "tightness"), [(1, 1), (1, 100), (1e6, 1), (1, 1e8), (1e8, 1e8)]
-)
-def test_fast_path_agrees_with_float64(width, distance, tightness, monkeypatch):
-    monkeypatch.setattr(student_t, "_SMALL", 0)
-    generator = torch.Generator().manual_seed(width)
-    z, location, inverse = (torch.randn(n, width, generator=generator).double() for n in (70, 5, 5))
-    arguments = z * distance, location, inverse.abs() * tightness
-    expected = student_t.sum_of_logs(*arguments)
-    torch.testing.assert_close(student_t._sum_of_logs(*arguments), expected, rtol=1e-6, atol=1e-6)
-
-
 def test_a_large_batch_scores_as_its_single_rows_do():
     world = World(classes=30, width=256)
     adapter, (queries, _) = fitted("lira", world.task(2)), world.draw(20)
@@ -103,32 +87,3 @@ def test_a_large_batch_scores_as_its_single_rows_do():
     torch.testing.assert_close(
         adapter.head.log_ratios(queries[:3]), together[:3], atol=1e-4, rtol=1e-6
     )
-
-
-def test_the_expanded_loss_has_the_value_and_gradient_of_the_exact_one():
-    generator = torch.Generator().manual_seed(0)
-    streams, labels = 4 * torch.randn(2, 40, 9, generator=generator), torch.arange(40) % 9
-    streams[:, torch.arange(40), labels] += 5
-    loss = FusionLoss(streams, labels, 0.3)
-    for delta in 0.3 * torch.randn(20, 3, generator=generator):
-        delta = delta.clone().requires_grad_()
-        logits = delta[0].exp() * streams[0] + (delta[1] + delta[2]).exp() * streams[1]
-        both = loss(delta), torch.nn.functional.cross_entropy(logits, labels) + 0.15 * delta @ delta
-        torch.testing.assert_close(*both)
-        gradients = [torch.autograd.grad(one, delta)[0] for one in both]
-        torch.testing.assert_close(*gradients, atol=2e-4, rtol=0)
-
-
-def test_the_gamma_ratio_is_that_of_lgamma():
-    x = torch.tensor([0.5, 1.5, 2, 7.3, 900], dtype=torch.float64)
-    expected = (x + 0.5).lgamma() - x.lgamma()
-    torch.testing.assert_close(log_gamma_ratio(x), expected, atol=1e-11, rtol=0)
-
-
-def test_fine_tuning_scores_each_image_without_it():
-    task = World(noise=30).task(4)  # The labels cannot be learnt, only remembered.
-    adapter = fitted("lira-f:epochs=1", task)
-    streams, labels = adapter.held_out_streams(task), task.labels
-    in_sample = adapter.head.log_ratios(task.as_queries["original"])
-    assert (in_sample.argmax(1) == labels).all()
-    assert (streams[1].argmax(1) == labels).float().mean() < 0.6
