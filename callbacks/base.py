@@ -24,13 +24,13 @@ class GridCallback(Callback):
     series: Series | None = None  # While `lira eval` runs an episode, the series that it is of.
 
     def on_episode_end(self, record: Record, module: FewShotModule, data: EpisodeSampler) -> None:
-        """On the process that ran the episode."""
+        """Called on the process that ran the episode."""
 
     def on_dataset_end(self, data: EpisodeSampler, finished: Finished) -> None:
-        """On the first process, with all of a dataset's episodes."""
+        """Called on the first process, with all of a dataset's episodes."""
 
     def on_grid_end(self) -> None:
-        """On the first process."""
+        """Called on the first process, once every dataset is done."""
 
     def on_test_end(self, trainer: Trainer, module: FewShotModule) -> None:  # type: ignore[override]
         if not (trainer.is_global_zero and (data := module.data)):

@@ -78,7 +78,7 @@ class Dashboard(GridCallback):
         self.tracker.print_sync_command()
 
     def _receipt(self, records: Sequence[Record], how: object) -> Path:
-        """The same online and offline, since an offline run is there to be synced."""
+        """The file that marks these results as logged, whether online or offline."""
         what = sorted((*episode_key(r.row), r.row["nll"], len(r.history)) for r in records)
         where = [self.tracker.project, self.tracker.entity]
         return self.tracker.folder / "wandb/finished" / fingerprint([what, how, where])

@@ -26,8 +26,7 @@ class Series:
 
     @classmethod
     def of(cls, recipe: Recipe, sampler: EpisodeSampler) -> "Series":
-        source = sampler.source
-        used = recipe if sampler.unlabelled == "none" else recipe.with_unlabelled()
+        source, used = sampler.source, sampler.recipe_to_run(recipe)
         tuning = "validation" if sampler.with_validation and used.kind.tunable else "none"
         setup = dict(sampler.identity)
         # Which sets a user's class reads is known only once it has been fitted.
@@ -51,7 +50,7 @@ class Series:
         return self.columns["config_hash"]
 
     def record(self, module: FewShotModule, data: FewShotDataModule) -> Record:
-        """Of the episode that the module has just been tested on."""
+        """The record of the episode that the module has just been tested on."""
         episode = {
             "shots": data.shots,
             "seed": data.seed,

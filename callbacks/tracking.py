@@ -44,6 +44,7 @@ _ONE_RUN: dict[str, Any] = {
 _RESUMING, _IDENTIFYING = ("resume", "resume_from", "fork_from"), ("run_id", "sweep_id")
 # The server refuses longer ones, and an offline run would find that out only when it is synced.
 _LONGEST_NAME, _LONGEST_JOB_TYPE = 128, 64
+_HASH_LENGTH = 6  # Enough to keep apart the names in one project.
 
 
 class Tracker:
@@ -182,7 +183,8 @@ def _shortened(text: str, longest: int) -> str:
     """At most so many bytes. A hash keeps apart the texts that start alike."""
     if len(text.encode()) <= longest:
         return text
-    return f"{text.encode()[: longest - 7].decode(errors='ignore')}~{fingerprint(text)[:6]}"
+    ending = f"~{fingerprint(text)[:_HASH_LENGTH]}"
+    return text.encode()[: longest - len(ending)].decode(errors="ignore") + ending
 
 
 def _mode(asked: str, ambient: str) -> str:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from lira_pl.adapters import Features, Task
+from lira_pl.adapters.recipes import Recipe
 from lira_pl.adapters.task import take
 from lira_pl.errors import LiraError
 from lira_pl.images.picture import report_unreadable
@@ -58,6 +59,10 @@ class EpisodeSampler:
             "skip_unreadable": self.skip_unreadable,
             **({} if self.unlabelled == "none" else {"unlabelled": self.unlabelled}),
         }
+
+    def recipe_to_run(self, recipe: Recipe) -> Recipe:
+        """Some methods have another form for episodes that come with unlabelled images."""
+        return recipe if self.unlabelled == "none" else recipe.with_unlabelled()
 
     def encode_share(self, rank: int, ranks: int, splits: Sequence[str] = ("test",)) -> None:
         """Do one process's part of the encoding that `setup` needs."""

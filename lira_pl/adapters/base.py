@@ -1,4 +1,4 @@
-"""The adapter contract."""
+"""The base class of every method."""
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
@@ -26,8 +26,9 @@ __all__ = ["Adapter", "Fitted", "calibrated", "learned", "part", "parts"]
 class Adapter(Fitted):
     """Fit on a task, then score queries. A query's scores never depend on the other queries.
 
-    The result of `fit` depends only on the settings and the task. For a user's class, `fit` runs
-    the constructor again, with the global generators seeded from the task.
+    A subclass writes `fit` and `logits`. The result of `fit` depends only on the settings and the
+    task. To keep that promise for a user's class, each `fit` first runs the constructor again, and
+    the global generators are seeded from the task while both run.
     """
 
     tunable: ClassVar[bool] = False  # Whether `fit` uses a task's validation data.

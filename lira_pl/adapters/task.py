@@ -18,7 +18,8 @@ from lira_pl.errors import LiraError, listed
 FeatureSet = str
 Features = Mapping[FeatureSet, Tensor]
 
-QUERIES_PER_BATCH = 1024
+QUERIES_PER_BATCH = 1024  # Enough for fast products, while their scores stay a few megabytes.
+_LEAST_NORM = 1e-12  # torch cannot normalise a shorter vector.
 
 
 def require_sets(features: Features, wanted: Iterable[FeatureSet], reader: str) -> None:
@@ -63,7 +64,8 @@ def checked_features(values: np.ndarray, name: str, dimensions: tuple[int, ...])
         )
     features = torch.from_numpy(np.require(values, np.float32, ["C", "W"]))
     norms = torch.linalg.vector_norm(features, dim=-1)
-    for wrong, what in ((~norms.isfinite(), "NaN or infinity"), (norms < 1e-12, "a zero vector")):
+    faults = {"NaN or infinity": ~norms.isfinite(), "a zero vector": norms < _LEAST_NORM}
+    for what, wrong in faults.items():
         if wrong.any():
             row = int(wrong.nonzero()[0, 0])
             raise LiraError(f"{name} holds {what}, first in row {row}. Remove or encode it again.")

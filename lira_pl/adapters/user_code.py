@@ -15,7 +15,7 @@ _INSTALLED = {"site-packages", "dist-packages"}
 
 
 def code_digest(kind: type) -> str | None:
-    """Of the class's module and the user's modules that it imports, however indirectly.
+    """A hash of the class's module, and of the user's modules that it imports, even indirectly.
 
     Imports are read from the source, so that one inside a function counts before it has run.
     A class that was typed into a notebook has no file, and so no digest.

@@ -32,7 +32,7 @@ from lira_pl.sources.source import Source
 
 log = logging.getLogger(__name__)
 
-_EPOCHS_PER_CHECKPOINT = 50
+_EPOCHS_PER_CHECKPOINT = 50  # Saving takes longer than several epochs of a small adapter.
 _SECONDS_PER_COLLECTION = 1.0  # A collection takes longer than a small episode.
 
 
@@ -164,7 +164,7 @@ class EpisodeGrid:
 
     def _run_job(self, sampler: EpisodeSampler, job: Job) -> None:
         data = FewShotDataModule(sampler, shots=job.shots, seed=job.seed)
-        recipe = job.recipe if sampler.unlabelled == "none" else job.recipe.with_unlabelled()
+        recipe = sampler.recipe_to_run(job.recipe)
         module = FewShotModule(recipe.build(), whole_epoch_steps=True, log_metrics=False)
         if self._trains(recipe):
             folder = self._checkpoints(job)

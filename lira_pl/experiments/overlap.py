@@ -32,7 +32,8 @@ from lira_pl.storage.hashing import fingerprint
 
 log = logging.getLogger(__name__)
 
-_PAIRS_PER_BIN = 10
+_PAIRS_PER_BIN = 10  # With fewer, the histograms have gaps, and seem to overlap less.
+_DECIMALS = 6
 _PRUNING_SHOTS, _PRUNING_SEED = 16, 1  # The episode on which APE chooses its channels.
 
 
@@ -66,7 +67,9 @@ def _overlaps(
     source: Source, settings: Overlap, device: torch.device
 ) -> dict[str, IntraModalOverlap]:
     shots = min(_PRUNING_SHOTS, int(np.bincount(source.labels["train"]).min()))
-    data = EpisodeSampler(source, [max(shots, 1)], [_PRUNING_SEED], False, settings.skip_unreadable)
+    data = EpisodeSampler(
+        source, [max(shots, 1)], [_PRUNING_SEED], skip_unreadable=settings.skip_unreadable
+    )
     task = data.task(shots, _PRUNING_SEED)
     features, labels = data.labelled("test")
     if not 1 < len(labels.unique()) < len(labels):
@@ -97,7 +100,7 @@ def _row(source: Source, settings: Overlap, name: str, metric: IntraModalOverlap
         "dataset": source.name,
         "backbone": source.backbone,
         "features": name,
-        "overlap": round(float(metric.compute()), 6),
+        "overlap": round(float(metric.compute()), _DECIMALS),
         "published": None if source.is_test_subset else paper.get(name),
         "images": len(source.labels["test"]) - len(source.unreadable_rows("test")),
         "bins": settings.bins,

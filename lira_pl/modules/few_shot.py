@@ -65,7 +65,7 @@ class FewShotModule(ScoringModule):
         return self.recipe.with_changes({"epochs": len(self.history)})
 
     def _record(self, recipe: Recipe) -> None:
-        """Plain values, so that a checkpoint loads with `weights_only`."""
+        """Keep the hyperparameters as plain values, so a checkpoint loads with `weights_only`."""
         self.save_hyperparameters(
             {"adapter": recipe.name, "settings": plain(self.adapter.settings)}
         )
@@ -73,8 +73,7 @@ class FewShotModule(ScoringModule):
     def setup(self, stage: str) -> None:
         super().setup(stage)
         if self.data:
-            has_unlabelled = self.data.sampler.unlabelled != "none"
-            recipe = self.recipe.with_unlabelled() if has_unlabelled else self.recipe
+            recipe = self.data.sampler.recipe_to_run(self.recipe)
             if recipe.name != self.hparams["adapter"]:
                 self.adapter = recipe.build()
                 self._record(recipe)

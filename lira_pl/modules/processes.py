@@ -22,6 +22,7 @@ from lira_pl.errors import LiraError
 from lira_pl.hardware import choose_device
 
 PATIENCE = timedelta(days=7)  # A rank may wait for another through hours of encoding.
+_SECONDS_PER_LOOK = 0.01  # While a rank waits. It is too short to notice, and costs no CPU.
 # Under SLURM, a Trainer loads any hpc_ckpt_*.ckpt in its `default_root_dir`, unasked.
 NO_ROOT_FOLDER = os.devnull
 
@@ -87,7 +88,7 @@ def wait_for_all(fabric: Fabric) -> None:
     try:
         barrier: Any = torch.distributed.barrier(async_op=True)
         while not barrier.is_completed():  # A blocking wait would be deaf to SIGTERM.
-            time.sleep(0.01)
+            time.sleep(_SECONDS_PER_LOOK)
         barrier.wait()
     except RuntimeError as error:
         raise LiraError("Another process of this run has stopped. Its message says why.") from error

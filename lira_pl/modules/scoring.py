@@ -71,7 +71,7 @@ class ScoringModule(LightningModule):
         self.fit_seconds = clock() - start
 
     def _begin_scoring(self) -> None:
-        """This comes after any checkpoint has been loaded, which `setup` does not."""
+        """Fit the adapter if need be. `setup` is too early, since a checkpoint loads after it."""
         if self.data and self.episode != self.data.episode:
             if self.history:
                 log.warning(
@@ -111,7 +111,7 @@ class ScoringModule(LightningModule):
         self._log_results("val_")
 
     def _log_results(self, prefix: str) -> None:
-        """With the names and the units of results.csv."""
+        """Compute and log the metrics, with the names and the units of results.csv."""
         self.outcomes = self.metrics["accuracy"].outcomes  # type: ignore[assignment]
         self.results = {
             name: round(float(value) * (1 if name in _NOT_PERCENT else 100), _DECIMALS)

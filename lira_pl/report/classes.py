@@ -65,7 +65,7 @@ def class_table(study: Study, condition: str, summary: pd.DataFrame) -> Table | 
 def confusion_chart(
     study: Study, condition: str, summary: pd.DataFrame, reference: str
 ) -> ConfusionChart | None:
-    """Of the reference method, or else of the most accurate one, with the seeds pooled."""
+    """The matrix of the reference method, or else of the most accurate, with the seeds pooled."""
     wanted = find_label(summary, reference)
     rows = _at_most_shots(study, summary[summary["label"] == wanted])
     if not (rows := rows or _at_most_shots(study, summary)):

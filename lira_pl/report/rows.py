@@ -127,7 +127,6 @@ OVERLAP_COLUMNS = list(OverlapRow.model_fields)
 METRICS = ["accuracy", "balanced_accuracy", "ece", "aece", "nll", "brier", "aurc", "sel95", "sel99"]
 MEASURES = [*METRICS, "sel95_accuracy", "sel99_accuracy"]
 TIMES = ["fit_seconds", "predict_seconds"]
-EPISODE = ["config_hash", "shots", "seed"]  # These identify a row.
 SERIES = [  # The columns that all the episodes of one config hash share.
     *["dataset", "backbone", "method", "variant", "tuning", "config_hash", "split"],
     *["in_calibration_pool", "unlabelled", "test_subset"],
@@ -140,6 +139,7 @@ def typed_row(row: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def episode_key(row: Mapping[str, Any]) -> tuple[str, int, int]:
+    """What identifies a row."""
     return row["config_hash"], row["shots"], row["seed"]
 
 

@@ -101,7 +101,7 @@ class ResultStore:
         return [record for path in paths if (record := self.load(path))]
 
     def setups(self) -> dict[str, dict[str, Any]]:
-        """By config hash. A damaged setup.yaml is left out, and running its method restores it."""
+        """Each setup.yaml, by config hash. A damaged one is left out until its method is rerun."""
         found = {}
         for path in self.folder.glob("episodes/*/setup.yaml"):
             try:
@@ -147,7 +147,7 @@ class ResultStore:
         write_text(self._histogram_path(row), histogram.model_dump_json())
 
     def histograms(self, rows: Iterable[Mapping[str, Any]]) -> dict[tuple[str, str], Histogram]:
-        """Those of these rows of overlap.csv that have one, by config hash and feature set."""
+        """The saved histograms of these rows of overlap.csv, by config hash and feature set."""
         found = {}
         for row in rows:
             path = self._histogram_path(row)

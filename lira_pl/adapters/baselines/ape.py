@@ -15,6 +15,8 @@ from lira_pl.adapters.search import Grid, octaves, steps
 from lira_pl.adapters.task import Features, Task
 from lira_pl.matrices import dots
 
+_SMOOTHING = 1e-6  # It keeps the logarithm of a zero probability finite.
+
 
 @dataclass(eq=False)
 class Ape(Tip):
@@ -44,7 +46,7 @@ class Ape(Tip):
         # How CLIP errs is a matter of image against text, so it uses the original features.
         keys, text = unit(task.keys()[:, self.channels]), unit(self.clip.weights[:, self.channels])
         right = dots(keys, text).softmax(1).gather(1, task.labels[:, None])[:, 0]
-        self.surprise = torch.log2((1 + 1e-6) / (right + 1e-6))
+        self.surprise = torch.log2((1 + _SMOOTHING) / (right + _SMOOTHING))
 
     def affinities(self, queries: Features) -> Tensor:
         return super().affinities({self.features: queries[self.features][:, self.channels]})

@@ -16,6 +16,8 @@ from lira_pl.adapters.task import Features, Task
 from lira_pl.adapters.zero_shot import ZeroShot
 from lira_pl.matrices import dots
 
+_NO_VARIANCE = 1e-10  # A total variance below this is only rounding.
+
 
 @dataclass(eq=False)
 class Gda(Mixture):
@@ -50,8 +52,8 @@ def gaussian_classifier(rows: Tensor, labels: Tensor, classes: int) -> tuple[Ten
     residuals = rows - means[labels]
     scatter = dots(residuals.T, residuals.T).double()
     trace = float(scatter.trace()) / (len(rows) - 1)
-    if trace < 1e-10:  # One view of one image a class: the reference's precision would be 0.
-        trace = float(rows.var(0).sum()) + 1e-10
+    if trace < _NO_VARIANCE:  # With one view of one image a class, the reference's precision is 0.
+        trace = float(rows.var(0).sum()) + _NO_VARIANCE
     scatter.diagonal().add_(trace)
     w = rows.shape[1] * torch.linalg.solve(scatter, means.double().T).T
     return w, -(w * means).sum(1) / 2 - math.log(classes)

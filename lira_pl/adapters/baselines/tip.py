@@ -18,6 +18,8 @@ from lira_pl.adapters.task import Features, FeatureSet, Task
 from lira_pl.adapters.zero_shot import ZeroShot
 from lira_pl.matrices import dots
 
+_LARGEST_EXPONENT = 60  # With a raw query, a larger one could overflow float32 once it is summed.
+
 
 @dataclass(eq=False)
 class Tip(Mixture):
@@ -54,7 +56,7 @@ class Tip(Mixture):
         return dots(self.keys, f if self.raw_query else unit(f))
 
     def closeness(self, affinities: Tensor, beta: float) -> Tensor:
-        return (affinities - 1).mul_(beta).clamp_(max=60).exp_()  # A raw query could overflow.
+        return (affinities - 1).mul_(beta).clamp_(max=_LARGEST_EXPONENT).exp_()
 
     def class_sums(self, values: Tensor, shares: Tensor) -> Tensor:
         """N × Q to Q × C."""

@@ -14,6 +14,8 @@ from lira_pl.adapters.task import Task, take
 from lira_pl.adapters.training import cosine, logit_gradient, train
 from lira_pl.matrices import dots
 
+_ADAM_EPSILON = 1e-4  # The authors' value.
+
 
 @dataclass(eq=False)
 class TipF(Tip):
@@ -45,5 +47,5 @@ class TipF(Tip):
         def schedule(epoch: int, step: int) -> float:
             return self.learning_rate * cosine((epoch + step / steps) / self.epochs)
 
-        optimizer = torch.optim.AdamW([self.keys], eps=1e-4, fused=True)
+        optimizer = torch.optim.AdamW([self.keys], eps=_ADAM_EPSILON, fused=True)
         train(optimizer, gradients, batches, self.epochs, schedule)

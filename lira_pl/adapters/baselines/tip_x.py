@@ -14,6 +14,8 @@ from lira_pl.adapters.search import Grid, octaves, steps
 from lira_pl.adapters.task import Features, Task, take
 from lira_pl.matrices import dots
 
+_LEAST_RANGE = 1e-12  # For a support set whose divergences are all the same.
+
 _TEMPERATURE = 0.5
 _RANGE_SAMPLE = 1024
 
@@ -51,7 +53,7 @@ class TipX(Tip):
         affinity = self.affinities(queries).T[different].aminmax()
         divergence = _divergences(self.signatures(queries), log_p)[different].aminmax()
         self.slope = float(
-            (affinity.max - affinity.min) / (divergence.max - divergence.min + 1e-12)
+            (affinity.max - affinity.min) / (divergence.max - divergence.min + _LEAST_RANGE)
         )
 
     def signatures(self, queries: Features) -> Tensor:
