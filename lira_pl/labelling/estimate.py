@@ -17,14 +17,14 @@ COVERAGE = 0.8  # Of the interval, so the accuracy is under its lower end one ti
 
 # These were chosen on the design piles of docs/labelling.md, to stop early but seldom too early.
 _SHIFTS = torch.linspace(-2, 4, 25)
-_SHIFT_PRIOR = torch.distributions.StudentT(df=4, loc=0.1, scale=0.3)
+_SHIFT_PRIOR = torch.distributions.StudentT(df=4, loc=0.15, scale=0.25)
 # The slope's prior. In the odd pile, many errors are confident ones, and the slope is low.
-_SLOPES = {1.3: 0.05, 1.2: 0.2, 1.1: 0.45, 1.0: 0.18, 0.8: 0.06, 0.65: 0.04, 0.45: 0.02}
+_SLOPES = {1.3: 0.08, 1.2: 0.27, 1.1: 0.42, 1.0: 0.13, 0.8: 0.04, 0.65: 0.04, 0.45: 0.02}
 _HARDER = 0.3  # Suggested images are unlike the labelled ones, so harder than their leads say.
 # The model changes, so a trial weighs (labels then / labels now) to this power. Both counts start
 # from one round's worth.
 _FORGETTING, _HEAD_START = 2.0, 10
-_CLUMPING = 1.5  # Errors come in clumps, so their count varies this many times the binomial's.
+_CLUMPING = 3.0  # Errors come in clumps, so their count varies this many times the binomial's.
 
 _BINS_PER_UNIT = 4  # Leads are rounded this finely, so that the cost does not grow with the pile.
 _QUANTILES = torch.special.ndtri((torch.arange(25) + 0.5) / 25)  # They stand in for a normal.

@@ -11,21 +11,21 @@ from lira_pl.labelling.scoring import Scores
 
 # A logistic regression on the design piles of docs/labelling.md: `benchmarks.labelling_weights`.
 WEIGHTS = {
-    "constant": 1.57,
-    "margin": 2.8,
-    "score": 1.18,
-    "neighbours": 2.02,
-    "early_name": 5.39,
-    "early": -6.82,
-    "familiarity": -4.51,
-    "new_class": 1.62,
-    "class_size": -0.38,
+    "constant": 1.62,
+    "margin": 2.82,
+    "score": 0.99,
+    "neighbours": 1.97,
+    "early_name": 4.27,
+    "early": -5.96,
+    "familiarity": -5.04,
+    "new_class": 1.67,
+    "unseen_classes": -0.47,
 }
 
 SHARPNESS = 10.0  # Turns scores into odds among the outcomes.
 
 _EARLY_LABELS, _NEW_CLASS_LABELS = 20, 5  # The labels by which these two signs have halved.
-_SMALLEST_SIZE, _MOST_FAMILIAR = -2.0, 0.75  # The design piles go no further, so nor do the signs.
+_MOST_FAMILIAR = 0.75  # The design piles go no further, so nor does the sign.
 
 
 def signs(
@@ -36,8 +36,7 @@ def signs(
     votes = (SHARPNESS * scores.final).softmax(1)
     votes[rows] = F.one_hot(labels, outcomes).float()
     early = _EARLY_LABELS / (_EARLY_LABELS + len(rows))
-    class_labels = labels.bincount(minlength=outcomes)[guesses]
-    log_sizes = guesses.bincount()[guesses].log()
+    class_labels = labels.bincount(minlength=outcomes)
     return {
         "constant": constant,
         # A margin of 1 is a label's own. Nearing it says less and less.
@@ -49,9 +48,9 @@ def signs(
         # Where a few labels seem to cover the whole pile, scores are high, right or wrong.
         "familiarity": min(scores.familiarity, _MOST_FAMILIAR) * constant,
         # Scores are low in a class that has few labels, right or wrong.
-        "new_class": _NEW_CLASS_LABELS / (_NEW_CLASS_LABELS + class_labels),
-        # A class that has grown larger than the others has often swallowed a part of one.
-        "class_size": (log_sizes - log_sizes.mean()).clamp(min=_SMALLEST_SIZE),
+        "new_class": _NEW_CLASS_LABELS / (_NEW_CLASS_LABELS + class_labels[guesses]),
+        # A class with no label yet may be hiding inside another.
+        "unseen_classes": (class_labels[:-1] == 0).float().mean() * constant,
     }
 
 

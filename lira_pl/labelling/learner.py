@@ -24,9 +24,9 @@ _RANDOM_EVERY, _RANDOM_EVERY_NEAR_THE_END = 10, 2
 _EXPLORING = (
     10  # The pull of outliers, which may be of no class or a new one, halves by this label.
 )
-_NEAR = 0.01
-_FEWEST_TRIALS = 30  # No estimate is believed on less.
-_SUSPECT_MARGIN = 0.6  # A label looks wrong if, without it, another outcome leads by this much.
+_NEAR_THE_END = 0.75  # The estimated errors, as a share of those that the target allows.
+_FEWEST_TRIALS = 50  # On fewer, the odd pile stops far short of its target.
+_SUSPECT_ODDS = 0.02  # A label looks wrong at these odds against the guess made without it.
 
 
 @dataclass(frozen=True)
@@ -84,14 +84,15 @@ class Learner:
         guesses = scores.final.argmax(1)
         signs = leads.signs(scores, guesses, rows, labels[rows], self.geometry)
         log_odds, calibration = leads.weigh(signs), Calibration(trials, int(labelled.sum()))
+        probabilities = _probabilities(scores.final, guesses, calibration.confidence(log_odds))
         guessed = self.in_pile & ~(labelled if answered is None else answered)
         return Assessment(
             labels,
             guesses,
             signs,
             log_odds,
-            _probabilities(scores.final, guesses, calibration.confidence(log_odds)),
-            _suspects(scores.held_out, labels[rows], rows),
+            probabilities,
+            _suspects(probabilities[rows], labels[rows], rows),
             calibration.estimate(log_odds[guessed], self.copies[guessed], self.size),
             len(trials.leads),
             (self.size - int(guessed.sum())) / self.size,
@@ -108,7 +109,7 @@ class Learner:
         doubt = ((-assessment.leads).sigmoid() + outliers) * askable
         generator = torch.Generator().manual_seed(hash((self.seed, taught)))
         herd = Herd(self.geometry.points, doubt, labelled.nonzero()[:, 0], generator)
-        is_near_the_end = assessment.estimate.accuracy >= target + _NEAR
+        is_near_the_end = 1 - assessment.estimate.accuracy <= _NEAR_THE_END * (1 - target)
         every = _RANDOM_EVERY_NEAR_THE_END if is_near_the_end else _RANDOM_EVERY
         picks: list[int] = []
         for place in range(taught + 1, taught + 1 + min(count, int(askable.sum()))):
@@ -138,6 +139,8 @@ def _probabilities(scores: Tensor, guesses: Tensor, confidence: Tensor) -> Tenso
     return (shares * (1 - confidence)).scatter_(1, guesses[:, None], confidence)
 
 
-def _suspects(held_out: Tensor, labels: Tensor, rows: Tensor) -> Tensor:
-    margins, order = leads.margin(held_out, labels).sort()
-    return rows[order[margins < -_SUSPECT_MARGIN]]
+def _suspects(probabilities: Tensor, labels: Tensor, rows: Tensor) -> Tensor:
+    """An outcome's only label is no suspect: without it, the model cannot know the outcome."""
+    odds = probabilities.gather(1, labels[:, None])[:, 0] / probabilities.amax(1)
+    odds, order = odds.masked_fill(labels.bincount()[labels] == 1, 1).sort()
+    return rows[order[odds < _SUSPECT_ODDS]]

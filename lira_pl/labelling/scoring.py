@@ -6,6 +6,7 @@ process's own guesses over the whole pile, and becomes part of the mean, so that
 move into the gaps between the pile's clusters.
 """
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -13,6 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lira_pl.adapters.algebra import centred
+from lira_pl.adapters.pile.shares import evening_bias
 from lira_pl.labelling.geometry import Geometry
 from lira_pl.matrices import dots
 
@@ -24,9 +26,10 @@ _NAME_BIAS = 0.7  # The share of a name's mean logit over the pile that is taken
 _NAME_TRUST, _NAME_TRUST_FIRMNESS = 0.3, 30.0  # The prior on the zero-shot guess's weight.
 _HEAD_COMPONENTS, _HEAD_RIDGE, _HEAD_WEIGHT, _HEAD_ROUNDS = 128, 0.6, 0.9, 2
 _NAMES_KEPT = 0.4  # Of the zero-shot guess's weight, once the head is there.
-_SHARPNESS = 15.0  # Turns scores into the soft labels that the head learns.
+_SHARPNESS, _HEAD_SHARPNESS = 15.0, 6.0  # Turn the process's and the head's scores into logits.
 
 _MOST_ANCHORS = 1000  # The process is exact up to this many labels, and Nyström's beyond.
+_EVENING_IMAGES = 4000  # Enough to see the classes' shares.
 _JITTER = 1e-3  # Keeps the kernel matrix of near-copies invertible in float32.
 
 
@@ -60,7 +63,7 @@ class Scorer:
         names = process.weight_of(names, targets) * names
         final = process.posterior(names, targets)
         for _ in range(_HEAD_ROUNDS):
-            soft = (_SHARPNESS * final).softmax(1).index_copy_(0, rows, known)
+            soft = _soft_labels(final).index_copy_(0, rows, known)
             mean = _NAMES_KEPT * names + _HEAD_WEIGHT * self._head(soft)
             final = process.posterior(mean, targets)
         return Scores(final, named, process.held_out(mean, targets), process.familiarity)
@@ -72,10 +75,11 @@ class Scorer:
 
     def _head(self, soft: Tensor) -> Tensor:
         """Ridge regression on the whole pile, with each image's own soft label left out."""
-        shares = soft.mean(0)
-        fitted = self._whitened @ (self._whitened.T @ (soft - shares))
-        left_out = (fitted - self._leverage * (soft - shares)) / (1 - self._leverage)
-        return left_out + centred(shares) / 2
+        targets = soft - soft.mean(0)
+        fitted = self._whitened @ (self._whitened.T @ targets)
+        left_out = (fitted - self._leverage * targets) / (1 - self._leverage)
+        # A linear fit to one-hot codes is too flat inside a class, which a softmax makes up for.
+        return (left_out + centred((_HEAD_SHARPNESS * left_out).softmax(1))) / 2
 
 
 class _Process:
@@ -118,6 +122,13 @@ class _Process:
 
 def kernel(points: Tensor, others: Tensor, decay: float) -> Tensor:
     return dots(points, others).sub_(1).mul_(decay).exp_()
+
+
+def _soft_labels(scores: Tensor) -> Tensor:
+    """Without the bias between the classes that a few chosen labels leave."""
+    logits = _SHARPNESS * scores
+    logits[:, :-1] += evening_bias(logits[:: math.ceil(len(logits) / _EVENING_IMAGES), :-1])
+    return logits.softmax(1)
 
 
 def _divided(rows: Tensor, factor: Tensor) -> Tensor:

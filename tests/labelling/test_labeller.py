@@ -30,7 +30,7 @@ def test_the_loop_stops_at_a_sorted_pile_and_writes_what_other_commands_read(
     while not labeller.status().done:
         answer(labeller, truth)
     status, results = labeller.status(), labeller.results(top_k=2)
-    assert 30 <= status.labels <= 50
+    assert status.labels == 50
     assert 0.9 <= status.low <= status.accuracy <= status.high <= 1
     assert [Path(row.path) for row in results] == list(truth)
     assert sum(row.predicted == truth[Path(row.path)] for row in results) >= 0.9 * len(truth)
