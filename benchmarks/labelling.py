@@ -59,6 +59,7 @@ def measure(pile, rounds, target):
                     "accuracy": now.accuracy,
                     "met": now.accuracy >= target,
                 }
+                row["labels"] = now.assessment.taught  # Without those that were asked again.
                 row |= {"estimate": now.estimate.accuracy, "in interval": sum(inside) / len(inside)}
         is_over = "enough" in row or now.answers >= len(pile.truth)
         if is_over and ("stop" in row or not now.estimate):

@@ -26,7 +26,9 @@ _EXPLORING = (
 )
 _NEAR_THE_END = 0.75  # The estimated errors, as a share of those that the target allows.
 _FEWEST_TRIALS = 50  # On fewer, the odd pile stops far short of its target.
-_SUSPECT_ODDS = 0.02  # A label looks wrong at these odds against the guess made without it.
+# A label looks wrong if, without it, the model gives it such odds against its guess, or scores the
+# guess higher by such a margin. The second serves a pile whose confidence is still untested.
+_SUSPECT_ODDS, _SUSPECT_MARGIN = 0.02, 0.9
 
 
 @dataclass(frozen=True)
@@ -92,7 +94,7 @@ class Learner:
             signs,
             log_odds,
             probabilities,
-            _suspects(probabilities[rows], labels[rows], rows),
+            rows[_suspects(scores.held_out, probabilities[rows], labels[rows])],
             calibration.estimate(log_odds[guessed], self.copies[guessed], self.size),
             len(trials.leads),
             (self.size - int(guessed.sum())) / self.size,
@@ -139,8 +141,9 @@ def _probabilities(scores: Tensor, guesses: Tensor, confidence: Tensor) -> Tenso
     return (shares * (1 - confidence)).scatter_(1, guesses[:, None], confidence)
 
 
-def _suspects(probabilities: Tensor, labels: Tensor, rows: Tensor) -> Tensor:
+def _suspects(scores: Tensor, probabilities: Tensor, labels: Tensor) -> Tensor:
     """An outcome's only label is no suspect: without it, the model cannot know the outcome."""
     odds = probabilities.gather(1, labels[:, None])[:, 0] / probabilities.amax(1)
-    odds, order = odds.masked_fill(labels.bincount()[labels] == 1, 1).sort()
-    return rows[order[odds < _SUSPECT_ODDS]]
+    looks_wrong = (odds < _SUSPECT_ODDS) | (leads.margin(scores, labels) < -_SUSPECT_MARGIN)
+    places = (looks_wrong & (labels.bincount()[labels] > 1)).nonzero()[:, 0]
+    return places[odds[places].argsort()]

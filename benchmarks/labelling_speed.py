@@ -1,0 +1,50 @@
+"""The CPU time of a labelling round, and the peak memory, on random features of the default widths.
+
+python -m benchmarks.labelling_speed IMAGES [--classes 10] [--labels 200 1000]
+"""
+
+import argparse
+import resource
+import time
+
+import torch
+
+from lira_pl.labelling.estimate import Trials
+from lira_pl.labelling.learner import UNLABELLED, Learner
+
+WIDTHS = (
+    {"original": 768} | {f"siglip{n}": 768 for n in range(3)} | {f"dino{n}": 384 for n in range(4)}
+)
+SUGGESTIONS = 30  # The page prepares three rounds.
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("images", type=int)
+    parser.add_argument("--classes", type=int, default=10)
+    parser.add_argument("--labels", type=int, nargs="+", default=[200, 1000])
+    arguments = parser.parse_args()
+    torch.manual_seed(0)
+    truth = torch.randint(arguments.classes, (arguments.images,))
+    features = {
+        name: torch.randn(len(truth), width).add_(
+            torch.randn(arguments.classes, width)[truth], alpha=0.1
+        )
+        for name, width in WIDTHS.items()
+    }
+    text_logits = torch.randn(len(truth), arguments.classes)
+
+    start = time.process_time()
+    learner = Learner(features)
+    print(f"Once: {time.process_time() - start:.1f} s")
+    for count in arguments.labels:
+        labels = truth.where(torch.arange(len(truth)) < count, UNLABELLED)
+        trials = Trials(torch.randn(count), torch.rand(count) < 0.6, torch.arange(count))
+        start = time.process_time()
+        learner.suggest(learner.assess(text_logits, labels, trials), SUGGESTIONS, 0.95)
+        print(f"A round with {count} labels: {time.process_time() - start:.2f} s")
+    print(f"Peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.1f} GB")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,30 @@
+import sys
+
+import pytest
+
+from benchmarks import labelling, labelling_speed, labelling_weights
+from tests.helpers import rows, write_bank
+
+
+@pytest.fixture
+def main(monkeypatch, capsys):
+    def main(module, arguments):
+        monkeypatch.setattr(sys, "argv", ["benchmark", *arguments.split()])
+        module.main()
+        return capsys.readouterr().out
+
+    write_bank("one.npz", test=10)
+    write_bank("two.npz", test=10, seed=1)
+    return main
+
+
+def test_every_case_ends_at_a_sorted_pile(main):
+    main(labelling, "one.npz two.npz --seeds 1 --out runs.csv")
+    runs = rows("runs.csv")
+    assert {run["case"] for run in runs} == set(labelling.CASES)
+    assert all(float(run["accuracy"]) > 0.9 for run in runs if run["case"] != "logistic")
+
+
+def test_the_weights_and_the_speed_are_printed(main):
+    assert "'margin': " in main(labelling_weights, "one.npz two.npz --seeds 1")
+    assert "A round with 20 labels" in main(labelling_speed, "100 --labels 20")

@@ -1,0 +1,150 @@
+import numpy as np
+import pytest
+import torch
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.gaussian_process.kernels import RBF
+
+from lira_pl.labelling import estimate, scoring
+from lira_pl.labelling.estimate import Calibration, Trials
+from lira_pl.labelling.geometry import Geometry
+from lira_pl.labelling.herding import _POOL, Herd, _priority_sample
+from lira_pl.labelling.learner import UNLABELLED, Learner
+from tests.helpers import World
+
+NO_TRIALS = Trials.of([])
+
+
+def pile(counts, noise=1.0):
+    """Features, their classes, and text logits that say nothing."""
+    features, truth = World(len(counts), width=96, noise=noise).draw(counts)
+    return {"original": features}, truth, torch.zeros(len(truth), len(counts))
+
+
+def only(truth, rows):
+    return torch.full_like(truth, UNLABELLED).index_copy(0, rows, truth[rows])
+
+
+@pytest.fixture
+def geometry():
+    geometry = Geometry(pile([30] * 3)[0])
+    geometry.strangeness.zero_()
+    return geometry
+
+
+def test_the_process_and_its_held_out_scores_are_scikit_learns(geometry):
+    rows, points = torch.arange(0, 90, 4), geometry.points.double().numpy()
+    mean, targets = (
+        torch.randn(90, 3, generator=torch.Generator().manual_seed(0)) / 5,
+        torch.eye(3)[rows // 30],
+    )
+
+    def reference(kept):
+        process = GaussianProcessRegressor(
+            RBF(scoring._DECAY**-0.5), alpha=scoring._NOISE, optimizer=None
+        )
+        return mean.numpy() + process.fit(points[rows[kept]], (targets - mean[rows])[kept]).predict(
+            points
+        )
+
+    process, places = scoring._Process(geometry, rows), torch.arange(len(rows))
+    np.testing.assert_allclose(process.posterior(mean, targets), reference(places), atol=3e-3)
+    np.testing.assert_allclose(
+        process.held_out(mean, targets)[5], reference(places != 5)[rows[5]], atol=3e-3
+    )
+
+
+def test_labels_beyond_the_anchors_still_count(monkeypatch):
+    features, truth, text = pile([60] * 3)
+    monkeypatch.setattr(scoring, "_MOST_ANCHORS", 12)
+    seen = Learner(features).assess(text, only(truth, torch.arange(0, 180, 2)), NO_TRIALS)
+    assert (seen.guesses == truth).float().mean() > 0.95
+
+
+def test_herding_takes_the_greedy_maximum_of_weighted_cover(geometry):
+    generator = torch.Generator().manual_seed(0)
+    doubt, labelled = torch.rand(90, generator=generator), [3]
+    herd = Herd(geometry.points, doubt, torch.tensor(labelled), generator)
+    reach = torch.exp(3 * (geometry.points @ geometry.points.T - 1))
+    for _ in range(4):
+        best = max(range(90), key=lambda row: doubt @ reach[[*labelled, row]].amax(0))
+        assert herd.pick(torch.ones(90, dtype=torch.bool)) == best
+        labelled.append(best)
+
+
+def test_a_priority_sample_keeps_the_sum():
+    generator = torch.Generator().manual_seed(0)
+    weights = torch.rand(20 * _POOL, generator=generator) ** 8
+    rows, sampled = _priority_sample(weights, generator)
+    assert len(rows) == _POOL
+    assert float(sampled.sum()) == pytest.approx(float(weights.sum()), rel=0.06)
+
+
+def test_rare_classes_are_found_in_two_rounds():
+    """Twenty random images would show both in one run of seven."""
+    features, truth, text = pile([200, 200, 10, 10], noise=0.6)
+    learner, asked = Learner(features), []
+    for _ in range(2):
+        seen = learner.assess(text, only(truth, torch.tensor(asked, dtype=torch.long)), NO_TRIALS)
+        asked += learner.suggest(seen, 10, 0.95)
+    assert len(set(asked)) == 20
+    assert set(truth[asked].tolist()) == {0, 1, 2, 3}
+
+
+def test_one_label_serves_a_group_of_near_copies():
+    features, truth, text = pile([10] * 3)
+    groups = torch.arange(30).repeat(4)
+    learner = Learner({"original": features["original"][groups]}, groups)
+    once, often = (
+        learner.assess(text[groups], only(truth[groups], rows), NO_TRIALS)
+        for rows in (torch.tensor([0, 10, 20]), torch.arange(0, 120, 10))
+    )
+    torch.testing.assert_close(once.leads[1:10], often.leads[1:10], atol=0.01, rtol=0)
+    assert sorted(groups[learner.suggest(once, 27, 0.95)].tolist()) == sorted(
+        {*range(30)} - {0, 10, 20}
+    )
+    assert len(learner.suggest(once, 500, 0.95)) == 117
+
+
+def test_a_pile_of_one_image_many_times_stays_finite():
+    learner = Learner({"original": torch.ones(20, 8)})
+    seen = learner.assess(
+        torch.zeros(20, 2), only(torch.arange(20) % 2, torch.arange(4)), NO_TRIALS
+    )
+    torch.testing.assert_close(seen.probabilities.sum(1), torch.ones(20))
+    assert len(learner.suggest(seen, 5, 0.95)) == 5
+
+
+def test_the_interval_covers_the_truth_although_the_trials_are_hard_cases():
+    generator, inside, errors = np.random.default_rng(0), [], []
+    for _ in range(100):
+        shift, slope = (
+            0.15 + 0.25 * generator.standard_t(4),
+            generator.choice([*estimate._SLOPES], p=[*estimate._SLOPES.values()]),
+        )
+        leads, hard = generator.normal(3, 1.5, 1000), generator.normal(0.5, 1.5, 100)
+        right, passed = (
+            generator.logistic(size=len(x)) < shift + slope * x
+            for x in (leads, hard - estimate._HARDER)
+        )
+        trials = Trials.of([(lead, one, 100) for lead, one in zip(hard, passed, strict=True)])
+        found = Calibration(trials, 100).estimate(
+            torch.tensor(leads).float(), torch.ones(1000), 1000
+        )
+        inside.append(found.low <= right.mean() <= found.high)
+        errors.append(found.accuracy - right.mean())
+        assert passed.mean() < right.mean()
+    assert np.mean(inside) >= estimate.COVERAGE
+    assert abs(np.mean(errors)) < 0.01
+
+
+def test_confident_errors_pull_the_estimate_down_and_copies_widen_it():
+    leads, ones = torch.full((500,), 4.0), torch.ones(500)
+    clean, spoiled = (
+        Calibration(Trials.of([(4.0, n >= wrong, 40) for n in range(40)]), 40) for wrong in (0, 8)
+    )
+    assert clean.estimate(leads, ones, 500).low > 0.97
+    assert spoiled.estimate(leads, ones, 500).accuracy == pytest.approx(0.82, abs=0.06)
+    assert clean.estimate(leads, 20 * ones, 500).low < clean.estimate(leads, ones, 500).low
+    assert 500 * (1 - spoiled.estimate(leads, ones, 500).accuracy) == pytest.approx(
+        float((1 - spoiled.confidence(leads)).sum()), 1e-3
+    )
