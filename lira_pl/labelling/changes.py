@@ -22,7 +22,9 @@ def answers(record: Record, given: Iterable[Given], origin: Origin) -> Event:
     """A name that no class has makes a new class."""
     classes, entries = dict(record.classes), {}
     for image, path, answer in given:
-        if (number := find(classes, answer)) is None:
+        may_be_outdated = origin == "brought" and isinstance(answer, str)
+        name = record.now_called(str(answer)) if may_be_outdated else answer
+        if (number := find(classes, name)) is None:
             number = record.next_number + len(classes) - len(record.classes)
             classes[number] = _checked(answer)
         entry = {"image": image, "path": path, "answer": number, "label": answer}

@@ -21,10 +21,9 @@ UNLABELLED = -1
 # One suggestion in so many is random, which tests the confident guesses too. Once the target seems
 # to be met, that test is most of what is missing.
 _RANDOM_EVERY, _RANDOM_EVERY_NEAR_THE_END = 10, 2
-_EXPLORING = (
-    10  # The pull of outliers, which may be of no class or a new one, halves by this label.
-)
 _NEAR_THE_END = 0.75  # The estimated errors, as a share of those that the target allows.
+_EXPLORING = 10  # Outliers may be of no class or a new one. Their pull halves by this label.
+_COPY_LEAD = 5.5  # Of a guess that is its near-copy's label. One in 250 is then taken to be wrong.
 _FEWEST_TRIALS = 50  # On fewer, the odd pile stops far short of its target.
 # A label looks wrong if, without it, the model gives it such odds against its guess, or scores the
 # guess higher by such a margin. The second serves a pile whose confidence is still untested.
@@ -40,7 +39,7 @@ class Assessment:
     probabilities: Tensor  # images × outcomes, calibrated.
     suspects: Tensor  # The rows whose labels look wrong, the worst first.
     estimate: Estimate
-    trials: int
+    is_tested: bool  # Enough for the estimate to be believed.
     answered: float  # The share of the pile that needs no guess.
 
     @property
@@ -48,8 +47,7 @@ class Assessment:
         return int((self.labels != UNLABELLED).sum())
 
     def reaches(self, target: float) -> bool:
-        is_believed = self.trials >= _FEWEST_TRIALS
-        return self.answered >= target or (is_believed and self.estimate.low >= target)
+        return self.answered >= target or (self.is_tested and self.estimate.low >= target)
 
 
 class Learner:
@@ -85,9 +83,12 @@ class Learner:
             scores.final[:, stranger] = scores.final.amin(1) - 1
         guesses = scores.final.argmax(1)
         signs = leads.signs(scores, guesses, rows, labels[rows], self.geometry)
-        log_odds, calibration = leads.weigh(signs), Calibration(trials, int(labelled.sum()))
+        vouched = ~labelled & torch.isin(self._kinds(guesses), self._kinds(labels)[rows])
+        log_odds = leads.weigh(signs).masked_fill(vouched, _COPY_LEAD)
+        calibration = Calibration(trials, int(labelled.sum()))
         probabilities = _probabilities(scores.final, guesses, calibration.confidence(log_odds))
         guessed = self.in_pile & ~(labelled if answered is None else answered)
+        together = self.copies.masked_fill(vouched, 1)
         return Assessment(
             labels,
             guesses,
@@ -95,8 +96,8 @@ class Learner:
             log_odds,
             probabilities,
             rows[_suspects(scores.held_out, probabilities[rows], labels[rows])],
-            calibration.estimate(log_odds[guessed], self.copies[guessed], self.size),
-            len(trials.leads),
+            calibration.estimate(log_odds[guessed], together[guessed], self.size),
+            len(trials.leads) >= _FEWEST_TRIALS or bool(vouched[guessed].all()),
             (self.size - int(guessed.sum())) / self.size,
         )
 
@@ -127,10 +128,13 @@ class Learner:
     def _one_of_each_group(self, labels: Tensor) -> tuple[Tensor, Tensor]:
         """Near-copies with one label count once. Also, for each labelled image, its stand-in."""
         rows = (labels != UNLABELLED).nonzero()[:, 0]
-        kinds = labels[rows] * len(labels) + self.groups[rows]
-        kinds, stand_ins = kinds.unique(return_inverse=True)
+        kinds, stand_ins = self._kinds(labels)[rows].unique(return_inverse=True)
         firsts = torch.full_like(kinds, len(labels)).scatter_reduce_(0, stand_ins, rows, "amin")
         return firsts, stand_ins
+
+    def _kinds(self, outcomes: Tensor) -> Tensor:
+        """One number for each pair of an outcome and a group."""
+        return outcomes * len(outcomes) + self.groups
 
 
 def _probabilities(scores: Tensor, guesses: Tensor, confidence: Tensor) -> Tensor:

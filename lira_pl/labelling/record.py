@@ -49,7 +49,7 @@ class Record:
     settings: dict[str, Any] = field(default_factory=dict)
     classes: dict[int, str] = field(default_factory=dict)
     merged: dict[int, int] = field(default_factory=dict)  # A former class, and its successor.
-    past_names: set[str] = field(default_factory=set)  # Every name that a class has had.
+    past_names: dict[str, int] = field(default_factory=dict)  # Every name that a class has had.
     next_number: int = 0
     replies: dict[str, Reply] = field(default_factory=dict)
     brought: dict[str, Event] = field(default_factory=dict)  # Their paths and labels, as given.
@@ -80,6 +80,12 @@ class Record:
 
     def name(self, answer: int) -> str | Answer:
         return Answer(answer) if answer < 0 else self.classes[answer]
+
+    def now_called(self, name: str) -> str:
+        """What has become of the class that was last given this name."""
+        if name in self.classes.values() or name not in self.past_names:
+            return name
+        return self.classes.get(self.current(self.past_names[name]), name)
 
     def _on_settings(self, **settings: Any) -> None:
         self.settings |= settings
@@ -132,7 +138,7 @@ class Record:
 
     def _name(self, number: int, name: str) -> None:
         self.classes[number] = name
-        self.past_names.add(name)
+        self.past_names[name] = number
 
     def _remember(self, images: list[str]) -> None:
         replies = {image: self.replies.get(image) for image in images}

@@ -194,13 +194,20 @@ def test_labels_that_a_user_brings_teach_but_neither_test_nor_pad_the_pile(start
     }
 
 
+def test_brought_labels_follow_a_class_that_was_renamed(start):
+    start(labels={"pile/00.png": "blue"}).rename_class("blue", "navy")
+    labeller = start(labels={"pile/00.png": "blue", "pile/03.png": "blue"})
+    assert labeller.classes == ["navy", "green", "red"]
+    assert list(labelled(labeller).values()) == ["navy", "navy"]
+
+
 def test_only_offered_images_that_were_not_picked_for_their_guess_test_the_model(start, truth):
     labeller = start()
     first, second = labeller.suggest(2)
     other = next(path for path in truth if path not in (first, second))
     labeller.label({first: truth[first], other: truth[other]})
     labeller.label({second: truth[second]}, unprompted=True)
-    assert labeller.snapshot().assessment.trials == 1
+    assert len(labeller.snapshot().evidence.trials.leads) == 1
 
 
 @pytest.mark.parametrize("count", [1, 2, 5])

@@ -103,6 +103,10 @@ def test_one_label_serves_a_group_of_near_copies():
         {*range(30)} - {0, 10, 20}
     )
     assert len(learner.suggest(once, 500, 0.95)) == 117
+    assert not once.reaches(0.5)
+    assert learner.assess(text[groups], only(truth[groups], torch.arange(30)), NO_TRIALS).reaches(
+        0.95
+    )
 
 
 def test_a_pile_of_one_image_many_times_stays_finite():

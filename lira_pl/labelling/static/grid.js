@@ -34,7 +34,7 @@ export function redraw() {
     );
     badge.className = card.doubted ? "badge doubted" : "badge";
     badge.hidden = isGuess;
-    badge.textContent = card.sent != null ? "Saving…" : card.doubted ? "Is this right?" : "✓ Saved";
+    badge.textContent = card.sent != null ? "Saving…" : card.doubted ? `Or ${nameOf(card.guess)}?` : "✓ Saved";
   });
   const card = grid.cards[grid.cursor];
   if (!card) return $("large").close();

@@ -1,0 +1,31 @@
+from pathlib import Path
+
+from lira_pl.labelling.journal import Journal
+from lira_pl.labelling.record import Answer, Record
+
+# A journal as users have it on disk. Later releases must go on reading it.
+VERSION_1 = """\
+{"kind":"lira-pl labelling","format_version":1}
+{"event":"settings","target_accuracy":0.9,"backbone":"RN50","precision":"auto"}
+{"event":"answers","origin":"brought","new_classes":["cat","dog"],"answers":[{"image":"a","path":"/a.png","answer":0,"label":"cat"}]}
+{"event":"offers","offers":{"b":[0,1.5,1],"c":[1,-0.25,1]},"labels":1,"estimate":[0.6,0.5,0.7]}
+{"event":"answers","origin":"offered","new_classes":["pup"],"answers":[{"image":"b","path":"b.png","answer":2,"label":"pup"},{"image":"c","path":"c.png","answer":-1,"label":-1}]}
+{"event":"merge","number":2,"into":1}
+{"event":"rename","number":1,"name":"hound"}
+{"event":"answers","origin":"chose","new_classes":[],"answers":[{"image":"a","path":"a.png","answer":-2,"label":-2}]}
+{"event":"undo"}
+{"event":"audit","seed":7,"certainty":0.95,"pile":"0123","guesses":[null,null,null,1]}
+{"event":"end_audit"}
+"""
+
+
+def test_a_version_1_journal_gives_its_answers():
+    Path("journal.jsonl").write_text(VERSION_1)
+    Journal(Path()).replay((record := Record()).apply)
+    assert [record.name(record.answer(image)) for image in "abc"] == [
+        "cat",
+        "hound",
+        Answer.NONE_OF_THESE,
+    ]
+    assert record.trials == {"b": (0, 1.5, 1), "c": (1, -0.25, 1)}
+    assert (record.audit, record.audits, record.settings["target_accuracy"]) == (None, 1, 0.9)
