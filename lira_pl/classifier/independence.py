@@ -62,8 +62,8 @@ def distinct_support(support: Examples) -> Examples:
         rows = np.flatnonzero(support.copies == shared)
         twins = rows[np.unique(labels[rows], return_index=True)[1]]
         log.warning("One image is in two classes: %s", listed(support.take(twins).items))
-    rows, index = unit(support.plain_views), torch.from_numpy(which)
-    typical = (rows * class_means(rows, index, len(pairs))[index]).sum(1)
+    points, index = unit(support.plain_views), torch.from_numpy(which)
+    typical = (points * class_means(points, index, len(pairs))[index]).sum(1)
     best_first = typical.round(decimals=5).argsort(descending=True, stable=True).numpy()
     kept = np.zeros(len(support), bool)
     kept[best_first[np.unique(which[best_first], return_index=True)[1]]] = True

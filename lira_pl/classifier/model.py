@@ -113,14 +113,16 @@ class Model:
         chances, labels = self._probabilities(batch).topk(min(top_k or 1, len(self.classes)))
         decisions = np.where(chances[:, 0].cpu() >= self.acceptance.threshold, "accept", "unsure")
         nothing = [None] * len(chances)
-        scores = tops = nothing
+        scores: Sequence[Any] = nothing
+        tops: Sequence[Any] = nothing
         if self.novelty:
             novelty = self.novelty.score(batch).cpu().double().numpy()
             scores = novelty.tolist()
             decisions = np.where(novelty <= self.novelty.threshold, decisions, "unknown")
         classes = np.array(self.classes, object)[labels.cpu().numpy()]
         if top_k:
-            tops = list(map(list, map(zip, classes.tolist(), chances.tolist())))
+            rows = zip(classes.tolist(), chances.tolist(), strict=True)
+            tops = [list(zip(*row, strict=True)) for row in rows]
         columns = classes[:, 0], chances[:, 0].tolist(), scores, decisions.tolist(), tops, nothing
         return map(Prediction._make, zip(islice(paths, len(chances)), *columns, strict=True))
 

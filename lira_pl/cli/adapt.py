@@ -8,6 +8,7 @@ from lira_pl.classifier.maker import ClassifierMaker
 from lira_pl.classifier.model_file import check_model_path, save_model
 from lira_pl.errors import LiraError, listed, printable
 from lira_pl.settings.classifier import Adaptation
+from lira_pl.sources.opening import locate
 
 _CLASSES_SHOWN, _SUSPECTS_SHOWN = 30, 20
 
@@ -17,7 +18,8 @@ def run(settings: Adaptation) -> None:
         raise LiraError("Give either --data for labelled images, or --classes for names alone.")
     if settings.classes and len(settings.classes) == 1:
         raise LiraError('--classes takes two names or more, with spaces between: cat "guinea pig".')
-    check_model_path(settings.out, ".safetensors", inputs=[settings.encoder_adapter])
+    data = locate(settings.data, settings.root) if settings.data else None
+    check_model_path(settings.out, ".safetensors", inputs=[data, settings.encoder_adapter])
     maker, validation, pile = ClassifierMaker(settings), settings.validation, settings.unlabelled
     if settings.data:
         result = maker.from_dataset(settings.data, validation, pile)

@@ -17,7 +17,8 @@ def run(settings: Embedding) -> None:
     if settings.ignore_labels and not path:
         raise LiraError("--ignore-labels takes a folder or a manifest as --data.")
     fabric = start_processes(settings.accelerator, settings.devices)
-    arguments = settings.reader_arguments() | {"accelerator": str(fabric.device)}
+    arguments = settings.reader_arguments()
+    arguments["accelerator"] = str(fabric.device)
     reader = SourceReader(**arguments, centre_crop=True)
     common = settings.out, fabric, settings.skip_unreadable
     if path and (settings.ignore_labels or is_flat(path)):

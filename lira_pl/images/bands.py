@@ -17,7 +17,7 @@ _PNG, _PNG_DEPTH_AT = b"\x89PNG", 24
 _TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _DEEP_IN_PILLOW = (b"P2", b"P5", b"Pf", b"\xff\x4f\xff\x51", b"\0\0\0\x0cjP")  # PNM and JPEG 2000.
 _BAND_AXES = "CSEQ"  # tifffile's channel, sample, wavelength and unnamed array axes.
-_GREY_OR_RGB = ("MINISWHITE", "MINISBLACK", "RGB")
+_INVERTED_GREY, _GREY, _RGB = 0, 1, 2  # TIFF's photometric interpretations.
 _ORIENTATION_TAG, _NO_DATA_TAG = 274, 42113
 
 
@@ -74,7 +74,7 @@ def _read_tiff(content: bytes, pages_are_bands: bool) -> Bands | None:
         if series.nbytes > MAX_BYTES:
             raise UnreadableImageError(f"more than the limit of {MAX_BYTES:,} bytes of values")
         values = _as_one_frame(series.asarray(), axes, band_axes)
-        if page.photometric.name == "MINISWHITE" and values.dtype.kind == "u":
+        if page.photometric == _INVERTED_GREY and values.dtype.kind == "u":
             values = 2**page.bitspersample - 1 - values
         if no_data := page.tags.valueof(_NO_DATA_TAG):
             missing = values == float(no_data)
@@ -86,7 +86,7 @@ def _read_tiff(content: bytes, pages_are_bands: bool) -> Bands | None:
 
 
 def _colours(page: "TiffPage") -> int | None:
-    if page.photometric.name == "RGB":
+    if page.photometric == _RGB:
         return 3
     return 1 if page.samplesperpixel == 2 and any(page.extrasamples) else None
 
@@ -94,7 +94,7 @@ def _colours(page: "TiffPage") -> int | None:
 def _is_ordinary(series: "TiffPageSeries", band_axes: str) -> bool:
     """A photograph, a scan or a drawing, perhaps with further pages."""
     page = series.keyframe
-    if page.photometric.name not in _GREY_OR_RGB:  # Pillow knows palettes, CMYK and the like.
+    if page.photometric not in (_INVERTED_GREY, _GREY, _RGB):  # Pillow knows palettes and CMYK.
         return True
     stacked = any(axis in band_axes + "Z" for axis in series.axes.replace("S", ""))
     is_picture = page.samplesperpixel == 1 or (_colours(page) and page.samplesperpixel <= 4)

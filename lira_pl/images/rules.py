@@ -34,7 +34,10 @@ class PixelRules:
         """A file that stores no rules was written when there were only the published ones."""
         if stored is None:
             return PUBLISHED
-        return cls(**{key: tuple(v) if isinstance(v, list) else v for key, v in stored.items()})
+        tuples: Any = {
+            key: tuple(value) for key, value in stored.items() if isinstance(value, list)
+        }
+        return cls(**{**stored, **tuples})
 
     def __str__(self) -> str:
         parts = [f"--framing {self.framing}"]

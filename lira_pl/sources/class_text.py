@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 from itertools import cycle, islice
 from pathlib import Path
+from typing import Any
 
 from lira_pl.encoders.extractor import FeatureExtractor
 from lira_pl.encoders.prompts import class_prompts
@@ -46,7 +47,7 @@ def _read_descriptions(file: Path, names: Sequence[str]) -> list[list[str]]:
     found = [given.get(name) or loosely.get(_loose(name)) for name in names]
     if missing := [name for name, sentences in zip(names, found, strict=True) if not sentences]:
         raise LiraError(f"{file} has no descriptions of {listed(missing)}. Add at least one each.")
-    rows = [sentences if isinstance(sentences, list) else [sentences] for sentences in found]
+    rows: list[Any] = [one if isinstance(one, list) else [one] for one in found]
     for name, row in zip(names, rows, strict=True):
         if len(row) > MAX_DESCRIPTIONS or not all(isinstance(sentence, str) for sentence in row):
             raise LiraError(

@@ -19,7 +19,7 @@ from lira_pl.sources.manifest_columns import USUAL_COLUMNS, Columns
 from lira_pl.sources.names import SPLITS, folded, plain_split, split_name
 from lira_pl.sources.rows import Row, image_set
 from lira_pl.sources.walking import Walker, can_list
-from lira_pl.storage.outputs import is_output
+from lira_pl.storage.outputs import OUTPUT_SUFFIXES, is_output
 
 # Where Roboflow and Hugging Face put the labels of the images beside them.
 _LABEL_TABLES = ("_classes.csv", "metadata.csv", "metadata.jsonl")
@@ -106,7 +106,10 @@ class _Reader:
         for one in classes:
             paths = list(self.walker.images(one.path, one.above))
             if split == "train" and not paths:
-                if one.files:
+                suffixes = {file.suffix.lower() for file in one.files_at_any_depth}
+                if suffixes and suffixes <= OUTPUT_SUFFIXES:  # As after --out models/a.safetensors.
+                    continue
+                if suffixes:
                     raise LiraError(
                         f"The class folder {one.path} has files but no images. Add some, or move "
                         "it away."

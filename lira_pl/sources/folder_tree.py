@@ -47,6 +47,10 @@ class Folder:
     def has_images(self) -> bool:
         return self.has_own_images or any(folder.has_images for folder in self.folders)
 
+    @property
+    def files_at_any_depth(self) -> list[Path]:
+        return [*self.files, *(file for one in self.folders for file in one.files_at_any_depth)]
+
     @cached_property
     def filled(self) -> list["Folder"]:
         return [folder for folder in self.folders if folder.has_images]

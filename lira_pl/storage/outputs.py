@@ -13,6 +13,10 @@ from lira_pl.storage.atomic import write_text
 
 MARKER = ".lira-pl"  # The name of the file that marks a folder of outputs.
 _MARKER_TEXT = "lira-pl writes its outputs here, and never reads this folder as data.\n"
+# Of the outputs that are single files. These leave no marker, so their folder is known by them.
+OUTPUT_SUFFIXES = frozenset(
+    (".safetensors", ".npz", ".onnx", ".csv", ".jsonl", ".ndjson", ".html", ".htm", ".yaml")
+)
 
 Inputs = Iterable[Path | None]
 IsOurs = Callable[[Path], bool]  # Whether lira-pl wrote this file, judged by its content.
@@ -25,9 +29,12 @@ def check_output_file(path: Path, *suffixes: str, is_ours: IsOurs, inputs: Input
     _require_writable(path)
     if path.is_dir():
         raise LiraError(f"Cannot write {path}, which is a folder. Give the name of a file.")
+    given = [one for one in inputs if one and one.exists()]
     if not path.exists():
+        if _is_empty_and_inside(path.parent, given):  # It would be taken for a class.
+            claim_output_folder(path.parent, [path.name])
         return
-    if any(one and one.exists() and path.samefile(one) for one in inputs):
+    if any(map(path.samefile, given)):
         raise LiraError(f"{path} is one of the inputs. Choose another name for the output.")
     if not path.is_file() or (path.stat().st_size and not is_ours(path)):
         raise LiraError(
@@ -75,6 +82,11 @@ def is_output(path: Path) -> bool:
             return False
         found = True
     return found or bool(claimed)
+
+
+def _is_empty_and_inside(folder: Path, inputs: Iterable[Path]) -> bool:
+    is_inside = any(one.resolve() in folder.resolve().parents for one in inputs)
+    return is_inside and folder.is_dir() and not any(folder.iterdir())
 
 
 def _claimed(folder: Path) -> set[str]:

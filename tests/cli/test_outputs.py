@@ -87,3 +87,11 @@ def test_two_processes_predict_as_one_does(lira, made):
     command = "predict made.safetensors shapes --accelerator cpu --devices 2 --cache fresh"
     assert run(*LIRA, *command.split(), "--backbone", backbone).count("Wrote") == 1
     assert rows("predictions.csv") == rows("one.csv")
+
+
+def test_a_folder_of_outputs_among_the_classes_is_no_class(lira, made, vit):
+    Path("shapes/train/models").mkdir()
+    lira("predict made.safetensors shapes/test --out shapes/train/results/today/p.csv")
+    command = "adapt --data shapes/train --out shapes/train/models/m.safetensors --backbone"
+    for _ in range(2):
+        assert "3 classes" in lira(command, vit)
