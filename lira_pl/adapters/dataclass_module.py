@@ -16,8 +16,8 @@ Arguments = tuple[tuple, dict[str, Any]]
 class _Constructing(ABCMeta):
     """Only a metaclass can tell when the outermost `__init__` has returned."""
 
-    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-        module = cls.__new__(cls)  # type: ignore[call-overload]
+    def __call__(cls: Any, *args: Any, **kwargs: Any) -> Any:
+        module = cls.__new__(cls)
         module._construct((args, kwargs))
         return module
 

@@ -41,7 +41,7 @@ def packed(values: Mapping[str, Any]) -> Tensor:
 
 def unpacked(state_dict: Mapping[str, Any]) -> dict[str, Any]:
     """The same entries, with each plain value under a dotted name of its own."""
-    state = {}
+    state: dict[str, Any] = {}
     for path, value in state_dict.items():
         if path.endswith(ENTRY):
             owner, values = path.removesuffix(ENTRY), json.loads(value.cpu().numpy().tobytes())

@@ -113,12 +113,12 @@ class Recipe:
         return self.with_changes({"features": "adapted"})
 
     def with_changes(self, changes: dict[str, Any]) -> "Recipe":
-        return replace(
-            self,
-            settings=self.settings | changes,
-            overrides={**self.overrides, **changes},
-            variant=",".join(filter(None, [self.variant, describe(changes)])),
-        )
+        overrides = {**self.overrides, **changes}
+        if self.variant == describe(self.overrides):  # A setting that changes again is named once.
+            variant = describe(overrides)
+        else:
+            variant = ",".join(filter(None, [self.variant, describe(changes)]))
+        return replace(self, settings=self.settings | changes, overrides=overrides, variant=variant)
 
     def require_features(self, has_adapted: bool) -> None:
         if self.build().needs_adapted and not has_adapted:

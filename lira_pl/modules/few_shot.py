@@ -43,8 +43,8 @@ class FewShotModule(ScoringModule):
             adapter = create_adapter(adapter, **settings or {})
         if not isinstance(adapter, Adapter):
             raise LiraError(
-                f"FewShotModule needs an adapter, and got {type(adapter).__name__}. Give it "
-                'create_adapter("lira"), or an instance of your own subclass of Adapter.'
+                'FewShotModule needs an adapter. Give it create_adapter("lira"), or an instance '
+                "of your own subclass of Adapter."
             )
         super().__init__(adapter, log_metrics)
         self.recipe = Recipe.of(adapter)  # As it was given. With unlabelled images it may switch.
@@ -141,7 +141,8 @@ class FewShotModule(ScoringModule):
 
     def on_train_epoch_end(self) -> None:
         if self._training and self._losses:
-            values = {"loss": torch.stack(self._losses).mean(), **self._training.adapter.progress()}
+            loss = float(torch.stack(self._losses).mean())
+            values = {"loss": loss, **self._training.adapter.progress()}
             self.history.append({name: float(value) for name, value in values.items()})
             self._log_exactly({f"train_{name}": v for name, v in self.history[-1].items()})
             self.fit_seconds += clock() - self._epoch_start

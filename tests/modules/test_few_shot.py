@@ -155,7 +155,8 @@ def test_the_arguments_of_a_hand_written_constructor_are_settings(lira):
         own.test(module, datamodule=episode(), verbose=False)
         own.save_checkpoint("own.ckpt")
         assert_matches(scores(FewShotModule.load_from_checkpoint("own.ckpt")), row)
-    assert len({row["config_hash"] for row in rows("own/results.csv")}) == 2
+    variants = [row["variant"] for row in rows("own/results.csv")]
+    assert variants == ["epochs=3,hidden=3", "epochs=3,hidden=5"]
 
 
 def test_a_checkpoint_of_another_method_or_other_settings_is_refused():
