@@ -54,6 +54,7 @@ class Variant:
 
 VARIANTS = {
     "lira-plus": Variant(),
+    "every part": Variant(),
     "one feature set": Variant(settings={"further_sets": []}),
     "no middle layers": Variant(settings={"further_sets": ["dinov2"]}),
     "no zero-shot stream": Variant(("zero_shot",)),
@@ -118,11 +119,13 @@ class Study:
         pool, adapter = Pool(Calibration(**CALIBRATION, root=self.root)), LiraPlus()
         return pool.classes, [adapter.score(task) for task in pool]
 
-    def left_out_constants(self, dataset: str, name: str) -> Path:
+    def constants(self, dataset: str, name: str) -> Path:
         variant = VARIANTS[name]
         left_out = RELATED if dataset in RELATED else {dataset}
+        if name != "lira-plus":  # An ablation is fitted once, on the whole pool.
+            left_out = set()
         folder = name if variant.without or variant.fitting else "lira-plus"
-        path = self.out / "constants" / folder / f"{'+'.join(sorted(left_out))}.yaml"
+        path = self.out / "constants" / folder / f"{'+'.join(sorted(left_out)) or 'whole-pool'}.yaml"
         if not path.exists():
             classes, tasks = self.pool
             kept = [
@@ -139,7 +142,7 @@ class Study:
 
     def adapter(self, method: str, dataset: str) -> Adapter:
         if method in VARIANTS:
-            constants = self.left_out_constants(dataset, method)
+            constants = self.constants(dataset, method)
             return create_adapter("lira-plus", constants=constants, **VARIANTS[method].settings)
         given = {"shipped constants": None, "--constants": self.rival_constants}
         if method in given:
@@ -204,7 +207,8 @@ class Study:
         show(table, "bank")
 
     def ablation(self) -> None:
-        show(self.table("ablation", DOMAINS, [(name, "even") for name in VARIANTS]), "method")
+        cases = [(name, "even") for name in VARIANTS if name != "lira-plus"]
+        show(self.table("ablation", DOMAINS, cases), "method")
 
 
 def show(table: pd.DataFrame, *by: str) -> None:

@@ -39,7 +39,7 @@ data:
   - samples/scene15-ViT-B-16.npz
 methods: [lira-plus]
 shots: [1, 2, 4, 8, 16, 32]
-ways: [2, 3, 4, 6, 10, 100]
+ways: [2, 3, 4, 6, 10, 15, 25, 40, 100]
 episodes: 8
 queries: 32
 confusable: 0.5

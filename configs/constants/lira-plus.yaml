@@ -3,16 +3,16 @@ methods:
   lira-plus:
     settings:
       coefficients:
-        zero_shot: {constant: -1.127, log_shots: -0.471, log_classes: 0.011, few_classes: -0.238, few_images: -0.067,
-          empty_classes: 0.319, unevenness: 0.273, zero_shot_nll: -1.703, log_signal: -0.0, log_sets: -0.228}
-        names: {constant: -0.194, log_shots: 0.245, log_classes: -0.085, few_classes: -1.137, few_images: -1.706,
-          empty_classes: -0.277, unevenness: -0.7, zero_shot_nll: -0.4, log_signal: 0.465, log_sets: 0.09}
-        images: {constant: 3.399, log_shots: 0.292, log_classes: 0.356, few_classes: -0.112, few_images: -0.029,
-          empty_classes: -0.464, unevenness: -0.013, zero_shot_nll: 0.234, log_signal: -0.453, log_sets: 0.229}
-        doubt: {constant: -0.967, log_shots: -0.177, log_classes: 0.09, few_classes: -0.653, few_images: -0.209,
-          empty_classes: 0.194, unevenness: 0.374, zero_shot_nll: 0.036, log_signal: 0.341, log_sets: -0.185}
-    pool_nll: 0.4427
-    pool_accuracy: 83.7288
+        zero_shot: {constant: -1.121, log_shots: -0.386, log_classes: 0.033, few_classes: -0.24, few_images: 0.005,
+          empty_classes: 0.306, unevenness: 0.267, zero_shot_nll: -1.681, log_signal: -0.011, log_sets: -0.236}
+        names: {constant: -0.258, log_shots: 0.255, log_classes: -0.088, few_classes: -1.111, few_images: -1.631,
+          empty_classes: -0.331, unevenness: -0.603, zero_shot_nll: -0.351, log_signal: 0.494, log_sets: 0.143}
+        images: {constant: 3.417, log_shots: 0.258, log_classes: 0.405, few_classes: -0.05, few_images: -0.064,
+          empty_classes: -0.557, unevenness: 0.014, zero_shot_nll: 0.247, log_signal: -0.43, log_sets: 0.235}
+        doubt: {constant: -1.055, log_shots: -0.184, log_classes: 0.173, few_classes: -0.513, few_images: -0.156,
+          empty_classes: 0.259, unevenness: 0.327, zero_shot_nll: 0.058, log_signal: 0.419, log_sets: -0.074}
+    pool_nll: 0.4404
+    pool_accuracy: 83.9987
     ablations: {}
 calibration:
   shots: [1, 2, 4, 8, 16, 32]
@@ -20,7 +20,7 @@ calibration:
   queries: 32
   class_share: 1.0
   average: tasks
-  ways: [2, 3, 4, 6, 10, 100]
+  ways: [2, 3, 4, 6, 10, 15, 25, 40, 100]
   confusable: 0.5
   misnamed: 0.05
   unbalanced: 0.1
@@ -31,7 +31,7 @@ calibration:
   unlabelled: 0
   accuracy_guard: [0.01]
   backbones: [RN50, ViT-B-16, siglip2+dinov2]
-  tasks: 7096
+  tasks: 7800
 pool:
   brain_mri: [glioma, meningioma, no tumor, pituitary tumor]
   corn_leaf: [common rust, gray leaf spot, leaf blight, no disease]

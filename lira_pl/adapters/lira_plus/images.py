@@ -90,7 +90,10 @@ def _signal(x: Tensor, census: Census) -> float:
     between = float(means[census.seen].var(0).sum())
     lowest, highest = _SIGNAL_RANGE
     measured = min(max(between / max(within, 1e-6) - _rarity(census), lowest), highest)
-    return USUAL_SIGNAL * (measured / USUAL_SIGNAL) ** (freedom / (freedom + _SIGNAL_PRIOR_IMAGES))
+    # Classes differ in their noise, so a few large classes cannot speak for many single images.
+    repeated = int((census.counts > 1).sum()) / census.seen_classes
+    belief = repeated * freedom / (freedom + _SIGNAL_PRIOR_IMAGES)
+    return USUAL_SIGNAL * (measured / USUAL_SIGNAL) ** belief
 
 
 def _rarity(census: Census) -> float:

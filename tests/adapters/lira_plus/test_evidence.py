@@ -57,7 +57,7 @@ def test_image_scores_are_distances_to_the_posterior_means(counts):
 def test_the_signal_recovers_the_ratio_of_variances():
     world = World(classes=40, width=100, noise=0.7)
     expected = 0.5**2 / 0.7**2
-    for counts in (10, [1, 25] * 20):
+    for counts in (10, [2, 25] * 20):
         assert image_evidence(world.task(counts)).signal == pytest.approx(expected, rel=0.15)
 
 
