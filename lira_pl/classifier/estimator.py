@@ -1,4 +1,4 @@
-"""The Python interface, in scikit-learn's manner."""
+"""The Python interface, in scikit-learn's manner. `lira adapt` is a call of it."""
 
 import logging
 import os
@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from pydantic import ValidationError
-from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils.validation import check_is_fitted
 
 from lira_pl.adapters.task import first_views
 from lira_pl.classifier.arrays import are_features, feature_sets, image_inputs, require_not_a_frame
+from lira_pl.classifier.conventions import ScikitLearnClassifier
 from lira_pl.classifier.fitting import FitResult
 from lira_pl.classifier.from_arrays import FitArguments
 from lira_pl.classifier.inputs import Chunk, predictions, probabilities, read_inputs
@@ -35,7 +34,7 @@ PathLike = str | os.PathLike[str]
 Inputs = Any  # Paths, PIL images or uint8 arrays; or float features, with one row an image.
 
 
-class FewShotClassifier(ClassifierMixin, BaseEstimator):
+class FewShotClassifier(ScikitLearnClassifier):
     """Classify images from a few labelled ones. Each parameter is a flag of `lira adapt`."""
 
     _extractor: FeatureExtractor | None = None
@@ -53,6 +52,10 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         framing: str | None = None,
         value_range: tuple[float, float] | None = None,
         bands: Sequence[int] | None = None,
+        path_column: str | None = None,
+        label_column: str | None = None,
+        split_column: str | None = None,
+        group_column: str | None = None,
         skip_unreadable: bool = False,
         target_accuracy: float = 0.95,
         certainty: float = 0.95,
@@ -67,6 +70,8 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         self.template, self.descriptions = template, descriptions
         self.views, self.crop_area, self.protocol = views, crop_area, protocol
         self.framing, self.value_range, self.bands = framing, value_range, bands
+        self.path_column, self.label_column = path_column, label_column
+        self.split_column, self.group_column = split_column, group_column
         self.target_accuracy, self.certainty = target_accuracy, certainty
         self.encoder_adapter, self.skip_unreadable = encoder_adapter, skip_unreadable
         self.precision, self.accelerator = precision, accelerator
@@ -97,7 +102,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
             X, y, class_names, text_features, logit_scale, groups, validation, unlabelled
         )
         self._keep(maker.from_arrays(given), maker)
-        if validation and not self.acceptance_.certainty:
+        if isinstance(validation, tuple) and not self.acceptance_.certainty:
             log.warning("%s", self.acceptance_)
         return self
 
@@ -110,21 +115,9 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         shots: int | None = None,
         root: PathLike = "data",
         download: bool = False,
-        path_column: str | None = None,
-        label_column: str | None = None,
-        split_column: str | None = None,
-        group_column: str | None = None,
     ) -> Self:
         """Fit on a folder, a manifest, a benchmark or a bank, as `lira adapt --data` does."""
-        settings = self._settings(
-            shots=shots,
-            root=root,
-            download=download,
-            path_column=path_column,
-            label_column=label_column,
-            split_column=split_column,
-            group_column=group_column,
-        )
+        settings = self._settings(shots=shots, root=root, download=download)
         maker = ClassifierMaker(settings)
         held_out = None if validation is None else os.fspath(validation)
         return self._keep(maker.from_dataset(os.fspath(data), held_out, unlabelled), maker)
@@ -153,7 +146,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
 
     def save(self, path: PathLike) -> None:
         """Only a lira-pl classifier at `path` is replaced."""
-        check_is_fitted(self)
+        self._require_fitted()
         save_model(self.model_, Path(path).expanduser(), self._settings().cache)
 
     def export(
@@ -162,7 +155,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         """Write one ONNX model that runs without torch, once it has passed a check."""
         from lira_pl.classifier.export.exporting import export_model  # ONNX is slow to import.
 
-        check_is_fitted(self)
+        self._require_fitted()
         settings = self._settings()
         return export_model(
             self.model_,
@@ -199,7 +192,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         return classifier._adopt(model)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_extractor": None}  # For joblib: it loads again.
+        return {**vars(self), "_extractor": None}  # For joblib: it loads again.
 
     def _keep(self, result: FitResult, maker: ClassifierMaker) -> Self:
         self._result = result
@@ -220,7 +213,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         return self._extractor
 
     def _chunks(self, X: Inputs) -> Iterable[Chunk]:
-        check_is_fitted(self)
+        self._require_fitted()
         model = self.model_
         if not are_features(X):
             return read_inputs(model, self._loaded_extractor, image_inputs(X))

@@ -1,7 +1,4 @@
-"""From settings and data to a classifier, for `lira adapt` and for `FewShotClassifier`.
-
-scikit-learn stays out of it, since importing that takes longer than a warm run's whole work.
-"""
+"""From checked settings and data to a fitted classifier."""
 
 from typing import Any
 
