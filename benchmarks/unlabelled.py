@@ -1,9 +1,9 @@
 """What a pile gives on domains that no constant was fitted on: the tables of docs/unlabelled.md.
 
-python -m benchmarks.unlabelled --root BANKS --left-out FOLDER [--piles even skewed ...]
+python -m benchmarks.unlabelled --root BANKS [--piles even skewed ...]
 
-FOLDER holds DOMAIN.yaml, the constants of lira-plus without that domain, as written by
-benchmarks.leave_one_out. The pile's own coefficients are fitted here, without that domain too.
+First run `python -m benchmarks.leave_one_out --root BANKS --parts domains`, which writes the
+constants of lira-plus without each domain. The pile's own are fitted here, without it too.
 """
 
 import argparse
@@ -13,6 +13,7 @@ from pathlib import Path
 import pandas as pd
 import torch
 
+from benchmarks.leave_one_out import RELATED
 from lira_pl.adapters import create_adapter
 from lira_pl.adapters.lira_plus.model import LiraPlus
 from lira_pl.adapters.pile.calibration import fit_coefficients
@@ -25,7 +26,7 @@ from lira_pl.settings.experiments import Calibration
 from lira_pl.sources.opening import SourceReader
 
 CALIBRATION = shipped("calibration/lira-plus-pile")
-RELATIVES = {"corn_leaf": "tomato_leaf", "tomato_leaf": "corn_leaf"}  # Both are PlantVillage.
+LEFT_OUT = Path("runs/leave-one-out/constants/lira-plus")
 SHOTS, SEEDS = (1, 2, 4, 8, 16), 5
 PILES = ("even", "skewed", "absent", "outdated", "foreign", "copies", "ten", "later")
 WITH_RIVAL = ("even", "skewed", "absent")
@@ -97,11 +98,12 @@ def episodes(data, foreign, build, arguments):
                     yield naming | {"method": method} | measure(scores, labels[rows])
 
 
-def builder(domain, pool, left_out):
-    others = [task for task in pool if task.dataset not in (domain, RELATIVES.get(domain))]
+def builder(domain, pool, folder):
+    left_out = RELATED if domain in RELATED else {domain}
+    others = [task for task in pool if task.dataset not in left_out]
     with torch.enable_grad():
         settings = fit_coefficients(others).settings
-    constants = left_out / f"{domain}.yaml"
+    constants = folder / f"{'+'.join(sorted(left_out))}.yaml"
     return lambda: create_adapter("lira-plus-pile", constants=constants, **settings)
 
 
@@ -122,7 +124,7 @@ def print_tables(table):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--root", type=Path, required=True, help="the folder of banks")
-    parser.add_argument("--left-out", type=Path, required=True)
+    parser.add_argument("--left-out", type=Path, default=LEFT_OUT, help="its constants")
     parser.add_argument("--backbone", default="siglip2+dinov2")
     parser.add_argument("--piles", nargs="+", choices=PILES, default=PILES)
     parser.add_argument("--shots", nargs="+", type=int, choices=(0, *SHOTS), default=(0, *SHOTS))

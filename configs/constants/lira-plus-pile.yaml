@@ -3,18 +3,18 @@ methods:
   lira-plus-pile:
     settings:
       pile_coefficients:
-        own: {constant: -0.857, log_shots: 0.299, no_images: 0.334, log_classes: -0.044, small_pile: 0.054,
-          agreement: 0.173, confidence: 0.215}
-        neighbours: {constant: -0.175, log_shots: -0.222, no_images: 0.439, log_classes: 0.207, small_pile: -0.012,
-          agreement: -0.076, confidence: 0.011}
-        evening: {constant: -0.708, log_shots: -0.089, no_images: 0.158, log_classes: 0.233, small_pile: -0.001,
-          agreement: -0.02, confidence: -0.03}
-        shares: {constant: -0.803, log_shots: 0.699, no_images: -0.088, log_classes: -0.205, small_pile: 0.039,
-          agreement: 0.022, confidence: 0.113}
-        doubt: {constant: -1.92, log_shots: -0.076, no_images: 0.017, log_classes: 0.029, small_pile: 0.009,
-          agreement: 0.002, confidence: -0.001}
-    pool_nll: 0.5015
-    pool_accuracy: 82.0947
+        own: {constant: -0.876, log_shots: 0.301, no_images: 0.292, log_classes: -0.038, small_pile: 0.053,
+          agreement: 0.181, confidence: 0.235}
+        neighbours: {constant: -0.18, log_shots: -0.22, no_images: 0.42, log_classes: 0.186, small_pile: -0.01,
+          agreement: -0.038, confidence: 0.092}
+        evening: {constant: -0.738, log_shots: -0.109, no_images: 0.173, log_classes: 0.242, small_pile: -0.003,
+          agreement: -0.023, confidence: -0.036}
+        shares: {constant: -0.834, log_shots: 0.706, no_images: -0.108, log_classes: -0.206, small_pile: 0.028,
+          agreement: 0.022, confidence: 0.12}
+        doubt: {constant: -2.112, log_shots: -0.058, no_images: 0.031, log_classes: 0.049, small_pile: 0.017,
+          agreement: 0.003, confidence: 0.007}
+    pool_nll: 0.5025
+    pool_accuracy: 82.0911
     ablations: {}
 calibration:
   shots: [1, 2, 4, 8, 16]

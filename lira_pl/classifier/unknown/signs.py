@@ -17,7 +17,7 @@ _LEAST_MATCH_VARIANCE = 2.0  # In squared logits. A few images can match alike b
 _CLEAR_LEAD = 4  # In deviations. Names are fully trusted when the true one leads by this much.
 _TINY = 1e-4  # Of the support set's variance. Rounding blurs a squared distance below this.
 
-# Against the log distance. They separated unseen classes best on training images (docs/unknown.md).
+# Against the log distance. They were chosen to separate unseen classes on training images.
 _DIRECTION_WEIGHT, _NAME_WEIGHT = 2.2, 0.45
 
 
