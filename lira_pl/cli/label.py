@@ -11,14 +11,14 @@ from tqdm import tqdm
 
 from lira_pl.errors import listed, printable
 from lira_pl.labelling.labeller import Labeller
-from lira_pl.labelling.opening import REMEMBERED
+from lira_pl.labelling.opening import OF_THE_MACHINE, REMEMBERED
 from lira_pl.labelling.pile import Progress
 from lira_pl.labelling.server import Server
 from lira_pl.labelling.sheet import AGREED, take_sheet, write_sheet
 from lira_pl.settings.labelling import Labelling
 from lira_pl.storage.sorting import claim_sorting
 
-_PASSED_ON = ("classes", "labels", "out", "cache", "accelerator", *REMEMBERED)
+_PASSED_ON = ("classes", "labels", "out", *OF_THE_MACHINE, *REMEMBERED)
 
 
 def run(settings: Labelling) -> None:

@@ -20,7 +20,7 @@ class Given(NamedTuple):
 
 def answers(record: Record, given: Iterable[Given], origin: Origin) -> Event:
     """A name that no class has makes a new class."""
-    classes, entries = dict(record.classes), {}
+    classes, entries = dict(record.classes), dict[str, Event]()
     for image, path, answer in given:
         may_be_outdated = origin == "brought" and isinstance(answer, str)
         name = record.now_called(str(answer)) if may_be_outdated else answer

@@ -1,5 +1,6 @@
 """The record, read against the pile's rows: what the learner is given at one moment."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import torch
@@ -55,9 +56,9 @@ class Evidence:
         """Of the outcomes."""
         return [*self.classes, Answer.NONE_OF_THESE]
 
-    def outcomes(self, numbers: dict[int, int], rows: int) -> Tensor:
+    def outcomes(self, numbers: Mapping[int, int | None], rows: int) -> Tensor:
         """Each row's outcome, where `numbers` gives it one."""
-        place = {number: at for at, number in enumerate(self.numbers)}
+        place: dict[int | None, int] = {number: at for at, number in enumerate(self.numbers)}
         outcomes = torch.full((rows,), UNLABELLED)
         found = [place.get(number, UNLABELLED) for number in numbers.values()]
         outcomes[list(numbers)] = torch.tensor(found, dtype=torch.long)

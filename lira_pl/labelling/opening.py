@@ -10,7 +10,7 @@ import pydantic
 
 from lira_pl.classifier import DEFAULT_BACKBONE
 from lira_pl.encoders.prompts import class_prompts
-from lira_pl.errors import LiraError
+from lira_pl.errors import LiraError, listed
 from lira_pl.images.picture import Picture
 from lira_pl.labelling import changes
 from lira_pl.labelling.journal import Event
@@ -27,7 +27,12 @@ log = logging.getLogger(__name__)
 Location = str | os.PathLike[str]
 Labels = Mapping[Any, str | Answer] | Location
 
-DEFAULT_TARGET = 0.95
+_DEFAULTS: dict[str, Any] = {
+    "target_accuracy": 0.95,
+    "backbone": DEFAULT_BACKBONE,
+    "precision": "auto",
+}
+OF_THE_MACHINE = ("cache", "accelerator")
 # The work folder remembers these, so that a later run need not give them again.
 REMEMBERED = (
     "target_accuracy",
@@ -42,12 +47,10 @@ REMEMBERED = (
 
 def open_reader(record: Record, options: Mapping[str, Any]) -> tuple[SourceReader, dict[str, Any]]:
     """The reader, and the settings for the work folder to remember."""
-    given = record.settings | {name: value for name, value in options.items() if value is not None}
-    settings = {
-        "target_accuracy": DEFAULT_TARGET,
-        "backbone": DEFAULT_BACKBONE,
-        "precision": "auto",
-    } | given
+    if unknown := options.keys() - {*REMEMBERED, *OF_THE_MACHINE}:
+        raise LiraError(f"A Labeller has no option {listed(unknown)}. Its docstring lists them.")
+    given = {name: value for name, value in options.items() if value is not None}
+    settings = _DEFAULTS | record.settings | given
     target = settings["target_accuracy"]
     if not isinstance(target, float | int) or not 0 < target < 1:
         raise LiraError(f"target_accuracy is {target!r}. Give a fraction under 1, such as 0.95.")

@@ -14,12 +14,11 @@ COLUMNS = ("path", "guess", "confidence", "label", "note", "id")
 AGREED = "ok"  # As a label, this stands for the guess, unless a class has the name.
 
 _ID_DIGITS = 16  # Of the digest. The "id" before them keeps a spreadsheet from seeing a number.
-_SPELLING = {answer: words for words, answer in changes.WORDS.items()}
 
 
 def write_sheet(labeller: Labeller, count: int) -> Path:
     paths, snapshot = labeller.suggest(count), labeller.snapshot()
-    names = [_SPELLING.get(name, name) for name in snapshot.evidence.names]  # type: ignore[call-overload]
+    names = [*snapshot.evidence.classes, "none of these"]
     lines: list[list[object]] = [[*COLUMNS]]
     for row in map(labeller.pile.row, paths):
         guess = [names[snapshot.guesses[row]], round(float(snapshot.confidence[row]), 2)]

@@ -49,9 +49,7 @@ class Snapshot:
         self.labels = evidence.outcomes(evidence.answers, rows)
         self.labelled = self.labels != UNLABELLED
         # An audit certifies the guesses that it began with, so its answers teach nothing yet.
-        frozen = evidence.outcomes(
-            {row: audit.guesses[row] for row in audit.order} if audit else {}, rows
-        )
+        frozen = evidence.outcomes(dict(enumerate(audit.guesses)) if audit else {}, rows)
         taught = self.labels.where(frozen == UNLABELLED, UNLABELLED)
         text_logits = pile.text_logits(evidence.classes)
         self.assessment = learner.assess(text_logits, taught, evidence.trials, self.labelled)
