@@ -6,6 +6,7 @@ Each DATA is a bank or a folder of class folders, and all of its splits together
 """
 
 import argparse
+import warnings
 from itertools import product
 
 import pandas as pd
@@ -96,6 +97,7 @@ def main():
     parser.add_argument("--target", type=float, default=0.95)
     parser.add_argument("--out", help="A CSV file for every run's figures.")
     arguments = parser.parse_args()
+    warnings.filterwarnings("ignore", "The number of unique classes")  # Early on, it is high.
     piles, target = open_piles(arguments), arguments.target
     runs = pd.DataFrame(
         {"case": case, "pile": pile.name, "seed": seed}

@@ -46,7 +46,7 @@ def finish(snapshot: Snapshot, out: Path, sort_into: Path | None, copy: bool) ->
     if sort_into:
         to_sort = ((row.path, row.predicted, row.decision) for row in rows)
         placed = sorting.sort_into(sort_into, snapshot.evidence.classes, to_sort, copy)
-    save_model(_fit_classifier(snapshot), out / MODEL)
+    save_model(_fit_classifier(snapshot), out / MODEL, snapshot.pile.reader.cache)
     return Written([out / name for name in FILES], sort_into, placed)
 
 
