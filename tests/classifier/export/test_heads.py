@@ -97,7 +97,7 @@ def test_all_three_decisions_are_made(answers):
     ("output", "fault", "named"),
     [
         ("probabilities", lambda p: 0.995 * p, "probabilities"),
-        ("probabilities", lambda p: np.where(p < 5e-4, p / 2, p), "probabilities"),
+        ("probabilities", lambda p: np.where(p == p.min(), p / 2, p), "probabilities"),
         ("probabilities", lambda p: p * np.nan, "probabilities"),
         ("novelty", lambda score: score + 0.01, "novelty scores"),
         ("decision", lambda decision: decision * 0, "decisions"),
