@@ -125,7 +125,9 @@ class Study:
         if name != "lira-plus":  # An ablation is fitted once, on the whole pool.
             left_out = set()
         folder = name if variant.without or variant.fitting else "lira-plus"
-        path = self.out / "constants" / folder / f"{'+'.join(sorted(left_out)) or 'whole-pool'}.yaml"
+        path = (
+            self.out / "constants" / folder / f"{'+'.join(sorted(left_out)) or 'whole-pool'}.yaml"
+        )
         if not path.exists():
             classes, tasks = self.pool
             kept = [

@@ -21,6 +21,7 @@ from lira_pl.experiments.calibration import calibrate
 from lira_pl.settings.experiments import Calibration
 from tests.helpers import World
 
+BANKS = Path(os.environ.get("LIRA_BANKS", "")).resolve()
 CONFIGS = pytest.mark.parametrize("config", ["shipped", "lira-plus"])
 LOSSES = {
     "lira": [0.26522, 2.58808, 1.78693, 0.93822],
@@ -98,7 +99,7 @@ def test_the_file_records_its_config(config):
 @CONFIGS
 def test_a_refit_gives_the_same_constants(config):
     settings, constants = settings_and_constants(config)
-    places = {"root": Path(os.environ["LIRA_BANKS"]), "out": Path("refit.yaml")}
+    places = {"root": BANKS / ("samples" if config == "shipped" else ""), "out": Path("refit.yaml")}
     for name, entry in calibrate(settings.model_copy(update=places)).methods.items():
         expected = constants.methods[name]
         assert entry.pool_nll == pytest.approx(expected.pool_nll, abs=1e-3)
