@@ -18,6 +18,7 @@ from lira_pl.images.views import View
 Progress = Callable[[int, int], None]  # Takes the number of pictures done, and their total.
 
 _SHARD_SIZE = 256  # A killed run loses at most this many features.
+_MOVED_AT_ONCE = 1024  # Rows. Only these are ever held twice.
 
 
 class ImageFeatures:
@@ -84,9 +85,14 @@ class ImageFeatures:
                     _store(stream, vectors, keep)
 
     def of_readable(self) -> dict[str, Tensor]:
+        """Hands the arrays over, with their gaps closed in place. A copy could take gigabytes."""
         rows = np.delete(np.arange(len(self.pictures)), list(self.unreadable))
-        kept = rows if self.unreadable else ...
-        return {name: torch.from_numpy(array[kept]) for name, array in self._arrays.items()}
+        arrays, self._arrays = self._arrays, {}
+        for start in range(min(self.unreadable, default=len(rows)), len(rows), _MOVED_AT_ONCE):
+            moved = rows[start : start + _MOVED_AT_ONCE]
+            for array in arrays.values():
+                array[start : start + len(moved)] = array[moved]
+        return {name: torch.from_numpy(array[: len(rows)]) for name, array in arrays.items()}
 
     def _read(self, stream: Stream) -> None:
         found = set()
