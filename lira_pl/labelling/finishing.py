@@ -44,7 +44,7 @@ def finish(snapshot: Snapshot, out: Path, sort_into: Path | None, copy: bool) ->
     _write_labels(out / LABELS, snapshot)
     placed: Counter[str] = Counter()
     if sort_into:
-        to_sort = ((row.path, row.predicted, row.decision) for row in rows)
+        to_sort = ((snapshot.pile.place(row.path), row.predicted, row.decision) for row in rows)
         placed = sorting.sort_into(sort_into, snapshot.evidence.classes, to_sort, copy)
     save_model(_fit_classifier(snapshot), out / MODEL, snapshot.pile.reader.cache)
     return Written([out / name for name in FILES], sort_into, placed)
@@ -68,7 +68,7 @@ def _write_labels(path: Path, snapshot: Snapshot) -> None:
     """A manifest for `lira adapt`, which would take "none of these" for a class."""
     classes, pictures = snapshot.evidence.classes, snapshot.pile.pictures
     rows: list[list[object]] = [
-        [path_from(path.parent, picture.name), classes[label]]
+        [path_from(path.parent, snapshot.pile.place(picture.name)), classes[label]]
         for picture, label in zip(pictures, snapshot.labels.tolist(), strict=True)
         if 0 <= label < len(classes)
     ]

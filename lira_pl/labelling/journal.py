@@ -44,12 +44,17 @@ class Journal:
 
     def replay(self, apply: Callable[[Event], None]) -> None:
         """A last line that a crash cut short was never acknowledged, so it is cut off."""
-        header, *lines = self.path.read_bytes().splitlines(keepends=True) or [b""]
+        content = self.path.read_bytes()
+        header, *lines = content.splitlines(keepends=True) or [b""]
         with self._reading(1):
             version = json.loads(header)["format_version"]
         require_format(version, FORMAT_VERSION, self.path)
-        if lines and not lines[-1].endswith(b"\n"):
-            os.truncate(self.path, self.path.stat().st_size - len(lines.pop()))
+        if not content.endswith(b"\n"):
+            if lines and not _is_whole(lines[-1]):
+                os.truncate(self.path, len(content) - len(lines.pop()))
+            else:  # An editor has dropped only the line's ending.
+                with self.path.open("ab") as file:
+                    file.write(b"\n")
         for number, line in enumerate(lines, 2):
             with self._reading(number):
                 apply(json.loads(line))
@@ -96,6 +101,13 @@ def is_journal(path: Path) -> bool:
         return False
     with journal.open("rb") as file:
         return KIND.encode() in file.readline(200)
+
+
+def _is_whole(line: bytes) -> bool:
+    try:
+        return isinstance(json.loads(line), dict)
+    except ValueError:
+        return False
 
 
 def _line(event: Event) -> str:

@@ -50,7 +50,8 @@ class Labeller:
         **options: Any,
     ):
         given = [pile] if isinstance(pile, str | os.PathLike) else list(pile)
-        inputs, self.out = [Path(one).expanduser() for one in given], Path(out).expanduser()
+        inputs = [Path(one).expanduser() for one in given]
+        self._out = Path(out).expanduser().absolute()
         self._as_given = {absolute(one): one for one in given}
         read = [*inputs, Path(labels) if isinstance(labels, str | os.PathLike) else None]
         names = (JOURNAL, SHEET, *finishing.FILES)
@@ -65,6 +66,12 @@ class Labeller:
         except BaseException:
             self.close()
             raise
+
+    @property
+    def out(self) -> Path:
+        """The work folder, as seen from the working directory, which may have changed."""
+        here = Path.cwd()
+        return self._out.relative_to(here) if self._out.is_relative_to(here) else self._out
 
     @property
     def classes(self) -> list[str]:
@@ -176,7 +183,7 @@ class Labeller:
     def path(self, row: int) -> Any:
         """A `Path`, or the very item by which a list named the image."""
         name = self.pile.pictures[row].name
-        return self._as_given.get(absolute(name), Path(name))
+        return self._as_given.get(self.pile.place(name), Path(name))
 
     def close(self) -> None:
         """Let another process use the work folder."""

@@ -18,7 +18,7 @@ from lira_pl.labelling.pile import Pile, absolute
 from lira_pl.labelling.record import Answer, Record
 from lira_pl.sources.listing import require_existing
 from lira_pl.sources.manifest import is_manifest, listed_images
-from lira_pl.sources.names import tidy
+from lira_pl.sources.names import folded, tidy
 from lira_pl.sources.opening import SourceReader
 from lira_pl.storage.hashing import plain
 
@@ -69,7 +69,7 @@ def read_labels(labels: Labels | None, reader: SourceReader) -> dict[Path, str |
         given = {Path(path): label for path, label in (labels or {}).items()}
         require_existing(given)
         return given
-    require_existing([source := Path(labels)])
+    require_existing([source := Path(labels).expanduser()])
     if is_manifest(source):
         found = {row.path: row.label for row in listed_images(source, reader.columns) if row.label}
     else:
@@ -88,14 +88,19 @@ def new_classes(record: Record, classes: Sequence[str] | None, labels: Mapping[P
     """A class that has been renamed or merged does not come back when the command is run again."""
     if isinstance(classes, str):
         raise LiraError(f'classes is one text, {classes!r}. Give a list, such as ["cat", "dog"].')
-    names = [
-        one
-        for one in classes or ()
-        if not (isinstance(one, str) and tidy(one) in record.past_names)
-    ]
+    given = [] if classes is None else list(classes)
+    spelled = {tidy(one) for one in given if isinstance(one, str)}
+    # "Cat" is the earlier "cat", unless the two are named side by side.
+    respelled = {folded(one) for one in record.past_names.keys() - spelled}
+    known = {one for one in spelled if one in record.past_names or folded(one) in respelled}
+    names = [one for one in given if not (isinstance(one, str) and tidy(one) in known)]
     event = changes.new_classes(record, names, "brought")
-    labelled = {label for label in labels.values() if not isinstance(label, Answer)}
-    if len({*record.classes.values(), *event["new_classes"], *labelled}) < 2:
+    if names and record.classes:
+        earlier = listed(record.classes.values())
+        log.warning("Adding %s to the work folder's classes, %s.", listed(names), earlier)
+    named = dict(enumerate([*record.classes.values(), *event["new_classes"]]))
+    others = {one for one in set(labels.values()) if changes.find(named, one) is None}
+    if len(named) + len({folded(str(one)) for one in others}) < 2:
         raise LiraError(
             'Labelling takes at least two classes. Name them, as in --classes cat "guinea pig", '
             "or give the labels that you already have, as --labels."
@@ -105,13 +110,13 @@ def new_classes(record: Record, classes: Sequence[str] | None, labels: Mapping[P
 
 def check_same_pile(record: Record, listing: Sequence[Picture], out: Path) -> None:
     answered = record.replies.keys() - record.brought.keys()
-    missing = answered - {picture.digest_if_readable() for picture in listing}
-    if missing and missing == answered:
+    present = {picture.digest_if_readable() for picture in listing}
+    if (shown := answered | record.offers.keys()) and shown.isdisjoint(present):
         raise LiraError(
-            f"{out} holds the answers for another pile: none of its {len(answered)} answered "
-            "images is in this one. Choose another --out, or name both piles."
+            f"{out} holds the answers for another pile: none of the {len(shown)} images that it "
+            "has asked about is in this one. Choose another --out, or name both piles."
         )
-    if missing:
+    if missing := answered - present:
         log.warning(
             "%d answered images have been removed from the pile, or edited. Their answers are "
             "kept, and count again if they come back.",
@@ -126,12 +131,28 @@ def examples(record: Record, labels: Mapping[Path, Any]) -> set[Path]:
 
 
 def new_labels(record: Record, labels: Mapping[Path, str | Answer], pile: Pile) -> Event:
-    """A label that was brought before does not overrule an answer that has changed it since."""
+    """The labels that have changed since they were last brought. None overrules an answer."""
     rows = ((pile.rows.get(absolute(path)), path, label) for path, label in labels.items())
     given = [
         changes.Given(image, absolute(path), label)
         for row, path, label in rows
         if (image := Picture.at(path).digest_if_readable() if row is None else pile.digests[row])
-        and record.brought.get(image, {}).get("label") != label
     ]
-    return changes.answers(record, given, "brought")
+    event, new, differing = changes.answers(record, given, "brought"), [], []
+    for one in event["answers"]:
+        image = one["image"]
+        if record.brought.get(image, {}).get("label") == one["label"]:
+            continue
+        if not record.was_answered_here(image):
+            new.append(one)
+        elif record.answer(image) != one["answer"]:
+            differing.append(one["path"])
+    if differing:
+        log.warning("Kept your answers, where --labels differs from them: %s", listed(differing, 5))
+    if lost := record.brought.keys() - {*pile.digests, *(one.image for one in given)}:
+        log.warning(
+            "%d images that came with labels are gone, or unreadable, and teach nothing now. If "
+            "they have been moved, give --labels again.",
+            len(lost),
+        )
+    return event | {"answers": new}

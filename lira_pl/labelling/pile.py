@@ -47,7 +47,7 @@ class Pile:
         reader: SourceReader,
         progress: Progress | None,
     ):
-        self.listing, self.reader = listing, reader
+        self.listing, self.reader, self._home = listing, reader, Path.cwd()
         self.rules: PixelRules = listing[0].rules
         inside = {picture.digest_if_readable() for picture in listing} - {None}
         others = [Picture(str(path), path, self.rules) for path in examples]
@@ -73,8 +73,12 @@ class Pile:
         self.groups: np.ndarray = group_pictures(self.pictures, reader.cache)
         self._text: tuple[Sequence[str], Tensor] | None = None
 
+    def place(self, name: str | os.PathLike[str]) -> str:
+        """Where an image of the listing is, even if the working directory has changed since."""
+        return absolute(self._home / name)
+
     def row(self, path: str | os.PathLike[str]) -> int:
-        if (row := self.rows.get(absolute(path))) is None:
+        if (row := self.rows.get(self.place(path), self.rows.get(absolute(path)))) is None:
             raise LiraError(
                 f"{listed([path])} is not a readable image of the pile. Use the paths that "
                 "`suggest` and `results` give."

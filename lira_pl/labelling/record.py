@@ -9,6 +9,7 @@ from enum import IntEnum
 from typing import Any, Literal, NamedTuple
 
 from lira_pl.labelling.journal import Event
+from lira_pl.sources.names import folded, tidy
 
 
 class Answer(IntEnum):
@@ -41,6 +42,7 @@ class _Step(NamedTuple):
 
     classes: dict[int, str]
     merged: dict[int, int]
+    past_names: dict[str, int]
     replies: dict[str, Reply | None]
 
 
@@ -82,10 +84,21 @@ class Record:
         return Answer(answer) if answer < 0 else self.classes[answer]
 
     def now_called(self, name: str) -> str:
-        """What has become of the class that was last given this name."""
-        if name in self.classes.values() or name not in self.past_names:
+        """What has become of the class that was last given this name, in any letter case."""
+        if tidy(name) in self.classes.values():
             return name
-        return self.classes.get(self.current(self.past_names[name]), name)
+        number = self.past_names.get(tidy(name))
+        if number is None:
+            alike = {at for one, at in self.past_names.items() if folded(one) == folded(name)}
+            if len(alike) != 1:
+                return name
+            number = alike.pop()
+        return self.classes[self.current(number)]
+
+    def was_answered_here(self, image: str) -> bool:
+        """Whether its label was given in this work folder, and did not merely come from a file."""
+        brought = self.brought.get(image, {}).get("answer", Answer.SKIP)
+        return self.answer(image) not in (None, Answer.SKIP, self.current(brought))
 
     def _on_settings(self, **settings: Any) -> None:
         self.settings |= settings
@@ -122,7 +135,7 @@ class Record:
         self.merged[number] = into
 
     def _on_undo(self) -> None:
-        self.classes, self.merged, replies = self.steps.pop()
+        self.classes, self.merged, self.past_names, replies = self.steps.pop()
         for image, reply in replies.items():
             if reply:
                 self.replies[image] = reply
@@ -142,4 +155,5 @@ class Record:
 
     def _remember(self, images: list[str]) -> None:
         replies = {image: self.replies.get(image) for image in images}
-        self.steps.append(_Step(dict(self.classes), dict(self.merged), replies))
+        step = _Step(dict(self.classes), dict(self.merged), dict(self.past_names), replies)
+        self.steps.append(step)

@@ -118,7 +118,7 @@ class Server:
     @web.middleware
     async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         """Any port is allowed in the host, since SSH may forward the page to another."""
-        host, token = request.headers.get("Host", ""), request.path.split("/")[1]
+        host, token = request.headers.get("Host", ""), request.path[1:].partition("/")[0]
         own_origin = f"http://{host}"
         if (
             host.rsplit(":", 1)[0] not in _OWN_NAMES

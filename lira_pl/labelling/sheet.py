@@ -22,10 +22,13 @@ def write_sheet(labeller: Labeller, count: int) -> Path:
     lines: list[list[object]] = [[*COLUMNS]]
     for row in map(labeller.pile.row, paths):
         guess = [names[snapshot.guesses[row]], round(float(snapshot.confidence[row]), 2)]
-        note = f"You said {names[snapshot.labels[row]]}. Is it?" if row in snapshot.doubted else ""
+        note = ""
+        if row in snapshot.doubted:  # Agreeing stands by the person's answer, as on the page.
+            said = names[snapshot.labels[row]]
+            guess, note = [said, ""], f"You said {said}. Or is it {guess[0]}?"
         if snapshot.evidence.audit:  # A guess would sway the answer.
             guess, note = ["", ""], "Drawn at random for the audit"
-        path = path_from(labeller.out, labeller.pile.pictures[row].name)
+        path = path_from(labeller.out, labeller.pile.place(labeller.pile.pictures[row].name))
         lines.append([path, *guess, "", note, _id(labeller.pile.digests[row])])
     write_table(labeller.out / SHEET, lines)
     return labeller.out / SHEET

@@ -194,6 +194,58 @@ def test_labels_that_a_user_brings_teach_but_neither_test_nor_pad_the_pile(start
     }
 
 
+def test_brought_labels_overrule_no_answer_but_may_correct_themselves(start, caplog):
+    a, b, c = (Path(f"pile/0{at}.png") for at in range(3))
+    start(labels={b: "red"}).label({a: "blue", c: Labeller.SKIP})
+    labeller = start(labels={a: "green", b: "green", c: "red"})
+    assert labelled(labeller) == {a: "blue", b: "green", c: "red"}
+    assert "Kept your answers" in caplog.text
+    with pytest.raises(LiraError, match="copies of one image"):
+        start(labels={b: "green", shutil.copy(b, "copy.png"): "red"})
+
+
+def test_a_second_run_knows_its_classes_and_its_pile(start, paint):
+    labeller = start()
+    labeller.add_class("lime")
+    labeller.undo()
+    labeller.rename_class("red", "rust")
+    junk, _ = labeller.suggest(2)
+    labeller.label({junk: Labeller.NONE_OF_THESE})
+    junk.unlink()
+    labeller = start(
+        classes=["Blue", "green", "GREEN", "Red", "lime"], labels={paint("r.png", 99, 1): "RED"}
+    )
+    assert labeller.classes == ["blue", "green", "rust", "GREEN", "lime"]
+
+    start(out="unanswered").suggest()
+    with pytest.raises(LiraError, match="another pile"):
+        start(["r.png"], ["car", "bus"], out="unanswered")
+    with pytest.raises(LiraError, match="at least two classes"):
+        start(classes=["blue"], labels={"r.png": "Blue"}, out="other")
+
+
+def test_the_working_directory_may_change(start, truth, monkeypatch):
+    labeller, home = start(), Path.cwd()
+    monkeypatch.chdir("pile")
+    answer(labeller, truth)
+    labeller.finish("../sorted")
+    monkeypatch.chdir(home)
+    assert not Path("pile/work").exists()
+    assert [link.exists() for link in Path("sorted").glob("*/*")] == [True] * len(truth)
+    lines = Path("work/labels.csv").read_text("utf-8-sig").splitlines()[1:]
+    assert [Path("work", line.split(",")[0]).exists() for line in lines] == [True] * 10
+
+
+@pytest.mark.parametrize("given", ["blue", Labeller.NONE_OF_THESE, Labeller.SKIP])
+@pytest.mark.parametrize("count", [1, 3])
+def test_one_answer_for_every_image_can_be_audited_and_finished(start, truth, count, given):
+    labeller = start(list(truth)[:count])
+    labeller.label(dict.fromkeys(labeller.suggest(), given))
+    labeller.start_audit()
+    assert labeller.status().done
+    assert sum(labeller.finish("sorted").sorted.values()) == count
+
+
 def test_brought_labels_follow_a_class_that_was_renamed(start):
     start(labels={"pile/00.png": "blue"}).rename_class("blue", "navy")
     labeller = start(labels={"pile/00.png": "blue", "pile/03.png": "blue"})
@@ -250,6 +302,9 @@ def test_a_torn_last_line_is_dropped_and_other_damage_is_named(start, truth):
     answer(labeller, truth)
     whole, expected = JOURNAL.read_bytes(), labelled(labeller)
     JOURNAL.write_bytes(whole + b'{"event":"answ')
+    start().add_class("grey")
+    assert labelled(start()) == expected
+    JOURNAL.write_bytes(whole.rstrip())  # As some editors save it.
     start().add_class("grey")
     assert labelled(start()) == expected
     JOURNAL.write_bytes(whole.replace(b'"offers"', b"offers", 1))

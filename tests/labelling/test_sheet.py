@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from lira_pl.labelling.sheet import take_sheet, write_sheet
+
 SHEET = Path("work/to_label.csv")
 
 
@@ -39,6 +41,17 @@ def test_the_loop_and_its_audit_run_through_a_spreadsheet(command, truth, lira):
     assert "audit" not in lira(f"{command} --no-audit")
     assert len(list(Path("sorted").glob("*/*"))) == 90
     assert all(truth[Path("pile", path.name)] == "red" for path in Path("sorted/red").iterdir())
+
+
+def test_ok_stands_by_an_answer_that_is_doubted(start, truth):
+    labeller = start()
+    labeller.label({path: truth[path] for path in list(truth)[1:40]} | {"pile/00.png": "red"})
+    write_sheet(labeller, 1)
+    assert read()[0]["note"] == "You said red. Or is it blue?"
+    fill(lambda _: "ok")
+    assert take_sheet(labeller) == 1
+    assert labeller.results()[0].predicted == "red"
+    assert not labeller.snapshot().doubted
 
 
 def test_a_slip_is_refused_and_no_filled_cell_is_lost(command, lira):
