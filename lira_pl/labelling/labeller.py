@@ -10,6 +10,7 @@ from typing import Any, Self
 import torch
 
 from lira_pl.classifier.model import Prediction
+from lira_pl.encoders.names import canonical_name
 from lira_pl.errors import LiraError
 from lira_pl.labelling import changes, finishing, opening
 from lira_pl.labelling.evidence import Evidence, content_of
@@ -57,7 +58,7 @@ class Labeller:
         names = (JOURNAL, SHEET, *finishing.FILES)
         claim_output_folder(self.out, names, is_ours=is_journal, inputs=read)
         options |= {"template": template, "target_accuracy": target_accuracy}
-        options |= {"backbone": backbone and os.fspath(backbone)}
+        options |= {"backbone": backbone and canonical_name(os.fspath(backbone))}
         self._answering, self._fitting = threading.RLock(), threading.RLock()
         self._snapshot: Snapshot | None = None
         self.record, self._journal = Record(), Journal(self.out)

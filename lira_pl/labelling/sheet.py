@@ -9,11 +9,13 @@ from lira_pl.labelling.labeller import SHEET, Labeller
 from lira_pl.labelling.pile import absolute
 from lira_pl.labelling.record import Answer
 from lira_pl.sources.manifest_tables import Table, read_table
+from lira_pl.storage.hashing import fingerprint
 
 COLUMNS = ("path", "guess", "confidence", "label", "note", "id")
 AGREED = "ok"  # As a label, this stands for the guess, unless a class has the name.
 
 _ID_DIGITS = 16  # Of the digest. The "id" before them keeps a spreadsheet from seeing a number.
+_SEAL_DIGITS = 4
 
 
 def write_sheet(labeller: Labeller, count: int) -> Path:
@@ -29,7 +31,9 @@ def write_sheet(labeller: Labeller, count: int) -> Path:
         if snapshot.evidence.audit:  # A guess would sway the answer.
             guess, note = ["", ""], "Drawn at random for the audit"
         path = path_from(labeller.out, labeller.pile.place(labeller.pile.pictures[row].name))
-        lines.append([path, *guess, "", note, _id(labeller.pile.digests[row])])
+        lines.append(
+            [path, *guess, "", note, f"{_id(labeller.pile.digests[row])}-{_seal(guess[0])}"]
+        )
     write_table(labeller.out / SHEET, lines)
     return labeller.out / SHEET
 
@@ -46,11 +50,15 @@ def take_sheet(labeller: Labeller) -> int:
     answers: dict[object, str | Answer] = {}
     for at, line in enumerate(table.rows):
         cells = dict.fromkeys(COLUMNS, "") | dict(zip(header, line, strict=True))
+        image, _, seal = cells["id"].partition("-")
+        was_corrected = seal and seal != _seal(cells["guess"])
+        if was_corrected and changes.find(labeller.record.classes, cells["guess"]) is not None:
+            cells["label"] = cells["label"] or cells["guess"]
         if not cells["label"]:
             continue
         # By its id, an image is found even if it has been moved since the sheet was written.
         row = by_id.get(
-            cells["id"], labeller.pile.rows.get(absolute(labeller.out.resolve() / cells["path"]))
+            image, labeller.pile.rows.get(absolute(labeller.out.resolve() / cells["path"]))
         )
         if row is None:
             raise table.fault(at, f"{cells['path']} is not in the pile. Remove the row.")
@@ -71,6 +79,11 @@ def _answer(labeller: Labeller, table: Table, at: int, cells: dict[str, str]) ->
         problem = changes.no_such_class(label, classes.values())
         raise table.fault(at, f"{problem} Correct it, or add it with --classes.")
     return labeller.record.name(number)
+
+
+def _seal(guess: object) -> str:
+    """Shows whether a person has typed their answer over the guess."""
+    return fingerprint(guess)[:_SEAL_DIGITS]
 
 
 def _id(digest: str) -> str:

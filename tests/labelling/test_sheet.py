@@ -54,6 +54,15 @@ def test_ok_stands_by_an_answer_that_is_doubted(start, truth):
     assert not labeller.snapshot().doubted
 
 
+def test_an_answer_typed_over_the_guess_is_kept(start):
+    labeller = start()
+    sheet, guess = write_sheet(labeller, 3), read()[0]["guess"]
+    other = next(name for name in labeller.classes if name != guess)
+    sheet.write_text(sheet.read_text("utf-8").replace(f",{guess},", f",{other},", 1), "utf-8")
+    assert take_sheet(labeller) == 1
+    assert [row.predicted for row in labeller.results() if row.decision == "labelled"] == [other]
+
+
 def test_a_slip_is_refused_and_no_filled_cell_is_lost(command, lira):
     lira(command)
     first, second, third = (line["id"] for line in read()[:3])
