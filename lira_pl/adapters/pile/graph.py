@@ -86,5 +86,5 @@ def _digest(pile: Features, rows: Tensor) -> bytes:
     for name, values in pile.items():
         digest.update(f"{name} {values.shape} {values.device}".encode())
         for some in rows.split(QUERIES_PER_BATCH):
-            digest.update(values[some].detach().cpu().numpy())
+            digest.update(values[some].detach().cpu().numpy().data)
     return digest.digest()

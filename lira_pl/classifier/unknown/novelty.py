@@ -26,6 +26,7 @@ _POOR_MATCH, _NEARLY_BEST = -2.0, 0.5  # In deviations, for a class that has onl
 _PER_DEVIATION = 0.2  # Puts those on the scale of the other scores.
 _MOST_REJECTED = 1024  # Bounds the file's size and the cost of a score.
 _KEPT_FROM_REJECTED = 0.99  # With `_KEPT`, this loses at most 5% of known images.
+_CLEARLY_NEARER = math.log(2)  # Half the squared distance: the limit with no image to hold out.
 _CLOSEST = (
     0.01  # Of the support set's variance: the squared distance of a rejected image to itself.
 )
@@ -72,7 +73,7 @@ class Novelty(Fitted):
         self.limits = torch.full_like(self.strict, self._remote_limit(task))
         if strict.any():
             self.limits[strict] = _upper_bound(scores, _KEPT)
-        self.rejected_limit = 0.0
+        self.rejected_limit = _CLEARLY_NEARER
         if len(leanings) >= _FEWEST_HELD_OUT:
             self.rejected_limit = max(_upper_bound(leanings, _KEPT_FROM_REJECTED), 0.0)
 

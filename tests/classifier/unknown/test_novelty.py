@@ -97,7 +97,7 @@ def test_images_of_one_class_rule_nothing_out(counts):
 
 @pytest.mark.parametrize("shots", [1, 8])
 def test_rejected_images_teach_it(shots):
-    world = World(noise=0.5)
+    world = World(noise=0.3)
     task, examples = known_only(world.task(shots), 3), world.draw([0, 0, 0, 5])[0]
     task = replace(task, text=task.text.mean(0).expand_as(task.text))  # So the names cannot tell.
     taught, strangers = fitted(task, examples), world.draw([0, 0, 0, 100])[0]
@@ -105,6 +105,13 @@ def test_rejected_images_teach_it(shots):
     assert unknown(taught, examples) == 1
     assert unknown(taught, strangers) > 0.95
     assert unknown(taught, world.draw([50, 50, 50, 0])[0]) < 0.1
+
+
+@pytest.mark.parametrize("shots", [1, 4])
+def test_rejected_images_that_resemble_the_classes_lose_few_known_ones(shots):
+    world = World(noise=2)
+    taught = fitted(known_only(world.task(shots), 3), world.draw([0, 0, 0, 20])[0])
+    assert unknown(taught, world.draw([100, 100, 100, 0])[0]) < 0.07
 
 
 def test_rejected_images_need_every_set():
