@@ -15,19 +15,22 @@ from lira_pl.images.views import View
 from lira_pl.report.study import Study
 from tests.helpers import rows
 
-V1 = Path(__file__).parent / "stored/v1"
+STORED = Path(__file__).parent / "stored"
+V1 = STORED / "v1"
+CLASSIFIERS = sorted(STORED.glob("*/classifiers/*"))
 
 
-@pytest.mark.parametrize("file", sorted(V1.glob("classifiers/*")), ids=lambda file: file.stem)
+@pytest.mark.parametrize("file", CLASSIFIERS, ids=lambda file: f"{file.parts[-3]}-{file.stem}")
 def test_a_classifier_predicts_as_it_did(lira, file):
-    lira("predict", file, V1 / "bank.npz")
-    expected = [row for row in rows(V1 / "predictions.csv") if row["classifier"] == file.stem]
-    for now, then in zip(rows("predictions.csv"), expected, strict=True):
-        for column in ("confidence", "novelty"):
-            assert float(now[column]) == pytest.approx(float(then[column]), abs=1e-3, rel=1e-3)
-    decided = [row for row in rows(V1 / "decisions.csv") if row["classifier"] == file.stem]
-    for now, then in zip(rows("predictions.csv"), decided, strict=True):
-        assert (now["predicted"], now["decision"]) == (then["predicted"], then["decision"])
+    release = file.parents[1]
+    lira("predict", file, release / "bank.npz")
+    for table in release.glob("*.csv"):  # Between them, they hold every column below.
+        expected = [row for row in rows(table) if row["classifier"] == file.stem]
+        for now, then in zip(rows("predictions.csv"), expected, strict=True):
+            for column in then.keys() & {"predicted", "decision"}:
+                assert now[column] == then[column]
+            for column in then.keys() & {"confidence", "novelty"}:
+                assert float(now[column]) == pytest.approx(float(then[column]), abs=1e-3, rel=1e-3)
 
 
 def test_a_classifier_of_version_1_reads_pixels_as_it_did():

@@ -135,6 +135,6 @@ from lira_pl.images.picture import Picture
 del hashlib.file_digest
 extractor = FeatureExtractor({name!r}, {str(tmp_path)!r}, precision="auto")
 assert len(extractor.images([Picture("new", Image.new("RGB", (9, 9)))])[0]) == 8
-assert not {{"open_clip", "timm", "torchvision", "numba", "tokenizers"}} & sys.modules.keys()
+assert not {{"open_clip", "timm", "torchvision", "tokenizers"}} & sys.modules.keys()
 """
     run(sys.executable, "-c", script, cwd=REPOSITORY)

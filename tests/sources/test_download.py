@@ -134,7 +134,7 @@ def get(served):
 
 
 def test_the_docs_say_which_can_be_downloaded():
-    lines = (Path(__file__).parents[1] / "docs/data.md").read_text("utf-8").splitlines()
+    lines = (Path(__file__).parents[2] / "docs/data.md").read_text("utf-8").splitlines()
     assert [line.split("`")[1] for line in lines if line.endswith("| Yes |")] == DOWNLOADABLE
 
 
@@ -221,5 +221,5 @@ def test_a_folder_that_links_to_another_disk(get, monkeypatch):
 
 def test_a_complete_root_need_not_be_writable(get, monkeypatch):
     get("dtd")
-    monkeypatch.delattr("lira_pl.datamodules.download.FileLock")
+    monkeypatch.delattr("lira_pl.sources.download.FileLock")
     assert get("dtd") == [IMAGE, IMAGE]
