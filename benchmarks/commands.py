@@ -16,10 +16,12 @@ import numpy as np
 
 from benchmarks.timing import command, processor, script
 
+SIZES = {"usual": (1, 1), "images": (1, 10), "classes": (10, 1)}  # Times the classes and images.
 FIT_AND_PREDICT_IMAGES = """
 import sys; from pathlib import Path; from lira_pl import FewShotClassifier
 train, test = (sorted(Path(sys.argv[1], split).glob("*/*")) for split in ("train", "test"))
-classifier = FewShotClassifier(cache=sys.argv[2]).fit(train, [path.parent.name for path in train])
+classifier = FewShotClassifier(cache=sys.argv[2], backbone=sys.argv[3])
+classifier.fit(train, [path.parent.name for path in train])
 classifier.predict(test)
 """
 FIT_AND_PREDICT_FEATURES = """
@@ -63,11 +65,11 @@ def enlarge_bank(source, file, more_classes, more_images):
     np.savez(file, **arrays)
 
 
-def on_images(photos, scratch):
+def on_images(photos, scratch, backbone):
     """Each job that encodes. Cold has an empty feature cache, and warm has all the images in it."""
 
     def lira(name, *words):
-        return partial(command, name, *words, "--cache", scratch / f"{name}-cache")
+        return partial(command, name, *words, "--backbone", backbone, "--cache", scratch / name)
 
     for state in ("cold", "warm"):
         out = scratch / state
@@ -75,12 +77,16 @@ def on_images(photos, scratch):
         yield f"eval, {state}", lira("eval", "--data", photos, "--out", out / "eval")
         yield f"adapt, {state}", lira("adapt", "--data", photos, "--out", out / "m.safetensors")
     words = out / "m.safetensors", photos, "--out", out / "labels.csv"
-    for state, cache in (("cold", scratch / "empty"), ("warm", scratch / "embed-cache")):
-        yield f"predict, {state}", partial(command, "predict", *words, "--cache", cache)
-        yield f"python, {state}", partial(script, FIT_AND_PREDICT_IMAGES, photos, cache)
+    python = partial(script, FIT_AND_PREDICT_IMAGES, photos, scratch / "python", backbone)
+    for state in ("cold", "warm"):
+        yield (
+            f"predict, {state}",
+            partial(command, "predict", *words, "--cache", scratch / "predict"),
+        )
+        yield f"python, {state}", python
     steps = "--batch-size", 16, "--out", out / "adapter.safetensors"
     images = "--max-images", 16 * len(list(photos.glob("train/*"))) // 5
-    yield "train-encoder", lira("train-encoder", "--data", photos, *images, *steps)
+    yield "train-encoder", partial(command, "train-encoder", "--data", photos, *images, *steps)
 
 
 def on_features(bank, scratch):
@@ -112,18 +118,25 @@ def main():
     parser.add_argument("--photos", type=Path)
     parser.add_argument("--bank", type=Path)
     parser.add_argument("--only", nargs="+", help="Commands, or python.")
+    parser.add_argument("--backbone", default="RN50", help="For the photographs.")
+    parser.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
     arguments = parser.parse_args()
+    sizes = [SIZES[name] for name in arguments.sizes]
     os.environ.update(CUDA_VISIBLE_DEVICES="", WANDB_MODE="offline")
     print(f"{processor()}, {os.cpu_count()} cores")
-    for classes, images in ((1, 1), (1, 10), (10, 1)) if arguments.bank else ():
+    for classes, images in sizes if arguments.bank else ():
         with tempfile.TemporaryDirectory() as scratch:
             enlarge_bank(arguments.bank, bank := Path(scratch, "bank.npz"), classes, images)
             title = f"A bank, with {classes}x its classes and {images}x its images a class"
             run(title, on_features(bank, Path(scratch)), arguments.only)
-    for classes in (10, 100) if arguments.photos else ():
+    for classes in sorted({10 * more for more, _ in sizes}) if arguments.photos else ():
         with tempfile.TemporaryDirectory() as scratch:
             link_photos(arguments.photos, photos := Path(scratch, "photos"), classes)
-            run(f"{30 * classes} photographs", on_images(photos, Path(scratch)), arguments.only)
+            run(
+                f"{30 * classes} photographs",
+                on_images(photos, Path(scratch), arguments.backbone),
+                arguments.only,
+            )
 
 
 if __name__ == "__main__":
