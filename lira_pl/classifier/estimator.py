@@ -61,7 +61,7 @@ class FewShotClassifier(ScikitLearnClassifier):
         certainty: float = 0.95,
         encoder_adapter: PathLike | None = None,
         constants: PathLike | Sequence[PathLike] | None = None,
-        precision: str = "auto",
+        precision: str = "float32",
         accelerator: str = "auto",
         cache: PathLike | None = None,
         seed: int = 1,
