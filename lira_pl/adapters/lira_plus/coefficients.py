@@ -12,6 +12,7 @@ from lira_pl.adapters.algebra import centred
 from lira_pl.adapters.calibration import PoolTask
 from lira_pl.adapters.constants import Entry
 from lira_pl.adapters.lira_plus.evidence import Evidence
+from lira_pl.adapters.lira_plus.objective import Objective, broken_promise
 from lira_pl.adapters.search import leads_over
 from lira_pl.adapters.task import take
 
@@ -23,11 +24,7 @@ DOUBT = "doubt"
 _QUERIES_PER_TASK = 128
 _DECAY = 3e-4  # On every coefficient but the constants. It was chosen by leaving datasets out.
 _LOWEST_LEAD = -40  # A class so far behind has no say, and its exponential would be slow.
-# NLL alone lets a task with few images be sure and wrong. So each task also pays for the amount by
-# which the error of its images at 0.95 confidence exceeds 3%. Uneven support is allowed less,
-# because cross-validation cannot notice the errors on its smallest classes.
-_LEVEL, _ALLOWED_ERROR, PROMISE_WEIGHT = 0.95, 0.03, 5.0
-_THRESHOLD_SLOPE = 3  # Of the smooth threshold, in log odds.
+PROMISE_WEIGHT = 5.0
 
 
 @dataclass(frozen=True)
@@ -53,42 +50,16 @@ def fit_coefficients(
     """Every task counts alike, whatever its size."""
     rows, descriptors = [*tasks[0].leads, *[DOUBT] * doubt], list(tasks[0].descriptors)
     stacks = list(_stacks(tasks))
-    coefficients = torch.zeros(len(descriptors), len(rows))
+    start = torch.zeros(len(descriptors), len(rows))
     spread = torch.cat([centred(stack.leads.mT).square().mean((2, 3)) for stack in stacks]).mean(0)
-    coefficients[0, : len(spread)] = -(spread + 1e-4).log() / 2  # The streams start level.
-    coefficients.requires_grad_()
+    start[0, : len(spread)] = -(spread + 1e-4).log() / 2  # The streams start level.
 
-    def measure() -> Tensor:
-        return torch.cat([stack.losses(coefficients) for stack in stacks]).mean(0)
+    def losses(coefficients: Tensor) -> Tensor:
+        return torch.cat([stack.losses(coefficients) for stack in stacks])
 
-    def closure() -> Tensor:
-        optimizer.zero_grad()
-        nll, broken, _ = measure()
-        loss = nll + promise_weight * broken + _DECAY * coefficients[1:].square().sum()
-        loss.backward()
-        return loss
-
-    optimizer = torch.optim.LBFGS(
-        [coefficients], max_iter=100, tolerance_change=1e-6, line_search_fn="strong_wolfe"
-    )
-    optimizer.step(closure)
-    nll, _, accuracy = measure().tolist()
-    table = {
-        row: {name: round(value, 3) for name, value in zip(descriptors, values, strict=True)}
-        for row, values in zip(rows, coefficients.T.tolist(), strict=True)
-    }
-    return Entry(settings={"coefficients": table}, pool_nll=nll, pool_accuracy=100 * accuracy)
-
-
-def broken_promise(log_confidence: Tensor, wrong: Tensor, unevenness: Tensor | float = 0) -> Tensor:
-    """A smooth measure of how far the error of the sure queries exceeds what is allowed.
-
-    The first two arguments are ... × Q, and `wrong` holds zeros and ones.
-    """
-    odds = log_confidence.exp().logit(eps=1e-6)
-    sure = torch.sigmoid(_THRESHOLD_SLOPE * (odds - math.log(_LEVEL / (1 - _LEVEL))))
-    allowed = _ALLOWED_ERROR * (1 - unevenness)
-    return ((sure * (wrong - allowed)).sum(-1) / (sure.sum(-1) + 1)).relu()
+    objective = Objective(losses, promise_weight, _DECAY)
+    fitted = objective.minimise(start, steps=100, tolerance=1e-6)
+    return objective.entry("coefficients", fitted, rows, descriptors)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from lira_pl.adapters.constants import Entry
-from lira_pl.adapters.lira_plus.coefficients import broken_promise
+from lira_pl.adapters.lira_plus.objective import Objective, broken_promise
 from lira_pl.adapters.pile.fusion import TERMS, fused, term_values
 
 # Both were chosen by leaving datasets out. The decay is on every coefficient but the constants.
@@ -30,28 +30,13 @@ def fit_coefficients(tasks: Sequence[ScoredTask], promise_weight: float = PROMIS
     for task in tasks:
         by_size[task.streams.shape].append(task)
     stacks = [_stacked(group) for group in by_size.values()]
-    coefficients = torch.zeros(len(names), len(TERMS), requires_grad=True)
 
-    def measure() -> Tensor:
-        return torch.cat([_losses(coefficients, *stack) for stack in stacks]).mean(0)
+    def losses(coefficients: Tensor) -> Tensor:
+        return torch.cat([_losses(coefficients, *stack) for stack in stacks])
 
-    def closure() -> Tensor:
-        optimizer.zero_grad()
-        nll, broken, _ = measure()
-        loss = nll + promise_weight * broken + _DECAY * coefficients[1:].square().sum()
-        loss.backward()
-        return loss
-
-    optimizer = torch.optim.LBFGS(
-        [coefficients], max_iter=60, tolerance_change=1e-5, line_search_fn="strong_wolfe"
-    )
-    optimizer.step(closure)
-    nll, _, accuracy = measure().tolist()
-    table = {
-        term: {name: round(value, 3) for name, value in zip(names, row, strict=True)}
-        for term, row in zip(TERMS, coefficients.T.tolist(), strict=True)
-    }
-    return Entry(settings={"pile_coefficients": table}, pool_nll=nll, pool_accuracy=100 * accuracy)
+    objective = Objective(losses, promise_weight, _DECAY)
+    fitted = objective.minimise(torch.zeros(len(names), len(TERMS)), steps=60, tolerance=1e-5)
+    return objective.entry("pile_coefficients", fitted, list(TERMS), names)
 
 
 def _stacked(tasks: Sequence[ScoredTask]) -> tuple[Tensor, Tensor, Tensor, Tensor]:

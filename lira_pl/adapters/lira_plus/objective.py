@@ -1,0 +1,67 @@
+"""The loss that the coefficients of lira-plus and lira-plus-pile minimise on a pool of tasks."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from lira_pl.adapters.constants import Entry
+
+# NLL alone lets a task with few images be sure and wrong. So each task also pays for the amount by
+# which the error of its images at 0.95 confidence exceeds 3%. Uneven support is allowed less,
+# because cross-validation cannot notice the errors on its smallest classes.
+_LEVEL, _ALLOWED_ERROR = 0.95, 0.03
+_THRESHOLD_SLOPE = 3  # Of the smooth threshold, in log odds.
+
+
+def broken_promise(log_confidence: Tensor, wrong: Tensor, unevenness: Tensor | float = 0) -> Tensor:
+    """A smooth measure of how far the error of the sure queries exceeds what is allowed.
+
+    The first two arguments are ... × Q, and `wrong` holds zeros and ones.
+    """
+    odds = log_confidence.exp().logit(eps=1e-6)
+    sure = torch.sigmoid(_THRESHOLD_SLOPE * (odds - math.log(_LEVEL / (1 - _LEVEL))))
+    allowed = _ALLOWED_ERROR * (1 - unevenness)
+    return ((sure * (wrong - allowed)).sum(-1) / (sure.sum(-1) + 1)).relu()
+
+
+@dataclass(frozen=True)
+class Objective:
+    """The mean NLL, plus the broken promise, plus a decay on all coefficients but the constants."""
+
+    losses: Callable[[Tensor], Tensor]  # Gives tasks × 3: the NLL, broken promise and accuracy.
+    promise_weight: float
+    decay: float
+
+    def minimise(self, start: Tensor, steps: int, tolerance: float) -> Tensor:
+        """The coefficients are descriptors × rows, and the first descriptor is the constant."""
+        coefficients = start.clone().requires_grad_()
+        optimizer = torch.optim.LBFGS(
+            [coefficients],
+            max_iter=steps,
+            tolerance_change=tolerance,
+            line_search_fn="strong_wolfe",
+        )
+
+        def closure() -> Tensor:
+            optimizer.zero_grad()
+            nll, broken, _ = self.losses(coefficients).mean(0)
+            loss = nll + self.promise_weight * broken + self.decay * coefficients[1:].square().sum()
+            loss.backward()
+            return loss
+
+        optimizer.step(closure)
+        return coefficients.detach()
+
+    def entry(
+        self, setting: str, coefficients: Tensor, rows: Sequence[str], descriptors: Sequence[str]
+    ) -> Entry:
+        """The coefficients by row and descriptor, with their quality on the pool."""
+        nll, _, accuracy = self.losses(coefficients).mean(0).tolist()
+        table = {
+            row: {name: round(value, 3) for name, value in zip(descriptors, values, strict=True)}
+            for row, values in zip(rows, coefficients.T.tolist(), strict=True)
+        }
+        return Entry(settings={setting: table}, pool_nll=nll, pool_accuracy=100 * accuracy)
