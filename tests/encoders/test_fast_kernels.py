@@ -1,6 +1,7 @@
 import torch
 
 from lira_pl.encoders.fast import residual_stream
+from lira_pl.encoders.fast.attention import rounded_attention
 
 
 def random(tokens, width=64):
@@ -16,3 +17,10 @@ def test_the_residual_streams_kernels_equal_torch():
         residual_stream.rounded_layer_norm(x, gain, bias, 1e-6), expected, atol=1e-4, rtol=0.01
     )
     assert torch.equal(residual_stream.add_rounded(x[:, :1], y[:, :1]), x[:, :1] + y[:, :1])
+
+
+def test_rounded_attention_equals_torch_even_when_the_keys_share_a_large_offset():
+    q, k, v = random(50).permute(2, 0, 3, 1, 4).bfloat16()
+    k = k + 16  # Uncentred, the scores would be too large for bfloat16's eight bits.
+    expected = torch.nn.functional.scaled_dot_product_attention(q.double(), k.double(), v.double())
+    assert (rounded_attention(q, k, v) - expected).square().mean().sqrt() < 2e-3

@@ -3,7 +3,8 @@
 Only the matrix products may run below float32. The residual stream and the norms never do.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import count, takewhile
 from typing import Any
 
@@ -12,6 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lira_pl import onednn
+from lira_pl.encoders.fast.attention import rounded_attention
 from lira_pl.encoders.fast.layers import Dense, Norm, Weights
 from lira_pl.encoders.fast.layout import Layout
 
@@ -58,7 +60,10 @@ class Mlp(nn.Module):
 class Block(nn.Module):
     def __init__(self, weights: Weights, name: str, layout: Layout):
         super().__init__()
-        self.heads, self.causal = layout.heads, layout.family == "causal_text"
+        self.heads, self.is_causal = layout.heads, layout.family == "causal_text"
+        self.attention: Callable[[Tensor, Tensor, Tensor], Tensor] = partial(
+            F.scaled_dot_product_attention, is_causal=self.is_causal
+        )
         self.attention_norm = Norm(weights, f"{name}.norm1", layout.epsilon)
         self.qkv = Dense.of(weights, f"{name}.attn.qkv")
         self.out = _scaled(Dense.of(weights, f"{name}.attn.proj"), weights.get(f"{name}.ls1.gamma"))
@@ -71,22 +76,20 @@ class Block(nn.Module):
         qkv = self.qkv(normalised)
         if insert and insert.beside == "attention":
             qkv = qkv + insert(normalised.float()).to(qkv.dtype)
-        mixed = self._attend(qkv.unflatten(2, (3, self.heads, -1)), outputs).flatten(2)
+        q, k, v = qkv.unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4).unbind()
+        mixed = self.attention(q[:, :, outputs], k, v).transpose(1, 2).flatten(2)
         h = self.out(mixed, x[:, outputs])
         y = self.mlp(self.mlp_norm(h), h)
         return y + insert(h) if insert and insert.beside == "mlp" else y
 
-    def fuse_rounding(self) -> None:
-        """Convert to and from bfloat16 inside the norms and sums, which saves four passes."""
+    def use_bfloat16_kernels(self) -> None:
+        """The norms and sums then convert to and from bfloat16, which saves four passes."""
         from lira_pl.encoders.fast import residual_stream  # It imports Numba.
 
         self.attention_norm.kernel = self.mlp_norm.kernel = residual_stream.rounded_layer_norm
         self.out.add = self.mlp.down.add = residual_stream.add_rounded
-
-    def _attend(self, qkv: Tensor, outputs: slice) -> Tensor:
-        q, k, v = qkv.permute(2, 0, 3, 1, 4).unbind()
-        mixed = F.scaled_dot_product_attention(q[:, :, outputs], k, v, is_causal=self.causal)
-        return mixed.transpose(1, 2)
+        if not self.is_causal:
+            self.attention = rounded_attention
 
 
 class Blocks(nn.ModuleList):
@@ -104,7 +107,7 @@ class Blocks(nn.ModuleList):
         blocks: list[Any] = list(self)
         if dtype == torch.bfloat16 and onednn.usable(blocks[0].qkv.weight.device, dtype):
             for block in blocks:
-                block.fuse_rounding()
+                block.use_bfloat16_kernels()
 
 
 def _scaled(layer: Dense, scale: Tensor | None) -> Dense:
