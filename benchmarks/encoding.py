@@ -22,7 +22,8 @@ from lira_pl.images.picture import Picture
 from lira_pl.sources.opening import SourceReader
 
 CPU = torch.device("cpu")
-IMAGES = {"RN50": 128, "ViT-B-16": 64, "siglip2": 64, "dinov2": 128}  # Half from each dataset.
+# How many images each backbone is timed on. Half are from each dataset.
+IMAGES = {"RN50": 128, "ViT-B-16": 64, "siglip2": 64, "dinov2": 128, "siglip2+dinov2": 64}
 PEER_IMAGES = 32
 DRIFT_LIMIT = 0.01
 LOGIT_SCALE = 100  # CLIP's, at which drift is measured for every set.
@@ -61,11 +62,15 @@ def worst_drift(extractor, features, exact):
 
 def files_to_features(preset, arguments, scratch):
     """Loading a model is left out on both sides. `start` has it."""
-    count, tower = IMAGES[preset], plain.EagerTower(preset)
+    count, towers = IMAGES[preset], [plain.EagerTower(name) for name in preset.split("+")]
+
+    def eager(paths):
+        return torch.cat([plain.eager_images(one, one.transform, paths) for one in towers], 1)
+
     datasets = list(sample(arguments.root, count))
     paths = [path for _, some in datasets for path in some]
-    plain.eager_images(tower, tower.transform, paths[:2])
-    theirs, exact = timed(lambda: plain.eager_images(tower, tower.transform, paths))
+    eager(paths[:2])
+    theirs, exact = timed(partial(eager, paths))
     for precision in ("float32", "bfloat16"):
         extractor = FeatureExtractor(preset, scratch, CPU, precision)
         extractor.images(datasets[0][0].splits["train"].pictures[:8])
@@ -150,27 +155,27 @@ def predict_one(preset, arguments, scratch):
 
 def full_cache(arguments, scratch):
     """A process that looks one image up. It reads one shard, so the others' vectors are short."""
-    image, code = (
-        next(arguments.root.glob("caltech-101/*/ant/*")),
-        (
-            "import sys; from pathlib import Path; from lira_pl.images.picture import Picture; "
-            "from lira_pl.encoders.extractor import FeatureExtractor; "
-            "FeatureExtractor('dinov2', sys.argv[1]).images([Picture.at(Path(sys.argv[2]))])"
-        ),
+    image = next(arguments.root.glob("caltech-101/*/ant/*"))
+    code = (
+        "import sys; from pathlib import Path; from lira_pl.images.picture import Picture; "
+        "from lira_pl.encoders.extractor import FeatureExtractor; "
+        "FeatureExtractor('dinov2', sys.argv[1]).images([Picture.at(Path(sys.argv[2]))])"
     )
-    script(code, scratch, image)
-    empty = min(script(code, scratch, image) for _ in range(3))
-    cache, generator = FeatureCache(next(scratch.glob("images/*"))), np.random.default_rng(0)
+    folders = scratch / "empty", scratch / "full"
+    for folder in folders:
+        script(code, folder, image)
+    cache, generator = FeatureCache(next(scratch.glob("full/images/*"))), np.random.default_rng(0)
     for _ in range(0, 1_000_000, SHARD_SIZE):
         cache.write({generator.bytes(16).hex(): np.zeros(1, np.float32) for _ in range(SHARD_SIZE)})
-    full = min(script(code, scratch, image) for _ in range(3))
+    # The two take turns, so that a slow minute of the machine slows both.
+    empty, full = np.min([[script(code, one, image) for one in folders] for _ in range(5)], 0)
     seconds, megabytes = full[0] - empty[0], 1000 * (full[1] - empty[1])
     print(f"Start-up with a million cached features: {seconds:+.2f} s and {megabytes:+.0f} MB")
 
 
 PARTS = {
     **{f"images-{preset}": partial(files_to_features, preset) for preset in IMAGES},
-    **{f"peers-{preset}": partial(beside_peers, preset) for preset in IMAGES},
+    **{f"peers-{preset}": partial(beside_peers, preset) for preset in IMAGES if "+" not in preset},
     **{f"predict-{preset}": partial(predict_one, preset) for preset in ("RN50", "siglip2+dinov2")},
     "prompts": prompts,
     "training": training,

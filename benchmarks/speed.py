@@ -2,7 +2,8 @@
 
 python -m benchmarks.speed --root DATA --banks BANKS [--parts images-siglip2 prompts ...]
 
-DATA holds EuroSAT and Caltech101, and BANKS holds caltech101-RN50.npz and eurosat-RN50.npz.
+DATA holds EuroSAT and Caltech101, and BANKS holds caltech101-RN50.npz, eurosat-RN50.npz and
+cub100-RN50.npz.
 The `peers` parts time OpenVINO and ONNX Runtime, if they are installed as benchmarks/peers.py says.
 """
 
@@ -16,14 +17,21 @@ import pandas as pd
 import torch
 
 from benchmarks import encoding, plain
+from benchmarks.commands import enlarge_bank
 from benchmarks.encoding import show
-from benchmarks.timing import command, processor, timed
+from benchmarks.timing import command, processor, script, timed
 from lira_pl import create_adapter
 from lira_pl.adapters.algebra import unit
 from lira_pl.adapters.lira import student_t
 from lira_pl.configs import shipped
 from lira_pl.datamodules.episodes import EpisodeSampler
 from lira_pl.sources.opening import SourceReader
+
+MANY_ROWS = 200_000
+LOAD_AND_PREDICT = """
+import sys; import numpy as np; from lira_pl import FewShotClassifier
+FewShotClassifier.load(sys.argv[1]).predict(np.load(sys.argv[2])["test_features"])
+"""
 
 
 def episodes(bank, shots=None):
@@ -104,6 +112,22 @@ def large(arguments, scratch):
             )
 
 
+def many_rows(arguments, scratch):
+    """`lira predict`, which also finds unknown images, beside Python's `predict`, which does not."""
+    bank, model = scratch / "bank.npz", scratch / "model.safetensors"
+    enlarge_bank(arguments.banks / "cub100-RN50.npz", bank, more_classes=10, more_images=1)
+    command("adapt", "--data", bank, "--out", model)
+    arrays = dict(np.load(bank))
+    rows = np.arange(MANY_ROWS) % len(arrays["test_labels"])
+    np.savez(bank, **arrays | {key: arrays[key][rows] for key in ("test_features", "test_labels")})
+    ours, memory = command("predict", model, bank, "--out", scratch / "labels.csv")
+    theirs, _ = script(LOAD_AND_PREDICT, model, bank)
+    print(
+        f"predict on {MANY_ROWS:,} rows of 1,000 classes, whole process: {ours:.1f} s, "
+        f"{memory:.1f} GB; Python's predict: {theirs:.1f} s; {ours / theirs:.2f} times as long"
+    )
+
+
 def start(arguments, scratch):
     """Small jobs, where start-up is everything."""
     options = ["--wandb", "offline", "--cache", scratch / "cache", "--out"]
@@ -112,7 +136,10 @@ def start(arguments, scratch):
         print(f"eval.py with no arguments, cache {state}: {seconds:.0f} s")
 
 
-PARTS = encoding.PARTS | {part.__name__: part for part in (stream, fits, everything, large, start)}
+PARTS = encoding.PARTS | {
+    part.__name__.replace("_", "-"): part
+    for part in (stream, fits, everything, large, many_rows, start)
+}
 
 
 def main():
