@@ -4,9 +4,11 @@ import io
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from lira_pl.errors import UnreadableImageError
 from lira_pl.images.limits import MAX_BYTES, require_usable_size
+from lira_pl.images.orientation import UPRIGHT, orientation_of
 
 if TYPE_CHECKING:
     from tifffile import TiffPage, TiffPageSeries
@@ -18,6 +20,7 @@ _TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _DEEP_IN_PILLOW = (b"P2", b"P5", b"Pf", b"\xff\x4f\xff\x51", b"\0\0\0\x0cjP")  # PNM and JPEG 2000.
 _BAND_AXES = "CSEQ"  # tifffile's channel, sample, wavelength and unnamed array axes.
 _INVERTED_GREY, _GREY, _RGB = 0, 1, 2  # TIFF's photometric interpretations.
+_OTHER_BAND, _PREMULTIPLIED_ALPHA = 0, 1  # Two of TIFF's kinds of extra sample.
 _ORIENTATION_TAG, _NO_DATA_TAG = 274, 42113
 
 
@@ -25,7 +28,7 @@ class Bands(NamedTuple):
     values: np.ndarray  # Height × width × bands. A missing value is NaN.
     colours: int | None = None  # How many bands the file calls grey or RGB, if it says.
     has_alpha: bool = False  # Whether the file calls the band after the colours transparency.
-    orientation: int = 1  # As in EXIF.
+    orientation: int = UPRIGHT  # As in EXIF.
 
 
 def may_be_deep(header: bytes) -> bool:
@@ -50,11 +53,11 @@ def _is_deep_png(header: bytes) -> bool:
 
 def _read_png(content: bytes) -> Bands:
     import imagecodecs
-    from PIL import Image
 
     with Image.open(io.BytesIO(content), formats=["PNG"]) as image:
         require_usable_size(*image.size)
-        orientation = image.getexif().get(_ORIENTATION_TAG, 1) if "exif" in image.info else 1
+        # Pillow would decode the whole file to look for tags after the pixels.
+        orientation = orientation_of(image) if "exif" in image.info else UPRIGHT
     values = np.atleast_3d(imagecodecs.png_decode(content))
     count = values.shape[2]
     return Bands(values, 1 if count < 3 else 3, count in (2, 4), orientation)
@@ -70,19 +73,21 @@ def _read_tiff(content: bytes, pages_are_bands: bool) -> Bands | None:
         band_axes = _BAND_AXES if has_bands or not pages_are_bands else "ITZ"
         if _is_ordinary(series, band_axes):
             return None
-        require_usable_size(page.imagewidth, page.imagelength)
         if series.nbytes > MAX_BYTES:
             raise UnreadableImageError(f"more than the limit of {MAX_BYTES:,} bytes of values")
         values = _as_one_frame(series.asarray(), axes, band_axes)
+        require_usable_size(*values.shape[:2])
         if page.photometric == _INVERTED_GREY and values.dtype.kind == "u":
             values = 2**page.bitspersample - 1 - values
-        if no_data := page.tags.valueof(_NO_DATA_TAG):
+        # NaN would make floats of 8-bit values, and only floats and deep values are rescaled.
+        if values.dtype != np.uint8 and (no_data := page.tags.valueof(_NO_DATA_TAG)):
             missing = values == float(no_data)
             values = np.where(missing, np.float32("nan"), values) if missing.any() else values
         only_samples = values.shape[2] == page.samplesperpixel
         colours = _colours(page) if only_samples else None
-        has_alpha = colours is not None and any(page.extrasamples[:1])
-        return Bands(values, colours, has_alpha, int(page.tags.valueof(_ORIENTATION_TAG, 1)))
+        has_extra = colours is not None and page.samplesperpixel > colours
+        has_alpha = has_extra and page.extrasamples[:1] != (_OTHER_BAND,)
+        return Bands(values, colours, has_alpha, int(page.tags.valueof(_ORIENTATION_TAG, UPRIGHT)))
 
 
 def _colours(page: "TiffPage") -> int | None:
@@ -97,8 +102,10 @@ def _is_ordinary(series: "TiffPageSeries", band_axes: str) -> bool:
     if page.photometric not in (_INVERTED_GREY, _GREY, _RGB):  # Pillow knows palettes and CMYK.
         return True
     stacked = any(axis in band_axes + "Z" for axis in series.axes.replace("S", ""))
-    is_picture = page.samplesperpixel == 1 or (_colours(page) and page.samplesperpixel <= 4)
-    return series.dtype in (np.uint8, bool) and bool(is_picture) and not stacked
+    # Pillow takes any band after the colours for transparency, though it may be infrared.
+    is_premultiplied = page.extrasamples == (_PREMULTIPLIED_ALPHA,)
+    is_picture = page.samplesperpixel == (_colours(page) or 1) + is_premultiplied
+    return series.dtype in (np.uint8, bool) and is_picture and not stacked
 
 
 def _as_one_frame(values: np.ndarray, axes: str, band_axes: str) -> np.ndarray:

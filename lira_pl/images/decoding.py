@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
 from lira_pl.errors import UnreadableImageError
 from lira_pl.images.bands import HEADER_BYTES, Bands, is_tiff, read_bands
 from lira_pl.images.limits import MAX_PIXELS, require_usable_size
+from lira_pl.images.orientation import orientation_of, turned_upright
 from lira_pl.images.rules import PixelRules
 from lira_pl.images.scaling import as_8_bit
 
@@ -32,15 +33,6 @@ SUFFIXES = frozenset(f"{_READABLE} {_UNREADABLE}".split())
 
 _JPEG, _EXIF, _HIDDEN_EXIF = b"\xff\xd8\xff", b"Exif\0\0", b"Hide\0\0"
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
-_UPRIGHT = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 
 
 def decode(source: Encoded, rules: PixelRules, least_side: int | None = None) -> Image.Image:
@@ -48,12 +40,10 @@ def decode(source: Encoded, rules: PixelRules, least_side: int | None = None) ->
     with _as_unreadable(source):
         found = _read(source, rules, least_side)
         if isinstance(found, Bands):
-            image, orientation = as_8_bit(found, rules), found.orientation
-        else:
-            image, orientation = found, _orientation(found)
-        image = image.transpose(_UPRIGHT[orientation]) if orientation in _UPRIGHT else image
-        image = _over_white(image)
-        if rules.bands and not isinstance(found, Bands):
+            return _over_white(turned_upright(as_8_bit(found, rules), found.orientation))
+        found.load()  # Pillow turns a TIFF upright here, and then forgets its orientation.
+        image = _over_white(turned_upright(found, orientation_of(found)))
+        if rules.bands:
             return as_8_bit(Bands(np.asarray(image)), rules).convert("RGB")
         return image.copy() if image is source else image
 
@@ -96,7 +86,7 @@ def _read(source: Encoded, rules: PixelRules, least_side: int | None = None) -> 
             source.draft(None, (least_side, least_side))
     require_usable_size(*source.size)
     if is_deep(source):
-        return Bands(np.atleast_3d(np.asarray(source)), orientation=_orientation(source))
+        return Bands(np.atleast_3d(np.asarray(source)), orientation=orientation_of(source))
     return source
 
 
@@ -129,14 +119,6 @@ def _open_jpeg(content: bytes) -> Image.Image:
             with suppress(Exception):
                 image.getexif().load(segment.removeprefix(_HIDDEN_EXIF))
     return image
-
-
-def _orientation(image: Image.Image) -> int:
-    image.load()  # Pillow turns a TIFF upright here, and then forgets its orientation.
-    try:
-        return int(image.getexif().get(ExifTags.Base.Orientation, 1))
-    except Exception:  # Damaged metadata is no reason to lose good pixels.
-        return 1
 
 
 def _over_white(image: Image.Image) -> Image.Image:

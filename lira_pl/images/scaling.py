@@ -70,9 +70,15 @@ def as_8_bit(bands: Bands, rules: PixelRules) -> Image.Image:
     if bands.has_alpha and not rules.bands:
         alpha = bands.values[..., values.shape[2]]
         opaque = np.iinfo(alpha.dtype).max if alpha.dtype.kind in "iu" else 1
-        if alpha.max() == opaque:  # Programs also call a fourth band, such as infrared, alpha.
+        if _is_transparency(alpha, opaque):
             values = np.dstack([values, _scaled(alpha, 0, opaque)])
     return Image.fromarray(values[..., 0] if values.shape[2] == 1 else values)
+
+
+def _is_transparency(band: np.ndarray, opaque: int) -> bool:
+    """Programs call any fourth band alpha, even infrared. A real one is mostly opaque or clear."""
+    is_opaque = band == opaque
+    return bool(is_opaque.any() and np.mean(is_opaque | (band == 0)) > 0.5)
 
 
 def _scaled(values: np.ndarray, black: float, white: float) -> np.ndarray:
@@ -94,7 +100,7 @@ def _range_for(values: np.ndarray, rules: PixelRules) -> ValueRange:
                 f"{black:g} to {white:g}. Set --value-range"
             )
         return rules.value_range
-    low, high = float(values.min()), float(values.max())
+    low, high = (float(end.reduce(values, None)) for end in (np.fmin, np.fmax))  # These skip NaN.
     full = full_range(low, high, values.dtype)
     if full and (rules.pillow_only or not 0 < high - low < _LEAST_CONTRAST * full[1]):
         return full

@@ -61,9 +61,10 @@ def _shared_range(ranges: dict[np.dtype, list[ValueRange]]) -> ValueRange | None
 
 def _without_freaks(ranges: Sequence[ValueRange]) -> ValueRange:
     lows, highs = np.array(ranges).T
-    low = np.quantile(lows, _TYPICAL, method="higher")
-    high = np.quantile(highs, 1 - _TYPICAL, method="lower")
-    reach = _FENCE * abs(high - low)
+    # Rounded outwards, so that among ten images or fewer there is no freak: it may be a class.
+    low = np.quantile(lows, _TYPICAL, method="lower")
+    high = np.quantile(highs, 1 - _TYPICAL, method="higher")
+    reach = _FENCE * (high - low)
     return float(lows[lows >= low - reach].min()), float(highs[highs <= high + reach].max())
 
 

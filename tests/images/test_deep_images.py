@@ -157,3 +157,53 @@ def test_the_ends_of_a_wide_image_are_seen(framing, index):
     pixels = View(index, 0.9).pixels(picture, picture.open(), (32, 32), native=None)
     assert pixels.size == (32, 32)
     assert (np.asarray(pixels) == (255, 0, 0)).all(2).any()
+
+
+@pytest.mark.parametrize("fourth", ["unassalpha", "unspecified"])
+def test_the_infrared_of_an_8_bit_aerial_tile_is_a_band_and_not_transparency(fourth):
+    infrared = GREY[::-1]  # It saturates in places.
+    assert infrared.max() == 255
+    tile = tiff(np.dstack([RGB, infrared]), photometric="rgb", extrasamples=[fourth])
+    assert np.array_equal(seen([tile])[0], RGB)
+    assert np.array_equal(seen([tile], bands=(4, 1, 2))[0], np.dstack([infrared, RGB[..., :2]]))
+
+
+@pytest.mark.parametrize("fourth", ["unassalpha", "assocalpha"])
+def test_an_8_bit_cut_out_is_laid_over_white(fourth):
+    shown = (GREY > 99)[..., None]
+    values = np.dstack([RGB * shown, 255 * shown]).astype(np.uint8)
+    cut_out = tiff(values, photometric="rgb", extrasamples=[fourth])
+    assert np.array_equal(seen([cut_out])[0], np.where(shown, RGB, 255))
+
+
+def test_an_8_bit_tile_with_missing_data_is_not_rescaled_apart_from_its_neighbours():
+    whole = np.dstack([RGB, RGB]) // 4 + 40
+    edge = np.concatenate([0 * whole[:5], whole[5:]])
+    options = {"planarconfig": "contig", "extratags": [(42113, "s", 0, "0")]}
+    tiles = [tiff(values, f"{n}.tif", **options) for n, values in enumerate([whole, edge])]
+    for pixels, values in zip(seen(tiles, bands=(1, 2, 3)), [whole, edge], strict=True):
+        assert np.array_equal(pixels, values[..., :3])
+
+
+def test_missing_values_do_not_hide_a_conventional_range():
+    values = counts(GREY, 0, 1, "f4")
+    values[:5] = np.nan
+    pixels = np.asarray(tiff(values).with_rules(PixelRules()).open()).astype(int)
+    assert_shows(pixels[5:], GREY[5:])
+
+
+@pytest.mark.parametrize("lows", [(1000, 2000), (1000, 1990), (1000, 5000, 9000)])
+def test_none_of_a_few_images_is_a_freak(lows):
+    pictures = [tiff(counts(GREY, low, low + 1000), f"{low}.tif") for low in lows]
+    value_range = settled_rules(pictures, PixelRules()).value_range
+    assert value_range == pytest.approx((lows[0], lows[-1] + 1000), abs=100)
+
+
+def test_a_large_array_of_two_bands_is_not_taken_for_a_thin_strip():
+    (pixels,) = seen([tiff(np.tile(counts(RGB[..., :2], 0, 900), (1, 44, 1)))])
+    assert_shows(pixels[:, :48], RGB * [1, 1, 0])
+
+
+def test_damaged_exif_does_not_lose_a_deep_png():
+    Image.fromarray(counts(GREY, 0, 65535)).save("a.png", exif=b"Exif\0\0damaged!")
+    assert_shows(seen([Picture.at(Path("a.png"))])[0], GREY)
