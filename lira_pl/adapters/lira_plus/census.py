@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from lira_pl.adapters.task import Task
@@ -44,6 +45,8 @@ class Census:
 
     def class_means(self, values: Tensor) -> Tensor:
         """The mean over each class, of one row an image. It is zero for an empty class."""
-        shares = self.weights / self.counts[self.labels]
-        means = values.new_zeros(len(self.counts), values.shape[1])
-        return means.index_add_(0, self.labels, shares[:, None] * values)
+        labels, rows = self.labels.sort(stable=True)
+        starts = torch.searchsorted(labels, torch.arange(len(self.counts), device=labels.device))
+        shares = self.weights[rows] / self.counts[labels]
+        # Unlike `index_add_`, this needs no weighted copy of the values.
+        return F.embedding_bag(rows, values, starts, mode="sum", per_sample_weights=shares)

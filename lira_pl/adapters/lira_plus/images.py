@@ -41,8 +41,9 @@ class ImageEvidence(Fitted):
     def fit(self, views: Tensor, census: Census, sets: int = 1) -> None:
         """`views` is N × views × D. An image's views together count as one image."""
         x = self._standardise(unit(views), census)
-        means = census.class_means(x.mean(1))
-        self.signal = _signal(x[:, 0], census)
+        view_means = census.class_means(x.flatten(1)).unflatten(1, x.shape[1:])
+        means = view_means.mean(1)
+        self.signal = _signal(x[:, 0], view_means[:, 0], census)
         self.trust = census.counts * self.signal / (census.counts * self.signal + 1)
         centre = self.trust @ means / self.trust.sum().clamp(min=1e-6)
         offsets = (means - centre) * census.seen[:, None]
@@ -58,9 +59,9 @@ class ImageEvidence(Fitted):
         products = products * self.trust[:, None] * self.trust / noise
         overlap = products * _OVERLAP / self.signal
         overlap.diagonal().add_(1)
-        solved = torch.linalg.solve(overlap, torch.cat([directions, products], 1))
-        self.weights = solved[:, : views.shape[2]].contiguous()
-        self.bias = -self.weights @ centre - solved[:, views.shape[2] :].diagonal() / 2
+        discount = torch.linalg.inv(overlap)
+        self.weights = dots(discount, directions.T)
+        self.bias = -self.weights @ centre - (discount * products.T).sum(1) / 2
 
     def embed(self, features: Tensor) -> Tensor:
         return unit((unit(features) - self.mean) / self.deviation)
@@ -72,19 +73,19 @@ class ImageEvidence(Fitted):
     def _standardise(self, views: Tensor, census: Census) -> Tensor:
         """Find the mean and the deviation, and embed the normalised views in place."""
         shares = census.weights * (census.shares(_CENTRING_IMAGES) / census.counts)[census.labels]
-        self.mean = shares @ views.mean(1)
-        variance = shares @ views.sub_(self.mean).square().mean(1)
+        shares = shares.repeat_interleave(views.shape[1]) / views.shape[1]
+        self.mean = shares @ views.flatten(0, 1)
+        variance = shares @ views.sub_(self.mean).square().flatten(0, 1)
         prior = _VARIANCE_PRIOR_IMAGES / (census.images + _VARIANCE_PRIOR_IMAGES)
         self.deviation = (variance.lerp(variance.mean(), prior) + 1e-10).sqrt()
         return unit(views.div_(self.deviation))
 
 
-def _signal(x: Tensor, census: Census) -> float:
-    """The estimate of a one-way analysis of variance, shrunk in its logarithm."""
+def _signal(x: Tensor, means: Tensor, census: Census) -> float:
+    """A one-way analysis of variance of x and its class means, shrunk in its logarithm."""
     freedom = census.images - census.seen_classes
     if not freedom or census.seen_classes < 2:
         return USUAL_SIGNAL
-    means = census.class_means(x)
     squares = census.weights @ torch.linalg.vector_norm(x, dim=1).square()
     within = float(squares - census.counts @ means.square().sum(1)) / freedom
     between = float(means[census.seen].var(0).sum())

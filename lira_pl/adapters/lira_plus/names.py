@@ -1,8 +1,9 @@
 """What the class names say about an image's class, and how well the support set bears them out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from lira_pl.adapters.algebra import centred, unit
@@ -24,6 +25,7 @@ class NameEvidence(Fitted):
 
     text: Tensor = learned()
     readable: Tensor = learned()  # C: false for classes that share their text features.
+    all_readable: bool = field(init=False, default=False)  # A traced graph cannot ask the tensor.
     bias: Tensor = learned()  # C: what each logit is on an image of another class.
     deviation: Tensor = learned()
     leads: Tensor = learned()
@@ -33,14 +35,16 @@ class NameEvidence(Fitted):
         text = unit(task.prototypes)
         self.text = task.logit_scale * (text - text.mean(0))
         self.readable = (dots(text, text) > _SAME_NAME).sum(1) == 1
+        self.all_readable = bool(self.readable.all())
         logits = self.zero_shot(task.as_queries["original"])
+        losses = F.cross_entropy(logits, task.labels, reduction="none")[:, None]
 
         shares = census.shares(half=1)  # Nearly even, since it is the classes that differ most.
         error = float((shares.square() / census.counts.clamp(min=1)).sum())
         images = 1 / error if error else 0.0  # So many even images would give as good a mean.
         class_means = census.class_means(logits)
         mean = shares @ class_means
-        variance = shares @ census.class_means((logits - mean).square_())
+        variance = shares @ census.class_means(logits.sub_(mean).square_())
         prior = _VARIANCE_PRIOR_IMAGES / (census.images + _VARIANCE_PRIOR_IMAGES)
         self.deviation = (variance.lerp(variance.mean(), prior) + 1e-6).sqrt()
 
@@ -56,13 +60,14 @@ class NameEvidence(Fitted):
         trust = census.counts / (census.counts + _LEAD_PRIOR_IMAGES)
         self.leads = (proven + trust * own).relu() * self.readable * (census.seen_classes > 1)
 
-        losses = -logits.log_softmax(1).gather(1, task.labels[:, None])
         nll = min(float(shares @ census.class_means(losses)[:, 0]), _WORST_NLL)
         self.nll = (images * nll + _USUAL_NLL) / (images + 1)
 
     def zero_shot(self, features: Tensor) -> Tensor:
         """Centred logits. A class whose name cannot be read has the probability 1/C."""
         logits = dots(unit(features), self.text)
+        if self.all_readable:
+            return logits
         total = torch.where(self.readable, logits, _LEFT_OUT).logsumexp(1, keepdim=True)
         average = total - self.readable.sum().clamp(min=1).to(logits.dtype).log()
         return centred(torch.where(self.readable, logits, average * self.readable.any()))
