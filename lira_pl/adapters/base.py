@@ -55,6 +55,10 @@ class Adapter(Fitted):
         """`forward`, with an error for logits of the wrong shape or that are not finite."""
         with self.seeded(0):
             logits = self(queries)
+        if not isinstance(logits, Tensor):
+            raise LiraError(
+                f"{type(self).__name__}.logits returned {type(logits).__name__}. Return a tensor."
+            )
         wanted = len(next(iter(queries.values()))), classes or logits.shape[-1]
         if logits.shape != wanted:
             fault = f"of shape {[*logits.shape]}, where queries × classes is {[*wanted]}"
@@ -116,7 +120,7 @@ class Adapter(Fitted):
     def _check(self, task: Task) -> None:
         name = type(self).__name__
         require_sets(task.support, self.required_sets, name)
-        self.require_unlabelled(bool(task.unlabelled))
+        self.require_unlabelled(task.has_unlabelled)
         if not self.allows_empty_classes and not task.counts.all():
             raise LiraError(
                 f"{name} needs a labelled image of every class, and class "

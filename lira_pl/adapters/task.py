@@ -31,6 +31,11 @@ def require_sets(features: Features, wanted: Iterable[FeatureSet], reader: str) 
         )
 
 
+def further_sets(features: Features) -> list[FeatureSet]:
+    """The sets that the backbone gives beside its own final features."""
+    return sorted({*features} - {"original", "adapted"})
+
+
 def take(features: Features, rows: Tensor | slice) -> Features:
     return {name: values[rows] for name, values in features.items()}
 
@@ -171,6 +176,10 @@ class Task:
         if self.raw_prototypes:
             return self.text.mean(1)
         return unit(unit(self.text).mean(1)) * self.text.norm(dim=2).mean(1, keepdim=True)
+
+    @property
+    def has_unlabelled(self) -> bool:
+        return any(len(values) for values in (self.unlabelled or {}).values())
 
     @property
     def as_queries(self) -> Features:

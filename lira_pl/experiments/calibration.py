@@ -2,7 +2,7 @@
 
 from tqdm import tqdm
 
-from lira_pl.adapters.constants import Constants, is_constants_file
+from lira_pl.adapters.constants import Constants, Entry, is_constants_file
 from lira_pl.adapters.registry import adapter_class, list_adapters, method_entry
 from lira_pl.errors import LiraError, listed
 from lira_pl.experiments.pool import Pool
@@ -18,11 +18,14 @@ def calibrate(settings: Calibration) -> Constants:
         _require_calibratable(name, settings)
     inputs = [settings.config_file, *(locate(data, settings.root) for data in settings.data)]
     check_output_file(settings.out, is_ours=is_constants_file, inputs=inputs)
-    pool, methods = Pool(settings), {}
-    for name in settings.methods:
+    pool, methods = Pool(settings), dict[str, Entry]()
+    # A method that builds on another comes after it, and is fitted on top of its new constants.
+    for name in sorted(settings.methods, key=lambda name: "builds_on" in method_entry(name)):
+        entry = method_entry(name)
+        base = methods.get(entry.get("builds_on", ""))
         methods[name] = adapter_class(name).calibrate(
             tqdm(pool, f"Calibrating {name}", unit=" tasks", delay=1, mininterval=1),
-            method_entry(name).get("settings", {}),
+            (base.settings if base else {}) | entry.get("settings", {}),
             accuracy_guard=settings.accuracy_guard,
             average=settings.average,
         )

@@ -11,7 +11,7 @@ from torch import Tensor
 from lira_pl.adapters import Features, Task
 from lira_pl.adapters.algebra import unit
 from lira_pl.adapters.calibration import PoolTask
-from lira_pl.adapters.task import first_views, moved, take
+from lira_pl.adapters.task import first_views, further_sets, moved, take
 from lira_pl.errors import LiraError
 from lira_pl.hardware import adapter_device
 from lira_pl.images.picture import report_unreadable
@@ -19,6 +19,8 @@ from lira_pl.settings.experiments import Calibration
 from lira_pl.sources.opening import SourceReader
 from lira_pl.sources.sampling import shuffled_classes, subset_rows
 from lira_pl.sources.source import Source
+
+_SEEDS_PER_SHOT = 1000  # Tasks with different shots draw different images.
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class _Draw:
         return torch.where(torch.from_numpy(self.unnamed)[:, None, None], mean, text)
 
     def kept_sets(self, features: Features) -> Features:
-        further = sorted({*features} - {"original", "adapted"})
+        further = further_sets(features)
         if self.sets_seed is None or not further:
             return features
         generator = np.random.RandomState(self.sets_seed)
@@ -89,7 +91,7 @@ class Pool:
         settings, text = self.settings, unit(source.text.mean(1))
         sizes = sorted({min(ways, len(kept)) for ways in settings.ways or [len(kept)]})
         for ways, shots, episode in product(sizes, settings.shots, range(settings.episodes)):
-            seed = 1000 * shots + episode
+            seed = _SEEDS_PER_SHOT * shots + episode
             generator = np.random.RandomState([seed, ways, len(source.labels["train"])])
             classes = np.sort(generator.permutation(kept)[:ways])
             if generator.rand() < settings.confusable:

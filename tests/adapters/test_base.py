@@ -201,3 +201,14 @@ def test_a_stored_name_imports_nothing_unless_it_is_allowed(tmp_path, monkeypatc
     assert stored_adapter_class("stranger.ZeroShot", ["stranger"]) is ZeroShot
     assert stored_adapter_class("stranger.ZeroShot") is stored_adapter_class("zero-shot")
     del sys.modules["stranger"]
+
+
+def test_logits_that_are_not_a_tensor_are_refused():
+    class InNumpy(ZeroShot):
+        def logits(self, queries):
+            return super().logits(queries).numpy()
+
+    task, adapter = World().task(2), InNumpy()
+    adapter.fit(task)
+    with pytest.raises(LiraError, match="returned ndarray"):
+        adapter.checked_logits(task.as_queries, task.classes)

@@ -6,6 +6,7 @@ import torch
 from scipy.special import softmax
 
 from lira_pl.adapters import create_adapter
+from lira_pl.errors import LiraError
 from tests.helpers import World, both_sets
 
 
@@ -67,3 +68,11 @@ def test_a_pile_of_one_image_is_enough():
     adapter, pile = create_adapter("transclip"), both_sets(world.draw([1, 0, 0, 0])[0])
     adapter.fit(replace(world.task(2), unlabelled=pile))
     assert torch.isfinite(adapter(pile)).all()
+
+
+def test_an_empty_pile_is_refused():
+    world = World()
+    with pytest.raises(LiraError, match="needs unlabelled images"):
+        create_adapter("transclip").fit(
+            replace(world.task(2), unlabelled=both_sets(world.text[:0]))
+        )

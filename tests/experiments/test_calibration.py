@@ -10,6 +10,7 @@ from lira_pl.adapters import create_adapter
 from lira_pl.adapters.calibration import best_under_guard
 from lira_pl.adapters.constants import Constants
 from lira_pl.adapters.lira.fusion import Lira
+from lira_pl.adapters.pile.model import LiraPlusPile
 from lira_pl.adapters.recipes import method_recipes
 from lira_pl.configs import shipped
 from lira_pl.experiments.pool import Pool
@@ -118,3 +119,10 @@ def test_lira_plus_reports_the_nll_that_its_constants_give(lira):
     assert pool_nll("fusion.yaml") == pytest.approx(written.methods["lira-plus"].pool_nll, abs=2e-3)
     assert pool_nll("fusion.yaml") < pool_nll(None)
     assert written.calibration["backbones"] == ["unknown"]
+
+
+def test_a_pile_is_calibrated_on_top_of_the_lira_plus_in_the_same_file(lira, bank):
+    lira("calibrate --data toy.npz --shots 1 2 --episodes 2 --methods lira-plus-pile lira-plus")
+    methods = Constants.load(Path("fusion.yaml")).methods
+    pool = Pool(Calibration(data=[str(bank)], shots=[1, 2], episodes=2))
+    assert methods["lira-plus-pile"] == LiraPlusPile.calibrate(pool, methods["lira-plus"].settings)

@@ -14,6 +14,8 @@ from lira_pl.adapters.baselines.linear_head import LinearHead
 from lira_pl.adapters.task import Features, Task
 from lira_pl.matrices import dots
 
+_REGULARISER_DIVISOR = 1000  # The authors divide R by this, and by the number of weights.
+
 
 @dataclass(eq=False)
 class BayesAdapter(LinearHead):
@@ -33,7 +35,7 @@ class BayesAdapter(LinearHead):
     ) -> Sequence[Tensor]:
         mean, log_sigma = parameters
         # R = Σ_c [D·σ²/s² + ‖m − τ‖²/s² + D·log(s²/σ²)], whose weight grows with the epoch.
-        weight = epoch / self.epochs / (1000 * mean.numel())
+        weight = epoch / self.epochs / (_REGULARISER_DIVISOR * mean.numel())
         s_squared = self.prior_deviation**2
         for_mean = (mean - task.prototypes).mul_(2 * weight / s_squared)
         for_sigma = 2 * weight * mean.shape[1] * ((2 * log_sigma).exp() / s_squared - 1)

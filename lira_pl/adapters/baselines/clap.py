@@ -8,7 +8,7 @@ from torch import Tensor
 from lira_pl.adapters.algebra import unit
 from lira_pl.adapters.base import learned
 from lira_pl.adapters.baselines.linear_head import LinearHead
-from lira_pl.adapters.task import Task
+from lira_pl.adapters.task import QUERIES_PER_BATCH, Task
 from lira_pl.matrices import dots
 
 
@@ -22,8 +22,8 @@ class Clap(LinearHead):
         rows, labels = task.rows()
         text = task.logit_scale * unit(task.prototypes)
         right = rows.new_zeros(len(rows))
-        for at in range(0, len(rows), 4096):
-            some = slice(at, at + 4096)
+        for at in range(0, len(rows), QUERIES_PER_BATCH):
+            some = slice(at, at + QUERIES_PER_BATCH)
             right[some] = dots(rows[some], text).softmax(1).gather(1, labels[some, None])[:, 0]
         self.penalty = task.class_means(right.view(len(task.labels), -1).mean(1, keepdim=True))
         return super().start(task)

@@ -13,6 +13,10 @@ from lira_pl.adapters.task import Features, Task, take
 from lira_pl.adapters.training import logit_gradient, sgd, train
 from lira_pl.matrices import dots
 
+# Both are the authors'.
+_TEXT_SCALE = 250  # Each a_c starts at this times the mean cosine of an image with its own text.
+_TEXT_PERIOD = 10  # a takes one step for this many steps of w and b.
+
 
 @dataclass(eq=False)
 class LpPlusPlus(Adapter):
@@ -28,13 +32,15 @@ class LpPlusPlus(Adapter):
     tunable = True
 
     def fit(self, task: Task) -> None:
+        # The authors train on one view of each image. The last is augmented, if any view is.
         f, labels = unit(task.support["original"][:, -1]), task.labels
         self.text = unit(task.prototypes)
         cosines = dots(f, self.text)
         self.w = task.class_means(f) * task.shots
         uniform = torch.rand(task.classes, generator=task.generator).to(f)
         self.b = (2 * uniform - 1) / f.shape[1] ** 0.5
-        self.a = torch.full_like(self.b, 250 * float(task.class_means(cosines).diagonal().mean()))
+        own_cosine = float(task.class_means(cosines).diagonal().mean())
+        self.a = torch.full_like(self.b, _TEXT_SCALE * own_cosine)
         gram = dots(f, f) if len(f) < f.shape[1] else dots(f.T, f.T)
         rate_w = 4 * len(f) / float(torch.linalg.eigvalsh(gram)[-1])
         rate_a = len(f) / (4 * float(cosines.square().sum(0).max()))
@@ -49,7 +55,7 @@ class LpPlusPlus(Adapter):
 
         def after_step(step: int) -> None:
             nonlocal best
-            if step % 10 == 9:
+            if (step + 1) % _TEXT_PERIOD == 0:
                 self.a -= rate_a * for_a
             if validation:
                 right = int((self.logits(validation[0]).argmax(1) == validation[1]).sum())

@@ -15,9 +15,8 @@ from lira_pl.adapters.task import Features, Task, take
 from lira_pl.matrices import dots
 
 _LEAST_RANGE = 1e-12  # For a support set whose divergences are all the same.
-
-_TEMPERATURE = 0.5
-_RANGE_SAMPLE = 1024
+_TEMPERATURE = 0.5  # The authors' value.
+_RANGE_SAMPLE = 1024  # The most support images that stand in for the queries. It bounds the memory.
 
 
 @dataclass(eq=False)

@@ -1,6 +1,5 @@
 """Fitting the coefficients of lira-plus on a pool of tasks."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,20 +10,19 @@ from torch import Tensor
 from lira_pl.adapters.algebra import centred
 from lira_pl.adapters.calibration import PoolTask
 from lira_pl.adapters.constants import Entry
+from lira_pl.adapters.lira_plus.correction import hedge
 from lira_pl.adapters.lira_plus.evidence import Evidence
-from lira_pl.adapters.lira_plus.objective import Objective, broken_promise
+from lira_pl.adapters.lira_plus.objective import QUERIES_PER_TASK, Objective, task_losses
 from lira_pl.adapters.search import leads_over
 from lira_pl.adapters.task import take
 
-# By row, then by descriptor. Σ coefficient × descriptor is the logarithm of a stream's weight, and
-# in one further row it is the log odds of the doubt.
-Coefficients = dict[str, dict[str, float]]
+# A stream's row of coefficients predicts the logarithm of its weight. This further row predicts
+# the log odds of the doubt.
 DOUBT = "doubt"
 
-_QUERIES_PER_TASK = 128
 _DECAY = 3e-4  # On every coefficient but the constants. It was chosen by leaving datasets out.
 _LOWEST_LEAD = -40  # A class so far behind has no say, and its exponential would be slow.
-PROMISE_WEIGHT = 5.0
+_PROMISE_WEIGHT = 5.0  # Of the broken promise, against the NLL.
 
 
 @dataclass(frozen=True)
@@ -35,8 +33,7 @@ class ScoredTask:
 
     @classmethod
     def of(cls, one: PoolTask, evidence: Evidence) -> "ScoredTask":
-        """Every task gives as many queries, so that tasks can be stacked. Some may repeat."""
-        rows = torch.arange(_QUERIES_PER_TASK) * len(one.labels) // _QUERIES_PER_TASK
+        rows = torch.arange(QUERIES_PER_TASK) * len(one.labels) // QUERIES_PER_TASK
         leads = {
             name: leads_over(parts.sum(0), one.labels[rows]).T.cpu()
             for name, parts in evidence.streams(take(one.queries, rows)).items()
@@ -45,7 +42,7 @@ class ScoredTask:
 
 
 def fit_coefficients(
-    tasks: Sequence[ScoredTask], promise_weight: float = PROMISE_WEIGHT, doubt: bool = True
+    tasks: Sequence[ScoredTask], promise_weight: float = _PROMISE_WEIGHT, doubt: bool = True
 ) -> Entry:
     """Every task counts alike, whatever its size."""
     rows, descriptors = [*tasks[0].leads, *[DOUBT] * doubt], list(tasks[0].descriptors)
@@ -71,22 +68,18 @@ class _Stack:
     unevenness: Tensor  # tasks × 1
 
     def losses(self, coefficients: Tensor) -> Tensor:
-        """tasks × 3: the NLL, the broken promise and the accuracy."""
-        predicted, streams = self.descriptors @ coefficients, self.leads.shape[1]
-        weights = predicted[:, :streams].exp()
-        doubts = predicted[:, streams:].sigmoid().sum(1).view(-1, 1, 1)  # Zero without that row.
+        exponents, streams = self.descriptors @ coefficients, self.leads.shape[1]
+        weights = exponents[:, :streams].exp()
+        doubts = exponents[:, streams:].sigmoid().sum(1).view(-1, 1, 1)  # Zero without that row.
         leads = (weights[:, None] @ self.leads.flatten(2)).view_as(self.leads[:, 0])
         top = leads.amax(1, keepdim=True)
         leads = leads.clamp(min=_LOWEST_LEAD)
-        true, sure = [], []
-        for scale in (1 - doubts, 1 + doubts):
-            total = (scale * leads).logsumexp(1, keepdim=True)
-            true.append(-total)
-            sure.append(scale * top - total)
-        nll = math.log(2) - torch.logaddexp(*true)[:, 0]
-        wrong = (top[:, 0] > 0).float()
-        broken = broken_promise(torch.logaddexp(*sure)[:, 0] - math.log(2), wrong, self.unevenness)
-        return torch.stack([nll.mean(1), broken, 1 - wrong.mean(1)], 1)
+        # Only the true class, whose lead is 0, and the predicted one need a probability.
+        wanted = torch.cat([torch.zeros_like(top), top], 1)
+        true, predicted = hedge(
+            lambda scale: scale * wanted - (scale * leads).logsumexp(1, keepdim=True), doubts
+        ).unbind(1)
+        return task_losses(-true, predicted, top[:, 0] > 0, self.unevenness)
 
 
 def _stacks(tasks: Sequence[ScoredTask]) -> Iterator[_Stack]:

@@ -14,10 +14,15 @@ from lira_pl.adapters.search import leads_over
 _WIDEST = 12  # In standard deviations of the prior. It keeps the line search from overflowing.
 
 
-def hedged(logits: Tensor, doubt: Tensor | float) -> Tensor:
-    """The scale is uncertain, so average a flatter and a sharper distribution. Gives logarithms."""
-    both = [(logits * (1 + sign * doubt)).log_softmax(1) for sign in (-1, 1)]
+def hedge(log_chances_at: Callable[[Tensor | float], Tensor], doubt: Tensor | float) -> Tensor:
+    """The logits' scale is uncertain, so average the chances at a flatter and a sharper one."""
+    both = [log_chances_at(1 - doubt), log_chances_at(1 + doubt)]
     return torch.stack(both).logsumexp(0) - math.log(2)
+
+
+def hedged(logits: Tensor, doubt: Tensor | float) -> Tensor:
+    """The hedged log probability of every class. The classes are the second dimension."""
+    return hedge(lambda scale: (scale * logits).log_softmax(1), doubt)
 
 
 def most_probable_factors(
@@ -33,7 +38,7 @@ def most_probable_factors(
     scales = parts.new_tensor([1 - doubt, 1 + doubt])
 
     def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
-        """The gradient is written out, because `fit` may run in inference mode."""
+        """`hedge` is written out with its gradient, because `fit` may run in inference mode."""
         standard = parts.new_tensor(point)
         factors = (prior @ standard).exp()
         logits = scales[:, None, None] * torch.einsum("s,sqc->qc", factors, leads)

@@ -12,16 +12,12 @@ from torch import Tensor
 from lira_pl.adapters.base import Adapter, calibrated, learned
 from lira_pl.adapters.calibration import PoolTask
 from lira_pl.adapters.constants import Entry
-from lira_pl.adapters.lira_plus.coefficients import (
-    DOUBT,
-    Coefficients,
-    ScoredTask,
-    fit_coefficients,
-)
+from lira_pl.adapters.lira_plus.coefficients import DOUBT, ScoredTask, fit_coefficients
 from lira_pl.adapters.lira_plus.correction import hedged, most_probable_factors
 from lira_pl.adapters.lira_plus.evidence import Evidence
 from lira_pl.adapters.lira_plus.first_version import FirstEvidence
-from lira_pl.adapters.task import Features, FeatureSet, Task, take
+from lira_pl.adapters.lira_plus.objective import Coefficients, linear_prediction
+from lira_pl.adapters.task import Features, FeatureSet, Task, further_sets, take
 
 _MOST_HELD_OUT_SCORES = 2_000_000  # Far more than a few weights need.
 _FEW_IMAGES = 10  # With more support images, `scale_doubt` falls in proportion.
@@ -52,9 +48,10 @@ class LiraPlus(Adapter):
     """The task's description predicts each stream's weight, and cross-validation corrects that."""
 
     coefficients: Annotated[Coefficients, AfterValidator(_checked)] = calibrated("lira-plus")
-    weight_deviation: NonNegativeFloat = 0.2  # Of the prior on each log weight's correction,
-    scale_deviation: NonNegativeFloat = 0.05  # on a correction that they all share,
-    set_deviation: NonNegativeFloat = 0.3  # and on each feature set's own.
+    # The prior's deviations for the corrections to the log weights:
+    weight_deviation: NonNegativeFloat = 0.2  # each stream's own,
+    scale_deviation: NonNegativeFloat = 0.05  # the one that all streams share,
+    set_deviation: NonNegativeFloat = 0.3  # and each feature set's own.
     scale_doubt: Annotated[float, Field(ge=0, lt=1)] = 0.4  # If no coefficients predict it.
     folds: Literal[0] | Annotated[int, Field(ge=2)] = 4  # With 0 the weights stay as predicted.
     features: FeatureSet = "original"  # The set that stands for the backbone's own in the images.
@@ -92,9 +89,7 @@ class LiraPlus(Adapter):
         return ScoredTask.of(one, evidence)
 
     def image_sets(self, task: Task) -> list[FeatureSet]:
-        further = self.further_sets
-        if further is None:
-            further = sorted({*task.support} - {"original", "adapted"})
+        further = further_sets(task.support) if self.further_sets is None else self.further_sets
         return list(dict.fromkeys([self.features, *further]))
 
     @property
@@ -110,8 +105,7 @@ class LiraPlus(Adapter):
         return [name for name in self.coefficients if name != DOUBT]
 
     def _predicted(self, row: str, evidence: AnyEvidence) -> float:
-        terms = self.coefficients[row].items()
-        return math.exp(sum(value * evidence.descriptors[name] for name, value in terms))
+        return math.exp(linear_prediction(self.coefficients[row], evidence.descriptors))
 
     def _doubt(self, images: int) -> float:
         if DOUBT not in self.coefficients:
@@ -137,7 +131,8 @@ class LiraPlus(Adapter):
             return prior.new_ones(len(prior))
         tried, weights = self.evidence.trial(task, torch.cat(rows))
         labels = (tried.cumsum(0) - 1)[task.labels[torch.cat(rows)]]
-        doubt = self.doubt if DOUBT in self.coefficients else 0  # Only this one was fitted for.
+        # Coefficients that predict no doubt were fitted without one, so they are corrected so too.
+        doubt = self.doubt if DOUBT in self.coefficients else 0
         return most_probable_factors(
             torch.cat(parts, 1)[:, :, tried], labels, weights, prior, doubt
         )

@@ -1,13 +1,17 @@
-"""The loss that the coefficients of lira-plus and lira-plus-pile minimise on a pool of tasks."""
+"""The coefficients of lira-plus and lira-plus-pile, and the loss that they minimise on a pool."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from lira_pl.adapters.constants import Entry
+
+Coefficients = dict[str, dict[str, float]]  # By what they predict, and then by descriptor.
+
+QUERIES_PER_TASK = 128  # Every task has as many, so that tasks can be stacked. Some may repeat.
 
 # NLL alone lets a task with few images be sure and wrong. So each task also pays for the amount by
 # which the error of its images at 0.95 confidence exceeds 3%. Uneven support is allowed less,
@@ -16,22 +20,31 @@ _LEVEL, _ALLOWED_ERROR = 0.95, 0.03
 _THRESHOLD_SLOPE = 3  # Of the smooth threshold, in log odds.
 
 
-def broken_promise(log_confidence: Tensor, wrong: Tensor, unevenness: Tensor | float = 0) -> Tensor:
-    """A smooth measure of how far the error of the sure queries exceeds what is allowed.
+def linear_prediction(row: Mapping[str, float], descriptors: Mapping[str, float]) -> float:
+    """Σ coefficient × descriptor, for one row of the coefficients."""
+    return sum(coefficient * descriptors[name] for name, coefficient in row.items())
 
-    The first two arguments are ... × Q, and `wrong` holds zeros and ones.
+
+def task_losses(
+    nll: Tensor, log_confidence: Tensor, is_wrong: Tensor, unevenness: Tensor | float = 0
+) -> Tensor:
+    """tasks × Q outcomes to tasks × 3: the NLL, the broken promise and the accuracy.
+
+    The broken promise is a smooth measure of how far the sure queries' error exceeds its allowance.
     """
+    wrong = is_wrong.float()
     odds = log_confidence.exp().logit(eps=1e-6)
     sure = torch.sigmoid(_THRESHOLD_SLOPE * (odds - math.log(_LEVEL / (1 - _LEVEL))))
     allowed = _ALLOWED_ERROR * (1 - unevenness)
-    return ((sure * (wrong - allowed)).sum(-1) / (sure.sum(-1) + 1)).relu()
+    broken = ((sure * (wrong - allowed)).sum(1) / (sure.sum(1) + 1)).relu()
+    return torch.stack([nll.mean(1), broken, 1 - wrong.mean(1)], 1)
 
 
 @dataclass(frozen=True)
 class Objective:
     """The mean NLL, plus the broken promise, plus a decay on all coefficients but the constants."""
 
-    losses: Callable[[Tensor], Tensor]  # Gives tasks × 3: the NLL, broken promise and accuracy.
+    losses: Callable[[Tensor], Tensor]  # From the coefficients to the `task_losses`.
     promise_weight: float
     decay: float
 

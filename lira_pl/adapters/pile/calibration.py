@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from lira_pl.adapters.constants import Entry
-from lira_pl.adapters.lira_plus.objective import Objective, broken_promise
+from lira_pl.adapters.lira_plus.objective import Objective, task_losses
 from lira_pl.adapters.pile.fusion import TERMS, fused, term_values
 
 # Both were chosen by leaving datasets out. The decay is on every coefficient but the constants.
-_DECAY, PROMISE_WEIGHT = 2e-3, 1.2
+_DECAY, _PROMISE_WEIGHT = 2e-3, 1.2
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class ScoredTask:
     labels: Tensor
 
 
-def fit_coefficients(tasks: Sequence[ScoredTask], promise_weight: float = PROMISE_WEIGHT) -> Entry:
+def fit_coefficients(tasks: Sequence[ScoredTask]) -> Entry:
     """The loss is that of lira-plus: the NLL, and a penalty on a task that is sure and wrong."""
     names, by_size = [*tasks[0].descriptors], defaultdict(list)
     for task in tasks:
@@ -34,7 +34,7 @@ def fit_coefficients(tasks: Sequence[ScoredTask], promise_weight: float = PROMIS
     def losses(coefficients: Tensor) -> Tensor:
         return torch.cat([_losses(coefficients, *stack) for stack in stacks])
 
-    objective = Objective(losses, promise_weight, _DECAY)
+    objective = Objective(losses, _PROMISE_WEIGHT, _DECAY)
     fitted = objective.minimise(torch.zeros(len(names), len(TERMS)), steps=60, tolerance=1e-5)
     return objective.entry("pile_coefficients", fitted, list(TERMS), names)
 
@@ -51,9 +51,7 @@ def _stacked(tasks: Sequence[ScoredTask]) -> tuple[Tensor, Tensor, Tensor, Tenso
 def _losses(
     coefficients: Tensor, descriptors: Tensor, trust: Tensor, streams: Tensor, labels: Tensor
 ) -> Tensor:
-    """tasks × 3: the NLL, the broken promise and the accuracy."""
     log_chances = fused(streams, term_values(descriptors @ coefficients, trust))
-    nll = -log_chances.gather(2, labels[..., None]).mean((1, 2))
+    nll = -log_chances.gather(2, labels[..., None])[..., 0]
     top, predicted = log_chances.max(2)
-    wrong = (predicted != labels).float()
-    return torch.stack([nll, broken_promise(top, wrong), 1 - wrong.mean(1)], 1)
+    return task_losses(nll, top, predicted != labels)

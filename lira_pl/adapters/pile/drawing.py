@@ -8,6 +8,7 @@ from torch import Tensor
 
 from lira_pl.adapters.algebra import ridge_solve, unit
 from lira_pl.adapters.calibration import PoolTask
+from lira_pl.adapters.lira_plus.objective import QUERIES_PER_TASK
 from lira_pl.adapters.task import Features, take
 
 # How often each kind is drawn. A partial pile lacks some classes, and an outdated one lacks some
@@ -18,8 +19,7 @@ _PRESENT = 0.6  # The share of the classes that a partial pile has, and that an 
 _STRANGERS = 0.4  # The size of each other class in an impure pile, against a class of the task.
 _SMALLEST_PILE, _LARGEST_SMALL_PILE = 8, 160
 _FEW_CLASSES, _NO_LABELS = 0.2, 0.12  # The shares of tasks with 2 or 3 classes, and with no label.
-_QUERIES = 128  # Every task has as many, so that tasks can be stacked. Some may repeat.
-_RIDGE = 0.3
+_RIDGE = 0.3  # Of the regression that guesses the classes of the unlabelled images.
 
 
 def with_a_pile(one: PoolTask, generator: torch.Generator) -> tuple[str, PoolTask]:
@@ -43,6 +43,8 @@ def with_a_pile(one: PoolTask, generator: torch.Generator) -> tuple[str, PoolTas
         asked = shares
     if kind == "impure":
         shares[shares == 0] = _STRANGERS
+    if not asked[one.labels.cpu()].any():  # The support set took every image of these classes.
+        return with_a_pile(one, generator)
 
     images, labels = _candidates(one)
     order = torch.randperm(len(labels), generator=generator)
@@ -70,7 +72,8 @@ def _candidates(one: PoolTask) -> tuple[Features, Tensor]:
 
 def _with_queries_in_shares(one: PoolTask, shares: Tensor) -> PoolTask:
     weights = shares[one.labels.cpu()].cumsum(0)
-    rows = torch.searchsorted(weights, weights[-1] * (torch.arange(_QUERIES) + 0.5) / _QUERIES)
+    middles = torch.arange(QUERIES_PER_TASK) + 0.5
+    rows = torch.searchsorted(weights, weights[-1] * middles / QUERIES_PER_TASK)
     return replace(one, queries=take(one.queries, rows), labels=one.labels[rows])
 
 

@@ -12,13 +12,12 @@ from lira_pl.adapters.base import calibrated, learned, part
 from lira_pl.adapters.calibration import PoolTask
 from lira_pl.adapters.constants import Entry
 from lira_pl.adapters.lira_plus.model import LiraPlus
+from lira_pl.adapters.lira_plus.objective import Coefficients, linear_prediction
 from lira_pl.adapters.pile.calibration import ScoredTask, fit_coefficients
 from lira_pl.adapters.pile.drawing import with_a_pile
 from lira_pl.adapters.pile.evidence import DESCRIPTORS, PileEvidence
 from lira_pl.adapters.pile.fusion import STREAMS, TERMS, fused, term_values
 from lira_pl.adapters.task import Features, Task, require_sets
-
-Coefficients = dict[str, dict[str, float]]  # By term, then by descriptor.
 
 
 def _checked(coefficients: Coefficients) -> Coefficients:
@@ -45,18 +44,15 @@ class LiraPlusPile(LiraPlus):
 
     def fit(self, task: Task) -> None:
         super().fit(task)
-        if task.unlabelled and len(next(iter(task.unlabelled.values()))):
+        if task.unlabelled and task.has_unlabelled:
             self.fit_pile(task, task.unlabelled)
 
     def fit_pile(self, task: Task, pile: Features) -> None:
         """Learn from this pile in place of any other. The adapter is already fitted on `task`."""
         require_sets(pile, self.feature_sets, "Learning from unlabelled images")
         self.pile.fit(task, {name: pile[name] for name in self.feature_sets}, super().logits)
-        described = self.pile.descriptors
-        exponents = [
-            sum(value * described[name] for name, value in self.pile_coefficients[term].items())
-            for term in TERMS
-        ]
+        rows = (self.pile_coefficients[term] for term in TERMS)
+        exponents = [linear_prediction(row, self.pile.descriptors) for row in rows]
         self.pile_terms = term_values(task.text.new_tensor(exponents), self.pile.trust)
 
     def logits(self, queries: Features) -> Tensor:

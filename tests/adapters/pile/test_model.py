@@ -11,6 +11,7 @@ from lira_pl.adapters.pile.drawing import KINDS, with_a_pile
 from lira_pl.adapters.pile.fusion import TERMS, fused, term_values
 from lira_pl.adapters.pile.model import LiraPlusPile
 from lira_pl.adapters.recipes import method_recipes
+from lira_pl.adapters.task import take
 from lira_pl.errors import LiraError
 from tests.helpers import World, both_sets
 
@@ -163,3 +164,13 @@ def test_calibration_beats_the_shipped_coefficients_on_its_own_pool():
             )
     assert np.mean(losses[::2]) == pytest.approx(entry.pool_nll, abs=1e-2)
     assert np.mean(losses[::2]) < np.mean(losses[1::2])
+
+
+def test_classes_without_queries_are_never_asked_alone():
+    """In a user's dataset, the support set may take all the images of most classes."""
+    whole, generator = pool_task(0), torch.Generator().manual_seed(0)
+    rows = whole.labels == 4
+    whole = replace(whole, queries=take(whole.queries, rows), labels=whole.labels[rows])
+    for _ in range(30):
+        _, one = with_a_pile(whole, generator)
+        assert (one.task.text[one.labels] == whole.task.text[4]).all()
