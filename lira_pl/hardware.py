@@ -16,13 +16,14 @@ _FIRST_GPU_WITH_BFLOAT16 = (8, 0)  # Ampere's compute capability.
 def choose_device(name: str = "auto") -> torch.device:
     """`auto` is a GPU that the installed torch can run, or else the CPU."""
     if name == "auto":
-        if torch.cuda.is_available() and _has_kernels_for(torch.device("cuda")):
-            return torch.device("cuda")
-        return torch.device("mps" if torch.mps.is_available() else "cpu")
+        has_gpu = torch.cuda.is_available() and _has_kernels_for(torch.device("cuda"))
+        name = "cuda" if has_gpu else "mps" if torch.mps.is_available() else "cpu"
     is_present = {"cuda": torch.cuda.is_available, "mps": torch.mps.is_available}
     kind = name.partition(":")[0]
     if kind != "cpu" and not (kind in is_present and is_present[kind]()):
         raise LiraError(f"This machine has no {name!r} device. Use --accelerator auto or cpu.")
+    if name == "cuda":  # To a new thread, the bare name always means the first GPU.
+        name = f"cuda:{torch.cuda.current_device()}"
     device = torch.device(name)
     if kind == "cuda" and not _has_kernels_for(device):
         raise LiraError(

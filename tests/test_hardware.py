@@ -90,7 +90,8 @@ def test_only_a_gpu_that_torch_can_run_is_chosen(capability, builds, runs, monke
     monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: builds)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: "GTX 1080")
-    assert choose_device().type == ("cuda" if runs else "cpu")
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 1)
+    assert str(choose_device()) == ("cuda:1" if runs else "cpu")
     if not runs:
         with pytest.raises(LiraError, match="not built for the GTX 1080"):
             choose_device("cuda")

@@ -31,17 +31,17 @@ class Answer:
 
 
 def encode_pictures(
-    requests: Sequence[Request], device: torch.device, hurry: bool
+    requests: Sequence[Request], device: torch.device, repeatable: bool
 ) -> Iterator[Answer]:
     """Answer each request in order.
 
     Short batches are padded, so that a feature is the same to the last bit whichever images it was
-    encoded with. With `hurry`, a lone batch is not padded, and it gets all the cores.
+    encoded with. Unless it must be `repeatable`, a lone batch is not padded and gets all the cores.
     """
     encoders = {encoder for _, wanted in requests for encoder in wanted}
     size = max(encoder.batch_size for encoder in encoders)
     jobs = [requests[start : start + size] for start in range(0, len(requests), size)]
-    if hurry and len(jobs) == 1:
+    if len(jobs) == 1 and not repeatable:
         return iter(_answer(jobs[0], device=device, pad=False))
     work = partial(_answer, device=device, pad=True)
     decoders = 1 if device.type == "cpu" else _GPU_DECODERS
@@ -89,9 +89,7 @@ def _encode(
     for start in range(0, len(crops), size):
         batch = crops[start : start + size]
         pixels = torch.from_numpy(np.stack(batch + batch[:1] * (size - len(batch) if pad else 0)))
-        if device.type == "cuda":
-            pixels = pixels.pin_memory()
         with inference(device):
-            sets = encoder(pixels.to(device, non_blocking=True))
+            sets = encoder(pixels.to(device))
             vectors = torch.cat([*sets.values()], 1).cpu().numpy()
         yield from vectors[: len(batch)]

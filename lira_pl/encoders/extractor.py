@@ -12,7 +12,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from lira_pl.encoders.backbone import Backbone, display_name, locate_backbone
+from lira_pl.encoders.backbone import Backbone, display_name
 from lira_pl.encoders.cache import default_cache
 from lira_pl.encoders.cache_limit import size_limit, trim
 from lira_pl.encoders.encoder_adapter import EncoderAdapter
@@ -27,8 +27,6 @@ from lira_pl.hardware import choose_device, has_native_bfloat16
 from lira_pl.images.picture import Picture
 from lira_pl.images.views import CENTRE, View
 from lira_pl.settings.common import Precision
-
-__all__ = ["FeatureExtractor", "FeatureSet", "display_name", "locate_backbone"]
 
 ORIGINAL, ADAPTED = "original", "adapted"
 
@@ -58,7 +56,8 @@ class FeatureExtractor:
         adapter: EncoderAdapter | None = None,
     ):
         self.cache_folder = Path(cache or default_cache()).absolute()
-        self.device, self.adapter, self._precision = device or choose_device(), adapter, precision
+        self.device = choose_device(str(device or "auto"))
+        self.adapter, self._precision = adapter, precision
         self.backbone = Backbone.find(backbone, self.cache_folder)
         self._first = self.backbone.checkpoints[0]
         if adapter:
@@ -143,17 +142,17 @@ class FeatureExtractor:
     ) -> tuple[dict[str, Tensor], dict[int, str]]:
         """Each set's readable pictures × views × D features, and the reason for each other row.
 
-        Only the encoders that `sets` need are run. Without `keep`, new features stay in memory and
-        no bar shows. `progress(done, total)` counts all the pictures, and replaces the bar.
+        Only the encoders that `sets` need are run. Without `keep`, new features stay in memory, no
+        bar shows, and a few pictures take less time. `progress(done, total)` counts all the
+        pictures, and replaces the bar.
         """
         sets = self._known(sets)
         features = ImageFeatures(pictures, views, self._streams_of(sets), sets)
         if not features.is_complete:
             if keep and not self._trimming:  # Only at the end is it known what the run needed.
                 self._trimming = weakref.finalize(self, self._trim)
-            # Experiments ask for float32, and their cached features must repeat to the last bit.
-            hurry = not keep or self._precision != "float32"
-            features.encode_missing(self.device, keep, hurry, progress)
+            self._text.unload()  # Its memory goes to the image towers.
+            features.encode_missing(self.device, keep, progress)
         elif progress:
             progress(len(pictures), len(pictures))
         return features.of_readable(), dict(sorted(features.unreadable.items()))
@@ -186,7 +185,8 @@ class FeatureExtractor:
         labels = set()
         for number, tower in enumerate(self._towers, 1):
             label = tower.checkpoint.label if streams else ORIGINAL
-            labels.add(label := f"{label}_{number}" if label in labels else label)
+            label = f"{label}_{number}" if label in labels else label
+            labels.add(label)
             names = {ending: label + ending for ending in tower.widths}
             streams.append(Stream(tower, names, self.precision, self.cache_folder))
         if self.adapter:

@@ -55,9 +55,7 @@ class ImageFeatures:
     def is_complete(self) -> bool:
         return not self._missing
 
-    def encode_missing(
-        self, device: torch.device, keep: bool, hurry: bool, progress: Progress | None
-    ) -> None:
+    def encode_missing(self, device: torch.device, keep: bool, progress: Progress | None) -> None:
         encoders = {stream: stream.encoder for stream in set().union(*self._missing.values())}
         requests = [
             (self.pictures[row], {encoders[stream]: views for stream, views in wanted.items()})
@@ -67,7 +65,7 @@ class ImageFeatures:
         unsaved: dict[Stream, dict[str, np.ndarray]] = {stream: {} for stream in encoders}
         with _reporting(progress, len(requests), show=keep) as report:
             try:
-                answers = encode_pictures(requests, device, hurry)
+                answers = encode_pictures(requests, device, repeatable=keep)
                 for done, answer in enumerate(answers, total - len(requests) + 1):
                     if answer.fault:
                         copies = self._places[self.views[0].key(answer.picture.key)]

@@ -1,9 +1,7 @@
-"""The two small things that the cache and `FeatureExtractor` ask of a model."""
+"""What every image encoder takes and gives, and how its feature sets are named."""
 
-from collections.abc import Iterator, Sequence
 from typing import Protocol
 
-import numpy as np
 from torch import Tensor
 
 from lira_pl.encoders.preprocessing import Preprocessing
@@ -20,11 +18,6 @@ class ImageEncoder(Protocol):
 
     def __call__(self, pixels: Tensor) -> dict[str, Tensor]:
         """N × H × W × 3 bytes to N × D features, by the name of their set."""
-
-
-class TextEncoder(Protocol):
-    def encode(self, prompts: Sequence[str]) -> Iterator[tuple[str, np.ndarray]]:
-        """Yield each prompt with its float32 feature, in any order."""
 
 
 def tapped_blocks(depth: int) -> list[int]:

@@ -13,7 +13,6 @@ from tqdm import tqdm
 from lira_pl.encoders.cache import FeatureCache
 from lira_pl.encoders.checkpoint import Checkpoint
 from lira_pl.encoders.fast.text import TunedTextTransformer
-from lira_pl.encoders.protocols import TextEncoder
 from lira_pl.encoders.running import inference
 from lira_pl.encoders.tokenizing import load_tokenizer, local_vocabulary, tokenize
 from lira_pl.errors import LiraError
@@ -51,6 +50,7 @@ class TextTower:
             )
 
     def encode(self, prompts: Sequence[str]) -> Iterator[tuple[str, np.ndarray]]:
+        """Yield each prompt with its float32 feature, in any order."""
         tokens = tokenize(self.tokenizer, prompts)
 
         def encode_batch(rows: Tensor) -> list[tuple[str, np.ndarray]]:
@@ -70,17 +70,22 @@ class CachedText:
 
     def __init__(self, checkpoint: Checkpoint, cache: Path, device: torch.device):
         self.checkpoint, self.folder, self.device = checkpoint, cache / "text", device
+        self._tower: TextTower | None = None
 
     def features(self, prompts: Sequence[Sequence[str]]) -> Tensor:
         keys = {prompt: fingerprint(prompt) for row in prompts for prompt in row}
         found = dict(self._features.read(keys.values()))
         if missing := [prompt for prompt, key in keys.items() if key not in found]:
-            encoded = self._encoder.encode(missing)
+            self._tower = self._tower or TextTower(self.checkpoint, self.device)
+            encoded = self._tower.encode(missing)
             shown = tqdm(encoded, "Encoding prompts", len(missing), unit=" prompts", delay=1)
             new = {keys[prompt]: feature for prompt, feature in shown}
             self._features.write(new)
             found |= new
         return torch.from_numpy(np.array([[found[keys[p]] for p in row] for row in prompts]))
+
+    def unload(self) -> None:
+        self._tower = None
 
     @cached_property
     def logit_scale(self) -> float:
@@ -90,10 +95,6 @@ class CachedText:
             logarithm = self.checkpoint.tensors("logit_scale", directly)[""]
             cache.write(stored := {_LOGIT_SCALE: np.array([float(logarithm.exp())])})
         return float(stored[_LOGIT_SCALE][0])
-
-    @cached_property
-    def _encoder(self) -> TextEncoder:
-        return TextTower(self.checkpoint, self.device)
 
     @cached_property
     def _features(self) -> FeatureCache:

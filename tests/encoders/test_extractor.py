@@ -1,6 +1,7 @@
 import logging
 import shutil
 import sys
+import weakref
 
 import pytest
 import torch
@@ -138,3 +139,21 @@ assert len(extractor.images([Picture("new", Image.new("RGB", (9, 9)))])[0]) == 8
 assert not {{"open_clip", "timm", "torchvision", "tokenizers"}} & sys.modules.keys()
 """
     run(sys.executable, "-c", script, cwd=REPOSITORY)
+
+
+def test_the_text_tower_is_let_go_before_images_are_encoded(vit, tmp_path):
+    extractor = FeatureExtractor(str(vit), tmp_path, CPU)
+    expected = extractor.text([["a cat"]])
+    tower = weakref.ref(extractor._text._tower)
+    extractor.images(PICTURES[:1])
+    assert tower() is None
+    assert torch.equal(extractor.text([["a cat"], ["a dog"]])[:1], expected)
+
+
+def test_automatic_float32_caches_the_same_bits_as_float32(resnet, tmp_path):
+    FeatureExtractor(str(resnet), tmp_path, CPU, "auto").images(PICTURES[:1])
+    cached, fresh = (
+        FeatureExtractor(str(resnet), cache, CPU).images(PICTURES)[0]["original"]
+        for cache in (tmp_path, tmp_path / "fresh")
+    )
+    assert torch.equal(cached, fresh)
