@@ -55,8 +55,9 @@ def sort_into(
         for path, predicted, decision in rows
         if decision != "unreadable"
     ]
-    claim_sorting(folder, classes, {path.parent for _, path in wanted})
     entries = [(subfolder, _entry(path, copy), path) for subfolder, path in wanted]
+    sources = {one.parent for _, entry, path in entries for one in (path, Path(entry.source))}
+    claim_sorting(folder, classes, sources)
     plan = _remove_stale(folder, {(subfolder, entry) for subfolder, entry, _ in entries})
     plan |= _name_new_entries(folder, entries, plan)
     ledger = {"format_version": FORMAT_VERSION, "entries": plan}
@@ -91,7 +92,7 @@ def _remove_stale(folder: Path, wanted: set[tuple[str, _Entry]]) -> dict[str, _E
             continue
         if (path.parent.name, entry) in wanted:
             kept[name] = entry
-        elif entry.digest and not (entry.digest in copied_again or _holds(entry.source, entry)):
+        elif entry.digest and entry.digest not in copied_again and _is_last_copy(path, entry):
             last_copies.append(path)
         else:
             path.unlink()
@@ -160,6 +161,11 @@ def _is_intact(path: Path, entry: _Entry) -> bool:
     if path.is_symlink():
         return not entry.digest and path.readlink() == Path(entry.source)
     return _holds(path, entry)
+
+
+def _is_last_copy(path: Path, entry: _Entry) -> bool:
+    """The original may be gone or edited, or may have been replaced by a link to its copy."""
+    return not _holds(entry.source, entry) or Path(entry.source).resolve() == path.resolve()
 
 
 def _holds(path: str | Path, entry: _Entry) -> bool:

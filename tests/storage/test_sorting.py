@@ -1,4 +1,5 @@
 import json
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -100,3 +101,14 @@ def test_a_ledger_cannot_reach_outside_its_folder_and_has_a_version():
     (SORTED / LEDGER).write_text(json.dumps({"format_version": 2}))
     with pytest.raises(LiraError, match="Upgrade"):
         sort_into(SORTED, ["cat"], [])
+
+
+@pytest.mark.parametrize("still_in_the_pile", [False, True])
+def test_a_copy_stays_when_its_original_has_become_a_link_to_it(still_in_the_pile):
+    (a,) = files("p/a.png")
+    sort_into(SORTED, ["cat"], [(a, "cat", "accept")], copy=True)
+    Path(a).unlink()  # As a program that removes duplicate files does.
+    Path(a).symlink_to((SORTED / "cat/a.png").absolute())
+    with pytest.raises(LiraError, match="inputs") if still_in_the_pile else nullcontext():
+        sort_into(SORTED, ["cat"], [(a, "cat", "accept")] * still_in_the_pile, copy=True)
+    assert Path(a).read_text() == a
