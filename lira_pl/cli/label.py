@@ -5,6 +5,7 @@ import sys
 import time
 import webbrowser
 from contextlib import suppress
+from functools import cache
 from threading import Thread
 
 from tqdm import tqdm
@@ -14,7 +15,7 @@ from lira_pl.labelling.labeller import Labeller
 from lira_pl.labelling.opening import OF_THE_MACHINE, REMEMBERED
 from lira_pl.labelling.pile import Progress
 from lira_pl.labelling.server import Server
-from lira_pl.labelling.sheet import AGREED, take_sheet, write_sheet
+from lira_pl.labelling.sheet import take_sheet, words, write_sheet
 from lira_pl.settings.labelling import Labelling
 from lira_pl.storage.sorting import claim_sorting
 
@@ -33,7 +34,7 @@ def _open(settings: Labelling, progress: Progress | None = None) -> Labeller:
 
 
 def _catch_up(labeller: Labeller, settings: Labelling) -> None:
-    if answers := take_sheet(labeller):
+    if (answers := take_sheet(labeller)) is not None:
         print(f"Saved {answers} answers.")
     if settings.audit:
         labeller.start_audit(settings.certainty)
@@ -49,26 +50,24 @@ def _one_round(settings: Labelling) -> None:
             sheet = write_sheet(labeller, settings.batch)
             print(
                 f"Next: fill in the label column of {printable(sheet)}, and run this command "
-                f'again. Write a class, "{AGREED}" for the guess, "none of these" or '
-                f'"skip".\nClasses: {listed(labeller.classes, 100)}'
+                f"again. Write {words(labeller)}.\nClasses: {listed(labeller.classes, 100)}"
             )
 
 
 def _serve(settings: Labelling) -> None:
     with Server(settings.port) as server, tqdm(unit=" images", delay=2, leave=False) as bar:
-        print(f"The page is at {server.link}", flush=True)
-        opener = Thread(target=webbrowser.open, args=[server.one_time_link()], daemon=True)
+        # Once the encoding starts, so that a mistake in the arguments leaves no dead link behind.
+        show_page = cache(lambda: _show_page(server, settings.browser))
 
         def progress(stage: str, done: int, total: int) -> None:
-            # Only now, so that a mistake in the arguments leaves no dead page behind.
-            if settings.browser and _has_screen() and not opener.ident:
-                opener.start()
+            show_page()
             server.progress(stage, done, total)
             bar.desc, bar.total = stage, total
             bar.update(done - bar.n)
+            if not total:  # The encoding is over, and warnings may follow.
+                bar.close()
 
         with _open(settings, progress) as labeller:
-            bar.close()
             _catch_up(labeller, settings)
             server.serve(labeller, settings.sort_into, settings.copy_files)
             print("Ready. Each answer is saved at once. Press Ctrl-C to stop.", flush=True)
@@ -76,6 +75,12 @@ def _serve(settings: Labelling) -> None:
                 while True:
                     time.sleep(3600)
             print(f"\n{labeller.status()}\nThe same command resumes.")
+
+
+def _show_page(server: Server, in_browser: bool) -> None:
+    print(f"The page is at {server.link}", flush=True)
+    if in_browser and _has_screen():
+        Thread(target=webbrowser.open, args=[server.one_time_link()], daemon=True).start()
 
 
 def _has_screen() -> bool:

@@ -43,10 +43,15 @@ def answers(record: Record, given: Iterable[Given], origin: Origin) -> Event:
 
 
 def new_classes(record: Record, names: Iterable[str], origin: Origin) -> Event:
+    added = free_names(record, names)
+    return {"event": "answers", "origin": origin, "new_classes": added, "answers": []}
+
+
+def free_names(record: Record, names: Iterable[str]) -> list[str]:
     checked = [_checked(name) for name in names]
     for at, name in enumerate(checked):
         _require_free(name, [*record.classes.values(), *checked[:at]])
-    return {"event": "answers", "origin": origin, "new_classes": checked, "answers": []}
+    return checked
 
 
 def rename(record: Record, name: str, to: str) -> Event:

@@ -1,8 +1,11 @@
 """What a labelling leaves behind. This is the labeller's one contact with the saved classifier."""
 
+import logging
 import os
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 
 import torch
@@ -18,7 +21,10 @@ from lira_pl.labelling.snapshot import Snapshot
 from lira_pl.settings.classifier import DEFAULT_METHOD
 from lira_pl.storage import sorting
 from lira_pl.storage.atomic import write_bytes
+from lira_pl.storage.hashing import file_digest
 from lira_pl.storage.spreadsheets import csv_text
+
+log = logging.getLogger(__name__)
 
 FILES = PREDICTIONS, LABELS, MODEL = "predictions.csv", "labels.csv", "model.safetensors"
 
@@ -38,12 +44,21 @@ class Written:
         return wrote + (f"\nSorted into {printable(self.sorted_into)}: {sizes}" if sizes else "")
 
 
-def finish(snapshot: Snapshot, out: Path, sort_into: Path | None, copy: bool) -> Written:
-    rows = list(snapshot.results())
-    write_predictions(out / PREDICTIONS, rows)
+def write_tables(snapshot: Snapshot, out: Path, earlier: Mapping[str, str]) -> dict[str, str]:
+    """Return their digests. A table that no longer has its `earlier` digest is kept aside."""
+    tables = [out / PREDICTIONS, out / LABELS]
+    for table in tables:
+        if table.exists() and file_digest(table) != earlier.get(table.name):
+            _keep_aside(table)
+    write_predictions(out / PREDICTIONS, snapshot.results())
     _write_labels(out / LABELS, snapshot)
+    return {table.name: file_digest(table) for table in tables}
+
+
+def sort_and_save(snapshot: Snapshot, out: Path, sort_into: Path | None, copy: bool) -> Written:
     placed: Counter[str] = Counter()
     if sort_into:
+        rows = snapshot.results()
         to_sort = ((snapshot.pile.place(row.path), row.predicted, row.decision) for row in rows)
         placed = sorting.sort_into(sort_into, snapshot.evidence.classes, to_sort, copy)
     save_model(_fit_classifier(snapshot), out / MODEL, snapshot.pile.reader.cache)
@@ -62,6 +77,16 @@ def path_from(folder: Path, image: str) -> str:
         return str(place)
     relative = Path(os.path.relpath(place, folder.resolve())).as_posix()
     return relative if relative.startswith("../") else f"./{relative}"
+
+
+def _keep_aside(table: Path) -> None:
+    names = (table.with_stem(f"{table.stem}-edited-{number}") for number in count(1))
+    kept = table.rename(next(name for name in names if not name.exists()))
+    log.warning(
+        "%s has been edited, so it is kept as %s. Its changes are not taken as answers: to "
+        "correct one, use the page, or add its path and label to to_label.csv.",
+        *(printable(table), kept.name),
+    )
 
 
 def _write_labels(path: Path, snapshot: Snapshot) -> None:

@@ -54,7 +54,10 @@ class Labeller:
         inputs = [Path(one).expanduser() for one in given]
         self._out = Path(out).expanduser().absolute()
         self._as_given = {absolute(one): one for one in given}
-        read = [*inputs, Path(labels) if isinstance(labels, str | os.PathLike) else None]
+        read = [
+            *inputs,
+            Path(labels).expanduser() if isinstance(labels, str | os.PathLike) else None,
+        ]
         names = (JOURNAL, SHEET, *finishing.FILES)
         claim_output_folder(self.out, names, is_ours=is_journal, inputs=read)
         options |= {"template": template, "target_accuracy": target_accuracy}
@@ -101,17 +104,16 @@ class Labeller:
         ]
         with self._answering:
             if given:
-                self._commit(
-                    changes.answers(self.record, given, "chose" if unprompted else "offered")
-                )
+                event = changes.answers(self.record, given, "chose" if unprompted else "offered")
+                self._commit(event, event["new_classes"])
 
     def add_class(self, name: str) -> None:
         with self._answering:
-            self._commit(changes.new_classes(self.record, [name], "chose"))
+            self._commit(changes.new_classes(self.record, [name], "chose"), [name])
 
     def rename_class(self, name: str, to: str) -> None:
         with self._answering:
-            self._commit(changes.rename(self.record, name, to))
+            self._commit(changes.rename(self.record, name, to), [to])
 
     def merge_classes(self, name: str, into: str) -> None:
         with self._answering:
@@ -133,15 +135,9 @@ class Labeller:
             raise LiraError(f"certainty is {certainty!r}. Give a fraction under 1, such as 0.95.")
         with self._fitting, self._answering:
             if not (snapshot := self.snapshot()).evidence.audit:
-                audit = {"pile": content_of(self.pile), "guesses": snapshot.unchecked_guesses()}
-                self._commit(
-                    {
-                        "event": "audit",
-                        "seed": secrets.randbits(32),
-                        "certainty": certainty,
-                        **audit,
-                    }
-                )
+                frozen = {"pile": content_of(self.pile), "guesses": snapshot.unchecked_guesses()}
+                seed = secrets.randbits(32)
+                self._commit({"event": "audit", "seed": seed, "certainty": certainty, **frozen})
 
     def end_audit(self) -> None:
         """Give up the audit and any certificate, and let the model learn from its answers."""
@@ -159,8 +155,11 @@ class Labeller:
         """Write the predictions, the labels and a classifier, and perhaps sort links or copies."""
         self._journal.require_open()
         with self._fitting:
+            snapshot = self.snapshot()
+            digests = finishing.write_tables(snapshot, self.out, self.record.tables)
+            self._commit({"event": "tables", "digests": digests})
             folder = Path(sort_into).expanduser() if sort_into else None
-            return finishing.finish(self.snapshot(), self.out, folder, copy)
+            return finishing.sort_and_save(snapshot, self.out, folder, copy)
 
     def snapshot(self) -> Snapshot:
         """The pile as the answers so far sort it. Other threads may answer during the fit."""
@@ -208,20 +207,26 @@ class Labeller:
         self._journal.replay(self.record.apply)
         reader, settings = opening.open_reader(self.record, options)
         brought = opening.read_labels(labels, reader)
-        added = opening.new_classes(self.record, classes, brought)
+        added, dropped = opening.class_changes(self.record, classes, brought)
         listing = list_pile(inputs, reader)
         opening.check_same_pile(self.record, listing, self.out)
         self.pile = Pile(listing, opening.examples(self.record, brought), reader, progress)
         groups = torch.from_numpy(self.pile.groups)
         self._learner = Learner(self.pile.features, groups, self.pile.size)
         if settings != self.record.settings:
-            self._commit({"event": "settings", **settings})
-        if added["new_classes"]:
-            self._commit(added)
+            self._commit({"event": "settings", **settings}, [*self.classes, *added])
+        if added:
+            event = changes.new_classes(self.record, added, "brought")
+            self._commit(event, [*self.classes, *added])
+        if dropped:
+            self._commit({"event": "drop", "numbers": dropped})
         if (event := opening.new_labels(self.record, brought, self.pile))["answers"]:
-            self._commit(event)
+            self._commit(event, event["new_classes"])
 
-    def _commit(self, event: Event) -> None:
+    def _commit(self, event: Event, names: Sequence[str] = ()) -> None:
+        """`names` are encoded first: a prompt that the backbone refuses would stop every run."""
+        if names:
+            self.pile.text(names)
         with self._answering:
             self._journal.append(event)
             self.record.apply(event)

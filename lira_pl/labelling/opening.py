@@ -84,8 +84,13 @@ def read_labels(labels: Labels | None, reader: SourceReader) -> dict[Path, str |
     return dict(found)
 
 
-def new_classes(record: Record, classes: Sequence[str] | None, labels: Mapping[Path, Any]) -> Event:
-    """A class that has been renamed or merged does not come back when the command is run again."""
+def class_changes(
+    record: Record, classes: Sequence[str] | None, labels: Mapping[Path, Any]
+) -> tuple[list[str], list[int]]:
+    """The names to add, and the numbers of the classes to drop.
+
+    A class that has been renamed or merged does not come back when the command is run again.
+    """
     if isinstance(classes, str):
         raise LiraError(f'classes is one text, {classes!r}. Give a list, such as ["cat", "dog"].')
     given = [] if classes is None else list(classes)
@@ -94,18 +99,31 @@ def new_classes(record: Record, classes: Sequence[str] | None, labels: Mapping[P
     respelled = {folded(one) for one in record.past_names.keys() - spelled}
     known = {one for one in spelled if one in record.past_names or folded(one) in respelled}
     names = [one for one in given if not (isinstance(one, str) and tidy(one) in known)]
-    event = changes.new_classes(record, names, "brought")
-    if names and record.classes:
-        earlier = listed(record.classes.values())
-        log.warning("Adding %s to the work folder's classes, %s.", listed(names), earlier)
-    named = dict(enumerate([*record.classes.values(), *event["new_classes"]]))
+    added, dropped = changes.free_names(record, names), _left_out(record, known)
+    kept = [name for number, name in record.classes.items() if number not in dropped]
+    named = dict(enumerate([*kept, *added]))
     others = {one for one in set(labels.values()) if changes.find(named, one) is None}
     if len(named) + len({folded(str(one)) for one in others}) < 2:
         raise LiraError(
-            'Labelling takes at least two classes. Name them, as in --classes cat "guinea pig", '
-            "or give the labels that you already have, as --labels."
+            "Labelling takes at least two classes. Name them with spaces between them and no "
+            'commas, as in --classes cat "guinea pig", or give the labels that you already have, '
+            "as --labels."
         )
-    return event
+    if dropped:
+        names = [record.classes[number] for number in dropped]
+        log.warning("Dropping %s, which --classes leaves out and no label uses.", listed(names))
+    if added and kept:
+        log.warning("Adding %s to the work folder's classes: %s.", listed(added), listed(kept))
+    return added, dropped
+
+
+def _left_out(record: Record, named_again: set[str]) -> list[int]:
+    """To list the classes again without one of them, such as a typo, takes it back if unused."""
+    if not named_again:
+        return []
+    wanted = {record.now_called(name) for name in named_again}
+    unused = record.listed - {record.answer(image) for image in record.replies}
+    return [at for at, name in record.classes.items() if at in unused and name not in wanted]
 
 
 def check_same_pile(record: Record, listing: Sequence[Picture], out: Path) -> None:

@@ -61,6 +61,17 @@ class Page:
         self.labeller.label(given, unprompted=unprompted)
         return self._change([one.id for one in answers], unprompted)
 
+    async def confirm(self, answers: list[_Answered]) -> Json:
+        """A tab that is out of date overrules no answer, and brings back no former class."""
+        names = [*self.labeller.classes, Answer.NONE_OF_THESE]
+        standing = [
+            one
+            for one in answers
+            if one.answer in names and self._answer_name(self.checked(one.id)) in (None, one.answer)
+        ]
+        await self.answers(standing, unprompted=False)
+        return self._change([self.checked(one.id) for one in answers])
+
     async def undo(self) -> Json:
         rows = [self.pile.row(path) for path in self.labeller.undo()]
         if self._has_other_classes():
@@ -131,6 +142,9 @@ class Page:
     def _answer(self, row: int) -> int | None:
         return self.record.answer(self.pile.digests[row])
 
+    def _answer_name(self, row: int) -> Name | None:
+        return None if (answer := self._answer(row)) is None else self.record.name(answer)
+
     def _is_doubted(self, row: int) -> bool:
         if (
             row not in self._snapshot.doubted
@@ -140,14 +154,14 @@ class Page:
         return not self.record.replies[self.pile.digests[row]].confirmed
 
     def _card(self, row: int, browsing: bool = False) -> Json:
-        snapshot, answer = self._snapshot, self._answer(row)
+        snapshot = self._snapshot
         is_blind = snapshot.evidence.audit and not browsing  # A guess would sway the answer.
         return {
             "id": row,
             "name": Path(self.pile.pictures[row].name).name,
             "guess": None if is_blind else snapshot.evidence.names[snapshot.guesses[row]],
             "confidence": float(snapshot.confidence[row]),
-            "answer": None if answer is None else self.record.name(answer),
+            "answer": self._answer_name(row),
             "doubted": self._is_doubted(row),
         }
 

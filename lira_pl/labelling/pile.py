@@ -1,6 +1,7 @@
 """The images to be sorted, encoded once. This is the labeller's one contact with the encoders."""
 
 import os
+import threading
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from pathlib import Path
@@ -54,10 +55,12 @@ class Pile:
         outside = [one for one in others if one.digest_if_readable() not in inside]
         pictures = [*sorted(listing, key=_content), *sorted(outside, key=_content)]
 
-        report = progress and partial(progress, "Encoding the images")
+        report = progress and partial(progress, "Encoding images")
         if report:
             report(0, len(pictures))
         features, unreadable = reader.extractor.images(pictures, progress=report)
+        if progress:
+            progress("Finding near-copies and neighbours", 0, 0)
         self.features = first_views(features)
         self.pictures = [one for row, one in enumerate(pictures) if row not in unreadable]
         self.size = len(listing) - sum(row < len(listing) for row in unreadable)
@@ -67,11 +70,9 @@ class Pile:
             raise LiraError("None of the pile's images could be read.")
         self.digests = [picture.digest for picture in self.pictures]
         self.rows = {absolute(picture.name): row for row, picture in enumerate(self.pictures)}
-
-        if progress:
-            progress("Finding near-copies and neighbours", 0, 0)
         self.groups: np.ndarray = group_pictures(self.pictures, reader.cache)
         self._text: tuple[Sequence[str], Tensor] | None = None
+        self._reading_text = threading.Lock()
 
     def place(self, name: str | os.PathLike[str]) -> str:
         """Where an image of the listing is, even if the working directory has changed since."""
@@ -87,9 +88,11 @@ class Pile:
 
     def text(self, classes: Sequence[str]) -> Tensor:
         """classes × prompts × D"""
-        if not self._text or self._text[0] != classes:
-            self._text = classes, self.reader.extractor.text(self.reader.class_sentences(classes))
-        return self._text[1]
+        with self._reading_text:
+            if not self._text or self._text[0] != classes:
+                prompts = self.reader.class_sentences(classes)
+                self._text = classes, self.reader.extractor.text(prompts)
+            return self._text[1]
 
     def text_logits(self, classes: Sequence[str]) -> Tensor:
         images, names = self.features["original"], unit(unit(self.text(classes)).mean(1))

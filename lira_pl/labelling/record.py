@@ -35,6 +35,7 @@ class Forecast(NamedTuple):
 class Reply(NamedTuple):
     answer: int
     confirmed: bool  # The same answer was given twice, so it is not questioned again.
+    origin: Origin
 
 
 class _Step(NamedTuple):
@@ -53,6 +54,7 @@ class Record:
     merged: dict[int, int] = field(default_factory=dict)  # A former class, and its successor.
     past_names: dict[str, int] = field(default_factory=dict)  # Every name that a class has had.
     next_number: int = 0
+    listed: set[int] = field(default_factory=set)  # Classes that came from the arguments.
     replies: dict[str, Reply] = field(default_factory=dict)
     brought: dict[str, Event] = field(default_factory=dict)  # Their paths and labels, as given.
     offers: dict[str, Forecast] = field(default_factory=dict)
@@ -61,6 +63,7 @@ class Record:
     history: dict[int, list[float]] = field(default_factory=dict)  # Estimates, by labels given.
     audit: Event | None = None
     audits: int = 0
+    tables: dict[str, str] = field(default_factory=dict)  # The digests of the results, by name.
     steps: list[_Step] = field(default_factory=list)
     revision: int = 0  # Rises with every event that could change a prediction.
 
@@ -68,7 +71,7 @@ class Record:
         content = dict(event)
         kind = content.pop("event")
         getattr(self, f"_on_{kind}")(**content)
-        self.revision += kind != "offers"
+        self.revision += kind not in ("offers", "tables")
 
     def current(self, number: int) -> int:
         """The class that this one has been merged into, or itself."""
@@ -97,8 +100,8 @@ class Record:
 
     def was_answered_here(self, image: str) -> bool:
         """Whether its label was given in this work folder, and did not merely come from a file."""
-        brought = self.brought.get(image, {}).get("answer", Answer.SKIP)
-        return self.answer(image) not in (None, Answer.SKIP, self.current(brought))
+        reply = self.replies.get(image)
+        return reply is not None and reply.origin != "brought" and reply.answer != Answer.SKIP
 
     def _on_settings(self, **settings: Any) -> None:
         self.settings |= settings
@@ -112,6 +115,8 @@ class Record:
         self._remember([one["image"] for one in answers])
         for name in new_classes:
             self._name(self.next_number, name)
+            if origin == "brought":
+                self.listed.add(self.next_number)
             self.next_number += 1
         for one in answers:
             image, answer = one["image"], one["answer"]
@@ -119,7 +124,7 @@ class Record:
                 self.trials[image] = self.offers[image]
             if answer != Answer.SKIP:
                 self.seen.add(image)
-            self.replies[image] = Reply(answer, confirmed=self.answer(image) == answer)
+            self.replies[image] = Reply(answer, self.answer(image) == answer, origin)
             if origin == "brought":
                 self.brought[image] = one
         if origin == "brought":
@@ -133,6 +138,17 @@ class Record:
         self._remember([])
         del self.classes[number]
         self.merged[number] = into
+
+    def _on_drop(self, numbers: list[int]) -> None:
+        """Of classes that no image is labelled with."""
+        self.classes = {at: name for at, name in self.classes.items() if at not in numbers}
+        self.past_names = {
+            name: at for name, at in self.past_names.items() if self.current(at) in self.classes
+        }
+        self.steps.clear()
+
+    def _on_tables(self, digests: dict[str, str]) -> None:
+        self.tables = digests
 
     def _on_undo(self) -> None:
         self.classes, self.merged, self.past_names, replies = self.steps.pop()

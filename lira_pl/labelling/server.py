@@ -28,6 +28,7 @@ _CHANGES = (
     "round",
     "browse",
     "answers",
+    "confirm",
     "undo",
     "add-class",
     "rename",

@@ -11,6 +11,7 @@ from lira_pl import FewShotClassifier, Labeller, LiraError
 from tests.helpers import COLOURS, rows, run
 
 JOURNAL = Path("work/journal.jsonl")
+TOO_LONG = "many words " * 100
 
 
 def answer(labeller, truth, count=10):
@@ -125,6 +126,9 @@ def test_classes_are_added_renamed_and_merged_and_every_step_can_be_undone(start
         (lambda one: one.merge_classes("blue", "blue"), "two different"),
         (lambda one: one.add_class(" "), "not a class's name"),
         (lambda one: one.suggest(0), "one or more"),
+        (lambda one: one.add_class(TOO_LONG), "Shorten"),
+        (lambda one: one.rename_class("blue", TOO_LONG), "Shorten"),
+        (lambda one: one.label({"pile/00.png": TOO_LONG}), "Shorten"),
     ],
 )
 def test_a_mistake_changes_nothing(start, mistake, message):
@@ -145,6 +149,8 @@ def test_a_mistake_changes_nothing(start, mistake, message):
         ({"pile": "missing"}, "no such file"),
         ({"framing": "round"}, "framing is 'round'"),
         ({"colour": "red"}, "colour"),
+        ({"classes": ["cat", TOO_LONG]}, "Shorten"),
+        ({"template": TOO_LONG + "{}"}, "Shorten"),
     ],
 )
 def test_a_bad_argument_leaves_no_trace(start, options, message):
@@ -222,6 +228,19 @@ def test_a_second_run_knows_its_classes_and_its_pile(start, paint):
         start(["r.png"], ["car", "bus"], out="unanswered")
     with pytest.raises(LiraError, match="at least two classes"):
         start(classes=["blue"], labels={"r.png": "Blue"}, out="other")
+
+
+def test_a_mistyped_class_goes_when_the_list_is_given_again_without_it(start):
+    labeller = start(classes=["blue", "gren", "red", "grey"])
+    labeller.add_class("lime")
+    labeller.label({"pile/02.png": "red"})
+    labeller.rename_class("grey", "ash")
+    labeller.suggest()
+    assert start(classes=["pink"]).classes == ["blue", "gren", "red", "ash", "lime", "pink"]
+    labeller = start(classes=["Blue", "green", "grey"])
+    assert labeller.classes == ["blue", "red", "ash", "lime", "green"]
+    assert labelled(labeller) == {Path("pile/02.png"): "red"}
+    assert start(classes=["gren"]).classes[-1] == "gren"
 
 
 def test_the_working_directory_may_change(start, truth, monkeypatch):
@@ -342,3 +361,30 @@ def test_a_users_file_in_the_work_folder_is_not_replaced(start):
     Path("work/labels.csv").write_text("mine")
     with pytest.raises(LiraError, match="not written by lira-pl"):
         start()
+
+
+def test_a_brought_label_that_a_person_stood_by_is_their_answer(start):
+    image = Path("pile/00.png")
+    start(labels={image: "blue"}).label({image: "blue"})
+    assert labelled(start(labels={image: "red"})) == {image: "blue"}
+
+
+@pytest.mark.parametrize("name", ["labels", "predictions"])
+def test_finishing_again_keeps_a_table_that_a_person_has_edited(start, truth, name, caplog):
+    table = Path(f"work/{name}.csv")
+    for edit in ("", "first", "second", ""):
+        labeller = start()
+        answer(labeller, truth, 2)
+        labeller.finish()
+        table.write_bytes(table.read_bytes() + edit.encode())
+    kept = sorted(Path("work").glob("*edited*"))
+    assert [file.read_text("utf-8").splitlines()[-1] for file in kept] == ["first", "second"]
+    assert f"{name}-edited-1.csv" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["caf\udce9", "{x} {} \0 %s"], ids=["bytes", "codes"])
+def test_no_class_name_spoils_the_work_folder(start, name):
+    start().label({"pile/00.png": name})
+    labeller = start()
+    assert labelled(labeller) == {Path("pile/00.png"): name}
+    assert sum(labeller.finish("sorted").sorted.values()) == 90

@@ -41,6 +41,7 @@ class Desk:
     def press(self, *keys):
         for key in keys:
             expect(self.page.locator("#grid")).not_to_have_class("waiting")
+            self.page.wait_for_function("() => [...document.images].every(one => one.complete)")
             self.page.keyboard.press(key)
 
     def paths(self):
@@ -164,3 +165,36 @@ def test_labelling_browsing_auditing_and_finishing(desk):
     page.click("#merge")
     page.keyboard.type("red\n")
     expect(page.locator("#subtitle")).to_contain_text("60 images")
+
+
+def test_an_audit_ends_only_if_the_person_agrees(desk):
+    desk.page.click("#audit")
+    expect(desk.page.locator("#audit")).to_have_text("End the audit")
+    for agrees in ("false", "true"):
+        desk.press("ArrowRight")
+        assert desk.labeller.status().certificate
+        desk.page.evaluate(f"() => {{ window.confirm = () => {agrees}; }}")
+        desk.page.click("#audit")
+    expect(desk.page.locator("#audit")).to_have_text("Audit")
+
+
+def test_enter_in_a_tab_that_is_out_of_date_overrules_no_answer(desk):
+    paths, guesses = desk.paths(), desk.cards.locator("figcaption .clip").all_inner_texts()
+    desk.labeller.label({paths[0]: "lime"})  # As in another tab.
+    desk.labeller.rename_class(guesses[1], "renamed")
+    desk.press("Enter")
+    expect(desk.page.locator("#classes")).to_contain_text("renamed")
+    assert desk.answers()[paths[0]] == "lime"
+    assert guesses[1] not in desk.labeller.classes
+
+
+def test_no_key_confirms_an_unseen_image_or_undoes_in_place_of_redoing(desk):
+    desk.press("1")
+    desk.expect_saved(1)
+    desk.press("Control+Shift+Z")
+    desk.cards.last.locator("img").evaluate("image => { image.src = 'image/90'; }")
+    desk.press("Enter")
+    expect(desk.page.locator("#toast")).to_contain_text("has not loaded")
+    desk.press("s")
+    desk.expect_saved(2)
+    assert list(desk.answers()) == desk.paths()[:1]

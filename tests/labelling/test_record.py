@@ -16,6 +16,9 @@ VERSION_1 = """\
 {"event":"undo"}
 {"event":"audit","seed":7,"certainty":0.95,"pile":"0123","guesses":[null,null,null,1]}
 {"event":"end_audit"}
+{"event":"answers","origin":"brought","new_classes":["fxo"],"answers":[]}
+{"event":"drop","numbers":[3]}
+{"event":"tables","digests":{"labels.csv":"4567"}}
 """
 
 
@@ -27,5 +30,6 @@ def test_a_version_1_journal_gives_its_answers():
         "hound",
         Answer.NONE_OF_THESE,
     ]
+    assert (record.classes, record.tables) == ({0: "cat", 1: "hound"}, {"labels.csv": "4567"})
     assert record.trials == {"b": (0, 1.5, 1), "c": (1, -0.25, 1)}
     assert (record.audit, record.audits, record.settings["target_accuracy"]) == (None, 1, 0.9)

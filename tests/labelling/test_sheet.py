@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from lira_pl import LiraError
 from lira_pl.labelling.sheet import take_sheet, write_sheet
 
 SHEET = Path("work/to_label.csv")
@@ -19,11 +20,15 @@ def read():
 
 
 def fill(label_of, encoding="utf-8", delimiter=","):
-    lines = read()
+    edit(lambda line: {"label": label_of(line)}, encoding, delimiter)
+
+
+def edit(cells_of, encoding="utf-8", delimiter=","):
+    lines = [line | cells_of(line) for line in read()]
     with SHEET.open("w", encoding=encoding, newline="") as file:
         writer = csv.DictWriter(file, lines[0], delimiter=delimiter)
         writer.writeheader()
-        writer.writerows(line | {"label": label_of(line)} for line in lines)
+        writer.writerows(lines)
 
 
 def test_the_loop_and_its_audit_run_through_a_spreadsheet(command, truth, lira):
@@ -72,3 +77,49 @@ def test_a_slip_is_refused_and_no_filled_cell_is_lost(command, lira):
     assert SHEET.read_bytes() == filled
     Path("work", read()[0]["path"]).rename("pile/moved.png")
     assert "Saved 3 answers.\nWith 2 of 90" in lira(f"{command} --classes gren")
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        ({"guess": "gren"}, "no class 'gren'"),
+        ({"note": "green"}, "'green' is not in the label column"),
+        ({"my answer": "ok"}, "'ok' is not in the label column"),
+    ],
+)
+def test_an_answer_in_another_column_is_not_thrown_away(start, cells, message):
+    write_sheet(labeller := start(), 1)
+    edit(lambda _: cells)
+    with pytest.raises(LiraError, match=message):
+        take_sheet(labeller)
+    assert cells.items() <= read()[0].items()
+
+
+@pytest.mark.parametrize(
+    ("cells_of", "answers"),
+    [
+        (lambda _: {"guess": "", "label": "red"}, 2),
+        (lambda _: {"guess": "", "note": "ask a colleague"}, 0),
+        (lambda line: {"guess": line["guess"].upper()}, 0),  # As Excel does to true and false.
+    ],
+)
+def test_a_guess_that_was_cleared_or_respelled_is_no_answer(start, cells_of, answers):
+    write_sheet(labeller := start(), 2)
+    edit(cells_of)
+    assert take_sheet(labeller) == answers == labeller.status().labels
+
+
+def test_a_sheet_that_is_read_twice_does_not_stand_by_its_slips(start, truth):
+    labeller = start()
+    labeller.label({path: truth[path] for path in list(truth)[1:40]})
+    for _ in range(2):  # As when it is saved again from a window that was left open.
+        SHEET.write_text("path,label\n../pile/00.png,red\n")
+        take_sheet(labeller)
+    assert labeller.suggest(1) == [Path("pile/00.png")]
+
+
+def test_a_class_called_ok_is_not_offered_as_the_word_for_the_guess(command, lira):
+    assert '"ok" for the guess' in lira(command)
+    printed = lira(f"{command} --classes OK")
+    assert "Saved 0 answers" in printed
+    assert "for the guess" not in printed

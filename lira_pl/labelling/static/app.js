@@ -3,7 +3,7 @@
 import { askName, chooseClass, offerFinishing } from "./dialogs.js";
 import { $, NONE_OF_THESE, SKIPPED, counted, nameOf, percent, toast } from "./elements.js";
 import {
-  grid, isOpen, move, moveTo, redraw, select, showCards, shownAnswer, targets, toggleLarge, toggleSelected,
+  grid, hasLoaded, isOpen, move, moveTo, redraw, select, showCards, shownAnswer, targets, toggleLarge, toggleSelected,
 } from "./grid.js";
 import { get, post } from "./server.js";
 import { showClasses, showEstimate } from "./sidebar.js";
@@ -100,11 +100,11 @@ function showChange({ classes, can_undo }) {
   showClasses(overview, classes, browse);
 }
 
-async function save(cards, answerOf) {
+async function save(cards, answerOf, send) {
   const answers = cards.map((card) => ({ id: card.id, answer: (card.sent = answerOf(card)) }));
   redraw();
   try {
-    const change = await post("answers", { answers, unprompted: !!browsing });
+    const change = await send(answers);
     showChange(change);
     cards.forEach((card, at) => Object.assign(card, change.cards[at]));
   } finally {
@@ -116,7 +116,7 @@ async function save(cards, answerOf) {
 async function answer(given) {
   const cards = targets();
   if (!cards.length) return;
-  const saving = save(cards, () => given);
+  const saving = save(cards, () => given, (answers) => post("answers", { answers, unprompted: !!browsing }));
   if (grid.selected.size) select([]);
   else move(1, 0);
   await saving;
@@ -124,12 +124,15 @@ async function answer(given) {
 }
 
 async function confirmRound() {
-  const open = grid.cards.filter(isOpen), unanswered = open.find((card) => shownAnswer(card) == null);
-  if (unanswered) {
-    moveTo(grid.cards.indexOf(unanswered));
-    return toast("An audit needs your own answer for each image.");
+  const open = grid.cards.filter(isOpen);
+  const blocked = open.find((card) => shownAnswer(card) == null || !hasLoaded(card));
+  if (blocked) {
+    moveTo(grid.cards.indexOf(blocked));
+    return toast(hasLoaded(blocked)
+      ? "An audit needs your own answer for each image."
+      : "This image has not loaded. Wait for it, or skip it.");
   }
-  if (open.length) await load(() => save(open, shownAnswer));
+  if (open.length) await load(() => save(open, shownAnswer, (answers) => post("confirm", { answers })));
   await nextRound();
 }
 
@@ -147,6 +150,13 @@ async function undo() {
   await refresh();
 }
 
+async function toggleAudit() {
+  const question = "Ending the audit gives up its certificate, and cannot be undone. To keep the certificate, cancel and press Finish.";
+  if (overview.certificate && !window.confirm(question)) return;
+  await post(overview.certificate ? "end-audit" : "audit");
+  await nextRound();
+}
+
 const actions = {
   "search-button": () => chooseClass({ title: "Answer with a class", classes: grid.classes, allowNew: true }, answer),
   none: () => answer(NONE_OF_THESE),
@@ -158,7 +168,7 @@ const actions = {
   confirm: () => browsing || confirmRound(),
   back: nextRound,
   more: () => browse(browsing.name, browsing.other, grid.cards.length),
-  audit: () => post(overview.certificate ? "end-audit" : "audit").then(nextRound),
+  audit: toggleAudit,
   "add-class": () => askName("Name the new class", "", (name) => post("add-class", { name }).then(showChange).then(refresh)),
   rename: () => askName("Rename the class", browsing.name, async (to) =>
     browse((await post("rename", { name: browsing.name, to })).name)),
@@ -196,10 +206,15 @@ document.addEventListener("keydown", (event) => {
   const key = event.key.toLowerCase();
   const isTyping = event.target.closest("dialog:not(#large)");
   const isPressing = event.target.closest("button") && (key === "enter" || key === " ");
-  const isBrowsers = event.altKey || ((event.ctrlKey || event.metaKey) && key !== "z");
+  const isUndo = key === "z" && !event.shiftKey; // With Shift, a person expects to redo.
+  const isBrowsers = event.altKey || ((event.ctrlKey || event.metaKey) && !isUndo);
   if (!Object.hasOwn(keys, key) || $("app").hidden || isTyping || isPressing || isBrowsers) return;
   event.preventDefault();
   if (!loading && (!event.repeat || key.startsWith("arrow"))) keys[key]();
+});
+
+window.addEventListener("beforeunload", (event) => {
+  if (grid.cards.some((card) => card.sent != null)) event.preventDefault(); // It is still being saved.
 });
 
 window.addEventListener("unhandledrejection", ({ reason }) => {

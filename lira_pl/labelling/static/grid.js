@@ -8,6 +8,7 @@ export const grid = { cards: [], cursor: 0, selected: new Set(), classes: [] };
 // What Enter would save. An audit shows no guess, since that would sway the answer.
 export const shownAnswer = (card) => card.sent ?? card.answer ?? card.guess;
 export const isOpen = (card) => card.sent == null && (card.answer == null || card.doubted);
+export const hasLoaded = (card) => $("grid").children[grid.cards.indexOf(card)].firstChild.naturalWidth > 0;
 
 export function showCards(cards, cursor = 0) {
   Object.assign(grid, { cards, selected: new Set() });
