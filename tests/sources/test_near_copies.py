@@ -45,6 +45,8 @@ COPIES = {
     "resized": lambda image: [image, image.resize((100, 100)), image.resize((320, 240))],
     "cropped": lambda image: [image, crop(image, 0.12, 0.03, 0.85)],
     "panned": lambda image: [crop(image, 0.05 * i, 0.03 * i, 0.8) for i in range(5)],
+    "mirrored and turned": lambda image: [image, *map(jpeg, map(image.transpose, Image.Transpose))],
+    "turned and cropped": lambda image: [image, crop(image.rotate(90), 0.08, 0.03, 0.9)],
     "many re-saves of two crops": lambda image: [
         jpeg(crop(image, left, 0, 0.9), quality) for left in (0, 0.1) for quality in range(80, 86)
     ],
@@ -78,6 +80,19 @@ def test_shapes_that_moved_or_changed_colour_stay_apart():
     assert groups_of([*images, jpeg(images[0])]) == [*range(len(images)), 0]
 
 
+def test_arrows_that_point_four_ways_stay_apart():
+    arrow = Image.new("RGB", (96, 96), "white")
+    ImageDraw.Draw(arrow).polygon([(15, 25), (80, 48), (15, 71)], "blue")
+    assert groups_of([arrow.rotate(angle) for angle in (0, 90, 180, 270)]) == [0, 1, 2, 3]
+
+
+def test_a_long_film_is_one_group_unless_it_is_cut(photos, monkeypatch):
+    monkeypatch.setattr("lira_pl.sources.groupings.LONGEST_CHAIN", 3)
+    frames = [Picture("", frame) for frame in COPIES["panned"](photos[0])]
+    assert set(group_pictures(frames, Path("cache"))) == {0}
+    assert set(group_pictures(frames, Path("cache"), cut_films=True)) == {0, 1}
+
+
 @pytest.mark.parametrize("side", [8, 96])
 def test_digits_stay_apart(side):
     digits = load_digits()
@@ -109,7 +124,7 @@ def test_a_second_run_decodes_nothing(photos, monkeypatch):
     assert groups_of(images) == [0, 0, 1, 2]
     monkeypatch.delattr(Picture, "thumbnail")
     assert groups_of(images[:3]) == [0, 0, 1]
-    monkeypatch.delattr("lira_pl.sources.near_copies.pictures.group_miniatures")
+    monkeypatch.delattr("lira_pl.sources.near_copies.pictures.find_links")
     assert groups_of(images[::-1]) == [0, 1, 2, 2]
 
 

@@ -1,30 +1,73 @@
 """Short vectors that are close for a picture and its crops, to propose pairs worth aligning."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from torch import Tensor
 
-from lira_pl.sources.near_copies.miniatures import Miniatures, blurred, moved, slopes
+from lira_pl.sources.near_copies.miniatures import TURNS, Miniatures, Turn, blurred, moved, slopes
 
 _WIDTH = 48
-_GRID = 8  # The side of the map of brightness, with which a raw vector starts.
+_BRIGHTNESS_SIDE, _COLOUR_SIDE, _EDGE_SIDE = 8, 4, 5  # Of the maps in a layout.
 _TRIAL_CROPS = 512  # About three for each raw value.
 _SMALLEST_CROP = 0.8  # Of the side.
 _RIDGE = 0.02  # Stands in for the changes that trial crops lack, such as compression.
 _BATCH_SIZE = 256
 
 
-def describe(stored: np.ndarray) -> tuple[Tensor, Tensor]:
-    """Two vectors for each miniature, in which a crop and a re-saved copy are about 1 away.
+class Descriptors(NamedTuple):
+    """In each of these, a picture's copy is about 1 away."""
 
-    The second keeps what the first ignores: among shapes a pixel apart, it finds the unmoved one.
-    """
+    by_turn: Tensor  # Turns × N × width. These change little with a crop.
+    unmoved: Tensor  # Keeps what the others ignore: it tells shapes that are a pixel apart.
+    any_way_up: Tensor  # The same for a picture and for each of its turns.
+
+    def best_turns(self, pairs: np.ndarray) -> np.ndarray:
+        """The turn of each pair's second picture that brings it nearest to the first."""
+        first, second = self.by_turn[0, pairs[:, 0]], self.by_turn[:, pairs[:, 1]]
+        return (second - first).norm(dim=2).argmin(0).numpy()
+
+
+class _Layout(NamedTuple):
+    """Coarse maps of a batch of pictures, on comparable scales."""
+
+    brightness: Tensor
+    colour: Tensor
+    edges: Tensor  # Along x, along y, and along the two diagonals.
+
+    @classmethod
+    def of(cls, grey: Tensor, colour: Tensor) -> "_Layout":
+        grey = blurred(grey, 1, 32)
+        x, y = slopes(grey)
+        edges = blurred(torch.cat([x, y, x + y, x - y], 1).abs(), 3, _EDGE_SIDE)
+        brightness, colour = blurred(grey, 2, _BRIGHTNESS_SIDE), blurred(colour, 1.5, _COLOUR_SIDE)
+        return cls(brightness, 2 * colour, 20 * edges.log1p())
+
+    def vectors(self, turn: Turn = TURNS[0]) -> Tensor:
+        """What the pictures would give after this turn, which also changes an edge's direction."""
+        axes = [1, 0] if turn.transposed else [0, 1]
+        diagonals = [3, 2] if turn.across != turn.down else [2, 3]
+        maps = self.brightness, self.colour, self.edges[:, axes + diagonals]
+        return torch.cat([turn.of(one).flatten(1) for one in maps], 1)
+
+
+def describe(stored: np.ndarray) -> Descriptors:
     batches = (stored[first : first + _BATCH_SIZE] for first in range(0, len(stored), _BATCH_SIZE))
-    raw = torch.cat([_layout(one.grey, one.colour) for one in map(Miniatures.of, batches)])
-    return _crop_tolerant(stored, raw), raw[:, : _GRID**2] / _GRID
+    parts = (_Layout.of(one.grey, one.colour) for one in map(Miniatures.of, batches))
+    layout = _Layout(*map(torch.cat, zip(*parts, strict=True)))
+    upright = layout.vectors()
+    mean, whitening = upright.mean(0), _crop_whitening(stored, upright)
+    projection = whitening @ _principal_axes((upright - mean) @ whitening) / _WIDTH**0.5
+    by_turn = torch.stack([(layout.vectors(turn) - mean) @ projection for turn in TURNS])
+    # Turning a picture only reorders its eight vectors, and sorting undoes that.
+    pooled = by_turn.sort(0).values.transpose(0, 1).flatten(1) / len(TURNS) ** 0.5
+    pooled -= pooled.mean(0)
+    unmoved = layout.brightness.flatten(1) / _BRIGHTNESS_SIDE
+    return Descriptors(by_turn, unmoved, pooled @ _principal_axes(pooled))
 
 
-def _crop_tolerant(stored: np.ndarray, raw: Tensor) -> Tensor:
+def _crop_whitening(stored: np.ndarray, vectors: Tensor) -> Tensor:
     """Trial crops of the set's own pictures show which directions a crop disturbs.
 
     Whitening by them leaves the directions that tell these pictures apart, whatever they are of.
@@ -32,22 +75,15 @@ def _crop_tolerant(stored: np.ndarray, raw: Tensor) -> Tensor:
     generator = np.random.RandomState(0)
     rows = generator.randint(len(stored), size=_TRIAL_CROPS)
     trials, crops = Miniatures.of(stored[rows]), _random_crops(generator)
-    changes = (_layout(moved(trials.grey, crops), moved(trials.colour, crops)) - raw[rows]).double()
+    cropped = _Layout.of(moved(trials.grey, crops), moved(trials.colour, crops))
+    changes = (cropped.vectors() - vectors[rows]).double()
     variances, axes = torch.linalg.eigh(changes.T @ changes / len(changes))
     variances += _RIDGE * (variances.mean() + 1)
-    whitened = (raw - raw.mean(0)) @ (axes / variances.sqrt()).float()
-
-    principal_axes = torch.linalg.eigh((whitened.T @ whitened).double())[1][:, -_WIDTH:]
-    return whitened @ principal_axes.float() / _WIDTH**0.5
+    return (axes / variances.sqrt()).float()
 
 
-def _layout(grey: Tensor, colour: Tensor) -> Tensor:
-    """Coarse maps of brightness, colour and edges in four directions, on comparable scales."""
-    grey = blurred(grey, 1, 32)
-    x, y = slopes(grey)
-    edges = blurred(torch.cat([x, y, x + y, x - y], 1).abs(), 3, 5)
-    maps = blurred(grey, 2, _GRID), 2 * blurred(colour, 1.5, 4), 20 * edges.log1p()
-    return torch.cat([one.flatten(1) for one in maps], 1)
+def _principal_axes(centred: Tensor) -> Tensor:
+    return torch.linalg.eigh((centred.T @ centred).double())[1][:, -_WIDTH:].float()
 
 
 def _random_crops(generator: np.random.RandomState) -> Tensor:

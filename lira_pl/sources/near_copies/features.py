@@ -1,11 +1,12 @@
 """Grouping by features alone, for banks and arrays, whose pixels are not at hand."""
 
 import numpy as np
+import scipy
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lira_pl.sources.groupings import NO_LINKS, chained, connected, numbered
+from lira_pl.sources.groupings import NO_LINKS, connected, numbered
 from lira_pl.sources.near_copies.neighbours import nearest
 
 # Distances are squared, and between features of length 1.
@@ -14,6 +15,7 @@ _APART = 1 / 3  # Copies are at most this share of the distance to the next imag
 _BY_CHANCE = 1e-3  # The accepted risk that so wide a gap opens between independent images.
 _NEIGHBOURS = 64  # Up to half as many frames of one scene can be told from their class.
 _ROUNDED_NEIGHBOURS = 8
+_SHADOW_WIDTH = 8  # Few enough dimensions for a k-d tree, and enough to part distinct images.
 
 
 def group_features(features: Tensor | np.ndarray, labels: Tensor | np.ndarray) -> np.ndarray:
@@ -32,15 +34,20 @@ def group_features(features: Tensor | np.ndarray, labels: Tensor | np.ndarray) -
     points = rows[firsts[np.unique(same[firsts], return_index=True)[1]]]
     classes = numbered(np.asarray(torch.as_tensor(labels).cpu()))
     members = [np.unique(same[classes == label]) for label in range(classes.max() + 1)]
-    return numbered(chained(len(points), _close_in_class(points, members))[same])
+    return numbered(connected(len(points), _close_in_class(points, members))[same])
 
 
 def _rounded_copies(points: Tensor) -> np.ndarray:
-    distances, neighbours = nearest(points, _ROUNDED_NEIGHBOURS)
-    rows, columns = torch.nonzero(distances < 10 * _ROUNDING, as_tuple=True)  # These are rough.
-    others = neighbours[rows, columns]
-    exact = (points[rows] - points[others]).square().sum(1)
-    return torch.stack([rows, others], 1)[exact < _ROUNDING].numpy()
+    """A projection lengthens no distance, so only points with close shadows can be copies."""
+    directions = np.random.RandomState(0).normal(size=(points.shape[1], _SHADOW_WIDTH))
+    shadows = points.numpy() @ np.linalg.qr(directions)[0].astype(np.float32)
+    distances, neighbours = scipy.spatial.KDTree(shadows).query(
+        shadows, _ROUNDED_NEIGHBOURS, distance_upper_bound=_ROUNDING**0.5
+    )
+    rows, ranks = np.nonzero(np.isfinite(distances))
+    pairs = np.column_stack([rows, neighbours[rows, ranks]])
+    pairs = pairs[pairs[:, 0] != pairs[:, 1]]
+    return pairs[((points[pairs[:, 0]] - points[pairs[:, 1]]).square().sum(1) < _ROUNDING).numpy()]
 
 
 def _close_in_class(points: Tensor, classes: list[np.ndarray]) -> np.ndarray:

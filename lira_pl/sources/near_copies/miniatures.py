@@ -4,7 +4,9 @@ Positions run from -1 to 1 across a picture. A move is a 2 × 3 matrix that take
 picture to (x, y) in another. Brightness and colour are in levels of 0..255.
 """
 
+from collections.abc import Sequence
 from functools import cache
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +23,21 @@ _SHARP_SIDE = 255  # In a miniature of a picture this large, JPEG's errors have 
 _TONE_WIDTH = 0.03  # How far a pixel may be from a flat tone, as a share of the picture's range.
 _FLAT_SHARE = 0.6  # With this share of its light and of its dark pixels flat, a picture is plain.
 _STRAY_SHARE = 0.003  # Of the pixels at either end, which are left out of the picture's range.
+
+
+class Turn(NamedTuple):
+    """One of the eight ways to mirror a square, or to turn it by right angles."""
+
+    across: bool
+    down: bool
+    transposed: bool
+
+    def of(self, planes: Tensor) -> Tensor:
+        planes = planes.flip([axis for axis, on in ((-1, self.across), (-2, self.down)) if on])
+        return planes.mT if self.transposed else planes
+
+
+TURNS = [Turn(*choice) for choice in product((False, True), repeat=3)]  # The first is no turn.
 
 
 def miniature(picture: Picture) -> np.ndarray:
@@ -68,6 +85,14 @@ class Miniatures(NamedTuple):
 
     def take(self, rows: Tensor) -> "Miniatures":
         return Miniatures(*(values[rows] for values in self))
+
+    def turned(self, turns: Sequence[int]) -> "Miniatures":
+        """Each row by its own number in `TURNS`."""
+        grey, colour = (
+            torch.stack([TURNS[turn].of(one) for turn, one in zip(turns, planes, strict=True)])
+            for planes in (self.grey, self.colour)
+        )
+        return self._replace(grey=grey, colour=colour)
 
 
 def blurred(planes: Tensor, sigma: float, side: int | None = None) -> Tensor:
