@@ -15,6 +15,8 @@ from lira_pl.adapters.task import checked_features, take, with_views
 from lira_pl.encoders.backbone import display_name
 from lira_pl.errors import listed
 from lira_pl.sources.bank_file import BankFile, array_name, open_bank
+from lira_pl.sources.groupings import named_groups
+from lira_pl.sources.leaks import by_split, unleaked_rows
 from lira_pl.sources.names import SPLITS
 from lira_pl.sources.source import EvaluationProtocol, Limits, Source
 from lira_pl.storage.hashing import file_digest
@@ -76,16 +78,27 @@ class Bank(Source):
         whole = {split: labels for split in present if len(labels := self._labels(file, split))}
         if "train" not in whole:
             raise ValueError("train_features is empty.")
-        self.split_name = limits.split_name(file.scalar("split", "bank"), whole)
-        for split, labels in whole.items():
-            features, rows = _read_sets(file, split), limits.rows(split, labels)
-            self._check_shapes(split, features, len(labels))
-            self.labels[split], self._features[split] = labels[rows], _take(features, rows)
-            items = file.items(split, len(labels))
-            self.items[split] = [items[row] for row in rows]
-            for kept, key in ((self.group_names, "groups"), (self.copies, "copies")):
-                if column := file.column(f"{split}_{key}", len(labels)):
-                    kept[split] = np.array(column)[rows]
+        items = {split: file.items(split, len(labels)) for split, labels in whole.items()}
+        groups, copies = (_columns(file, kind, whole) for kind in ("groups", "copies"))
+        usable = self._unleaked_rows(groups, items)
+        labels = {split: whole[split][usable[split]] for split in SPLITS if split in usable}
+        self.split_name = limits.split_name(file.scalar("split", "bank"), labels)
+        for split in labels:
+            features = _read_sets(file, split)
+            self._check_shapes(split, features, len(whole[split]))
+            rows = usable[split][limits.rows(split, labels[split])]
+            self.labels[split], self._features[split] = whole[split][rows], _take(features, rows)
+            self.items[split] = [items[split][row] for row in rows]
+            for kept, columns in ((self.group_names, groups), (self.copies, copies)):
+                if split in columns:
+                    kept[split] = columns[split][rows]
+
+    def _unleaked_rows(
+        self, groups: dict[str, np.ndarray], items: dict[str, list[str]]
+    ) -> dict[str, np.ndarray]:
+        """A bank that a user made may have one patient in two splits."""
+        names = [groups.get(split, np.full(len(its), "")) for split, its in items.items()]
+        return unleaked_rows(self.name, by_split(named_groups(np.concatenate(names)), items), items)
 
     def _labels(self, file: BankFile, split: str) -> np.ndarray:
         key, classes = f"{split}_labels", len(self.class_names)
@@ -145,6 +158,12 @@ class Bank(Source):
 
     def read(self, split: str, rows: np.ndarray) -> tuple[Features, np.ndarray]:
         return _take(self._features[split], rows), rows
+
+
+def _columns(file: BankFile, kind: str, labels: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The array SPLIT_KIND of each split that has one."""
+    found = {split: file.column(f"{split}_{kind}", len(its)) for split, its in labels.items()}
+    return {split: np.array(column) for split, column in found.items() if column}
 
 
 def _read_sets(file: BankFile, split: str, sets: Iterable[str] | None = None) -> Features:

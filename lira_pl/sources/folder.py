@@ -87,7 +87,7 @@ class _Reader:
             if _is_unlabelled(folder):
                 self.walker.ignored.append(folder.path)
                 return []
-        classes = class_folders(folder) if split == "train" else folder.folders
+        classes = class_folders(folder, is_split=True) if split == "train" else folder.folders
         self._pass_over(folder, classes)
         return self._classes(classes, split)
 
@@ -154,8 +154,9 @@ def _split_of(row: Row, root: Folder) -> str:
     """One table at the top may list the images of train/ and test/."""
     if row.split != "train" or not row.path.is_relative_to(root.path):
         return row.split
-    top = row.path.relative_to(root.path).parts[0]
-    return plain_split(top) or "train"
+    folders = row.path.relative_to(root.path).parts[:-1]
+    splits = (plain_split(name) for name in folders if folded(name) != folded(row.label))
+    return next(filter(None, splits), "train")
 
 
 def _has_splits_inside(one: Folder) -> bool:

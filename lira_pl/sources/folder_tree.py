@@ -13,6 +13,9 @@ from lira_pl.sources.walking import Walker, can_list, is_image
 # Folders of these names hold a kind of file, and not a class.
 _KINDS_OF_FILE = {"images", "imgs", "labels", "masks", "annotations", "unlabelled", "unlabeled"}
 _BATCH = re.compile(r"(?!class|label|grade|level)\D+\d+|\d{4}\D?\d*\D?\d*")  # day_2, or a date.
+# The sides from which a subject is photographed, as in cat/front and cat/side_view.
+_VIEW = r"(front(al)?|back|rear|side|profile|left|right|top|bottom|close.?up)(.?(view|side))?"
+_BATCH_OR_VIEW = re.compile(f"{_BATCH.pattern}|{_VIEW}")
 
 
 class NoClassesError(LiraError):
@@ -84,19 +87,25 @@ def split_folders(parent: Folder) -> list[tuple[str, Folder]]:
     return splits if has_nested_train or has_pair or is_alone else []
 
 
-def class_folders(parent: Folder) -> list[Folder]:
+def class_folders(parent: Folder, is_split: bool = False) -> list[Folder]:
     """The parent's folders, without a second copy of them all. Refuses what cannot be classes."""
     names = {folded(one.name) for one in parent.folders}
     classes = [one for one in parent.folders if not _is_copy_of_siblings(one, names)]
     if holds_no_classes(classes):
         return []
-    inner = {one: one.unwrapped() for one in classes if one.filled and not one.has_own_images}
-    if wrapped := _wrapped_sets(inner, len(classes)):
+    inner = [one.unwrapped() for one in classes if one.filled and not one.has_own_images]
+    wrapped = [one for one in inner if any(split.filled for _, split in split_folders(one))]
+    remedy = "list their images in a manifest"
+    if all(_BATCH.fullmatch(folded(one.name)) for one in classes):
+        wrapped = wrapped or _with_same_classes(inner, len(classes), _BATCH)
+    elif not (wrapped or is_split or plain_split(parent.name)):  # A split's folders are classes.
+        wrapped = _with_same_classes(inner, len(classes), _BATCH_OR_VIEW)
+        remedy = f"move them into {parent.path / 'train'}"
+    if wrapped:
         raise LiraError(
             f"The folders in {parent.path} look like whole datasets, and not like classes. Give "
             f"the one that holds the classes: {listed(one.path for one in wrapped)}. If "
-            f"{listed((one.name for one in classes), 3)} really are the classes, list their "
-            "images in a manifest, or name this folder in a dataset's YAML file."
+            f"{listed((one.name for one in classes), 3)} really are the classes, {remedy}."
         )
     return classes
 
@@ -113,20 +122,19 @@ def _is_copy_of_siblings(folder: Folder, names: set[str]) -> bool:
     return not folder.has_own_images and _mostly_shared(folder.unwrapped().inner_names, siblings)
 
 
-def _wrapped_sets(inner: dict[Folder, Folder], count: int) -> list[Folder]:
-    """Those that have splits of classes, or the same classes as one another."""
-    with_splits = [
-        one for one in inner.values() if any(split.filled for _, split in split_folders(one))
-    ]
+def _with_same_classes(
+    folders: list[Folder], count: int, no_class: re.Pattern[str]
+) -> list[Folder]:
+    """Those whose subfolders have the same names, if they are at least half of `count` folders."""
     names = {
-        one: {name for name in one.inner_names if not _BATCH.fullmatch(name)}
-        for one in inner.values()
+        one: {name for name in one.inner_names if not no_class.fullmatch(name)}
+        for one in folders
         if not split_folders(one)
     }
     uses = Counter(name for its in names.values() for name in its)
     common = {name for name, times in uses.items() if times > 1}
     alike = [one for one, its in names.items() if _mostly_shared(its & common, its)]
-    return with_splits or (alike if 2 * len(alike) >= count else [])
+    return alike if 2 * len(alike) >= count else []
 
 
 def _mostly_shared(names: set[str], others: set[str]) -> bool:

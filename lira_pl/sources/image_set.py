@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from lira_pl.encoders.prompts import DEFAULT_TEMPLATES
-from lira_pl.errors import LiraError, listed
+from lira_pl.errors import LiraError
 from lira_pl.images.picture import Picture
 from lira_pl.images.rules import PixelRules
 from lira_pl.sources.groupings import joined, named_groups, numbered
+from lira_pl.sources.leaks import by_split, unleaked_rows
 from lira_pl.sources.names import SPLITS
 from lira_pl.sources.sampling import SPLIT_SEED, split_rows
 
@@ -141,30 +142,12 @@ class ImageSet:
 
     def _without_leaks(self) -> "ImageSet":
         groups = self._by_split(Split.concatenate([*self.splits.values()]).groups)
-        splits, seen, left_out = {"train": self.splits["train"]}, groups["train"], []
-        for name in (name for name in ("test", "val") if name in self.splits):
-            split, leaked = self.splits[name], np.isin(groups[name], seen)
-            left_out += [split.pictures[row].name for row in np.flatnonzero(leaked)]
-            seen = np.concatenate([seen, groups[name]])
-            if not leaked.all():
-                splits[name] = split.take(np.flatnonzero(~leaked))
-            elif len(leaked) and "test" not in splits:
-                raise LiraError(
-                    f"Every {name} image of {self.name} is a near-copy of a training image, or "
-                    "shares a named group with one, so a score would prove nothing. Give other "
-                    f"images, or remove the {name} split."
-                )
-        if left_out:
-            log.warning(
-                "Left out %d test or validation images, as near-copies of images in another split "
-                "or members of a group there: %s",
-                *(len(left_out), listed(left_out)),
-            )
-        return replace(self, splits=splits)
+        items = {name: [one.name for one in split.pictures] for name, split in self.splits.items()}
+        kept = unleaked_rows(self.name, groups, items)
+        return replace(self, splits={n: self.splits[n].take(rows) for n, rows in kept.items()})
 
     def _by_split(self, values: np.ndarray) -> dict[str, np.ndarray]:
-        ends = np.cumsum([len(split.labels) for split in self.splits.values()])
-        return dict(zip(self.splits, np.split(values, ends[:-1]), strict=True))
+        return by_split(values, {name: split.labels for name, split in self.splits.items()})
 
 
 def seeded_name(shares: Sequence[float]) -> str:

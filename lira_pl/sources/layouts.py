@@ -37,7 +37,11 @@ def _class_folders(folder: Path, dataset: Description) -> Listing:
     images = folder / dataset.images
     kept = [c for c in Walker().subfolders(images) if c.name not in dataset.ignore]
     named = [(c, dataset.rename.get(c.name, dataset.strip.sub("", c.name))) for c in kept]
-    return {"all": list(_by_class(images, named))}
+    found = list(_by_class(images, named))
+    # Folders that are given one name are one class, and a folder with no image is none.
+    names = dict.fromkeys(name for _, _, name in found)
+    labels = {name: label for label, name in enumerate(names)}
+    return {"all": [(path, labels[name], name) for path, _, name in found]}
 
 
 def _aircraft(folder: Path, dataset: Description) -> Listing:

@@ -161,7 +161,12 @@ class Reading:
         """Whether each class has a column of 0 and 1."""
         if self.columns.label or "label" in self.keys:
             return False
-        return len(others := self._others()) > 1 and all(map(self._is_true_or_false, others))
+        if len(others := self._others()) < 2 or not all(map(self._is_true_or_false, others)):
+            return False
+        if {self.keys[at] for at in others}.isdisjoint(" ".join(_USUAL["label"]).split()):
+            return True
+        # A column called target holds the labels, unless it is plainly one class among others.
+        return all(sum(_TRUTH[row[at].lower()] for at in others) == 1 for row in self.table.rows)
 
     def _is_true_or_false(self, index: int) -> bool:
         return all(row[index].lower() in _TRUTH for row in self.table.rows)

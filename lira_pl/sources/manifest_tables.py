@@ -4,7 +4,6 @@ import csv
 import io
 import json
 import logging
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,8 +21,8 @@ TEXT, WORKBOOKS, JSON = (".csv", ".tsv", ".txt"), (".xlsx", ".xls", ".ods"), (".
 
 # Unicode, and the code page in which Excel saves "CSV" in the West. A few class names are too
 # little text to tell other pages from that one: with them allowed, "thé" is read as "thй".
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "cp1252")
-_NOT_WESTERN = re.compile(r"[^\x00-\x7f]{3}")  # Another alphabet, seen through the Western page.
+_WESTERN = "Windows-1252"
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", _WESTERN)
 _SEPARATORS = ",;\t"
 _MOST_TITLE_LINES = 20
 
@@ -86,14 +85,12 @@ def _text(file: Path) -> str:
 
     content = file.read_bytes()
     found = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS)
-    encoding = found["encoding"] or "utf-8"
-    text = content.decode(encoding, "replace")
-    is_unicode = encoding.lower().startswith("utf")
-    if "\N{REPLACEMENT CHARACTER}" in text or (not is_unicode and _NOT_WESTERN.search(text)):
-        raise LiraError(f'{file} is not in Unicode or Windows-1252. Save it as "CSV UTF-8".')
-    if not (is_unicode or text.isascii()):
-        log.warning('Read %s as Windows-1252. If a name looks wrong, save it as "CSV UTF-8".', file)
-    return text
+    if found["encoding"] == _WESTERN:
+        log.warning('Read %s as %s. If a name looks wrong, save it as "CSV UTF-8".', file, _WESTERN)
+    try:
+        return content.decode(str(found["encoding"]))
+    except (LookupError, UnicodeDecodeError) as error:
+        raise LiraError(f'{file} cannot be read as text. Save it as "CSV UTF-8".') from error
 
 
 def _csv_rows(

@@ -142,11 +142,16 @@ class SourceReader:
         return PixelRules(framing, self.value_range, self.bands, pillow_only)
 
     def class_sentences(
-        self, names: Sequence[str], templates: Sequence[str] = DEFAULT_TEMPLATES
+        self,
+        names: Sequence[str],
+        templates: Sequence[str] = DEFAULT_TEMPLATES,
+        has_images: bool = True,
     ) -> list[list[str]]:
         underscores = self.evaluation_protocol.underscores
         templates = self.template or templates
-        return class_sentences(self.extractor, names, templates, self.descriptions, underscores)
+        return class_sentences(
+            self.extractor, names, templates, self.descriptions, underscores, has_images
+        )
 
     def like(self, origin: FeatureOrigin) -> "SourceReader":
         """A reader of further images, which reads and encodes them as those of `origin` were."""

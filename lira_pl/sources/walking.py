@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -9,11 +10,20 @@ from pathlib import Path
 
 from lira_pl.errors import LiraError, listed
 from lira_pl.images.decoding import SUFFIXES, looks_like_image
+from lira_pl.sources.names import folded
 from lira_pl.storage.outputs import MARKER, is_output
 
 log = logging.getLogger(__name__)
 
 _CLUTTER = {"__macosx", "@eadir", ".ds_store", "thumbs.db", "desktop.ini", ".ipynb_checkpoints"}
+# What file managers and Jupyter call a folder that nobody has named, as in "New folder (2)".
+_UNNAMED_FOLDER = re.compile(
+    r"(new folder|untitled folder|neuer ordner|unbenannter ordner|nouveau dossier"
+    r"|dossier sans titre|nueva carpeta|carpeta sin título|nuova cartella|cartella senza nome"
+    r"|nova pasta|pasta sem título|nieuwe map|naamloze map|nowy folder|ny mapp|yeni klasör"
+    r"|новая папка|新建文件夹|未命名文件夹|新增資料夾|新しいフォルダー?|名称未設定フォルダ|새 폴더"
+    r"|무제 폴더)[ (\d)]*"
+)
 
 
 @dataclass
@@ -34,7 +44,10 @@ class Walker:
         paths = [folder / name for name in names if not _is_clutter(name)]
         self.ignored += [path for path in paths if path.name.startswith(".")]
         paths = [path for path in paths if not path.name.startswith(".")]
-        return [path for path in paths if not ((has_outputs or path.is_dir()) and is_output(path))]
+        folders = set(filter(Path.is_dir, paths))
+        ours = set(filter(is_output, paths if has_outputs else folders))
+        unwanted = ours | set(filter(_is_stray, folders))
+        return [path for path in paths if path not in unwanted]
 
     def images(self, folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
         """At any depth, following links, but not round in a circle."""
@@ -82,6 +95,12 @@ def is_image(file: Path) -> bool:
 
 def can_list(folder: Path) -> bool:
     return os.access(folder, os.R_OK | os.X_OK)
+
+
+def _is_stray(folder: Path) -> bool:
+    """A folder that was made by a slip, and given neither a name nor any content."""
+    is_unnamed = _UNNAMED_FOLDER.fullmatch(folded(folder.name))
+    return bool(is_unnamed) and can_list(folder) and not Walker().entries(folder)
 
 
 def _is_clutter(name: str) -> bool:

@@ -53,6 +53,8 @@ def test_splits_are_never_the_classes(tree, contents, paths):
         train("d/train") + "d/test/test/3.png",
         train("d/train") + "d/test/unknown/3.png d/val/images/4.png",
         "d/cat/day1/1.png d/dog/day2/2.png",
+        train("d") + "d/New+folder/ d/untitled+folder+2/.DS_Store d/Neuer+Ordner+(2)/",
+        train("d/dataset") + "d/New+folder/",
     ],
 )
 def test_wrappers_copies_and_unlabelled_splits_are_passed_over(tree, contents, paths):
@@ -72,6 +74,9 @@ def test_wrappers_copies_and_unlabelled_splits_are_passed_over(tree, contents, p
             "d/pets/cat/1.png d/pets/dog/2.png d/trees/oak/3.png d/trees/elm/4.png",
             ["pets", "trees"],
         ),
+        ("d/a/front/1.png d/a/Side+view/2.png d/b/front/3.png d/b/Side+view/4.png", ["a", "b"]),
+        (train("d/train/colour") + train("d/train/grey"), ["colour", "grey"]),
+        ("d/cat/1.png d/New+folder/2.png", ["New folder", "cat"]),
         ("d/cat_images/1.png d/dog_images/2.png", ["cat_images", "dog_images"]),
         ("d/masks/1.png d/no_masks/2.png", ["masks", "no_masks"]),
         ("d/cat/a/1.png d/cat/b/2.png d/dog/", ["cat", "dog"]),
@@ -87,7 +92,9 @@ def test_classes_that_resemble_other_folders(tree, paths, classes):
     ("paths", "message"),
     [
         (train("d/Pets") + train("d/archive/Pets"), "holds the classes: d/Pets, d/archive/Pets"),
-        (train("d/colour") + train("d/grey"), "d/colour, d/grey"),
+        (train("d/colour") + train("d/grey"), "d/colour, d/grey.* move them into d/train"),
+        (train("d/train/batch1") + train("d/train/batch2"), "d/train/batch1, d/train/batch2"),
+        ("d/day1/left/1.png d/day1/right/2.png d/day2/left/3.png d/day2/right/4.png", "d/day1"),
         (train("d/a/train") + "d/b/train/oak/1.png", "d/a, d/b"),
         ("d/train/1.png d/test/2.png d/train_labels.csv", "d/train_labels.csv"),
         ("d/cars_train/cars_train/1.png d/cars_test/cars_test/2.png", "no class folders"),
@@ -129,6 +136,16 @@ def test_tables_of_roboflow_and_hugging_face(tree, contents, tables):
         Path("d/x", name).write_text(text)
     assert contents(read_folder(Path("d"))) == {"train": TRAIN, "test": TEST}
     assert contents(read_folder(Path("d"), ["train", "val"])) == {"train": TRAIN}
+
+
+def test_a_table_at_the_top_takes_the_splits_from_the_paths(tree, contents):
+    paths = {"x/train/valid/1.png": "valid", "x/train/bad/2.png": "bad", "x/test/bad/3.png": "bad"}
+    tree(" ".join(f"d/{path}" for path in paths))
+    Path("d/metadata.csv").write_text("\n".join(["file_name,label", *map(",".join, paths.items())]))
+    assert contents(read_folder(Path("d"))) == {
+        "train": [("1.png", "valid"), ("2.png", "bad")],
+        "test": [("3.png", "bad")],
+    }
 
 
 @pytest.mark.parametrize("text", ["file_name,text\ncat/1.png,A cat\n", 'camera\n"x', ""])

@@ -118,3 +118,9 @@ def test_a_bad_pattern_in_a_dataset_file_is_one_error(tmp_path):
     Path("own.yaml").write_text('folder: a\nstrip: "("')
     with pytest.raises(LiraError, match=r"own\.yaml: strip: .*regular expression"):
         read_benchmark(Path("own.yaml"), tmp_path)
+
+
+def test_a_dataset_file_may_give_two_folders_one_name(tree, tmp_path):
+    tree("d/acer/1.png d/birch/ d/maple/2.png d/oak/3.png")
+    Path("own.yaml").write_text("folder: d\nrename: {acer: maple}")
+    assert read_benchmark(Path("own.yaml"), tmp_path).class_names == ["maple", "oak"]

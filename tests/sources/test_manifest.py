@@ -153,6 +153,27 @@ def test_as_excel_saves_text(encoding, names, repeats):
     assert images.class_names == names.split()
 
 
+def test_only_a_code_page_brings_a_warning(caplog):
+    for text in ("cat", "thé"):
+        read(f"path,label\n1.png,{text}")
+    assert not caplog.text
+    read("path,label\n1.png,кошка".encode("cp1251"))
+    assert "as Windows-1252" in caplog.text
+
+
+def test_a_column_of_labels_beside_a_switch_is_not_one_hot(contents):
+    images = read("image,target,blurred\n1.png,0,0\n2.png,1,0\n3.png,0,1")
+    assert contents(images) == {"train": [("1.png", "0"), ("2.png", "1"), ("3.png", "0")]}
+    assert read("image,target,decoy\n1.png,0,1\n2.png,1,0").class_names == ["decoy", "target"]
+
+
+def test_letter_case_parts_only_lone_letters():
+    labels = ["Cat", "cat", "cat", "CAT", "letter A", "Letter a", "letter a"]
+    images = read("path,label\n" + "".join(f"{n}.png,{name}\n" for n, name in enumerate(labels)))
+    assert images.class_names == ["Letter a", "cat", "letter A"]
+    assert images.splits["train"].labels.tolist() == [1, 1, 1, 1, 2, 0, 0]
+
+
 def test_a_workbook(tree, contents):
     tree("1.png 2.png 3.png")
     book = openpyxl.Workbook()
@@ -203,8 +224,7 @@ def test_label_studio(tree, name, text):
         ("a.csv", "filename,cat,dog\n1.png,1,1", "line 2: the image has the labels cat, dog"),
         ("a.csv", "path,label,group\n1.png,x,A\n1.png,x,B", "groups 'A' and 'B'"),
         ("a.csv", "path,label,label\n1.png,x,y", "named twice"),
-        ("a.csv", "path,label\n1.png,кошка".encode("cp1251"), "CSV UTF-8"),
-        ("a.csv", "path,label\n1.png,ねこ".encode("cp932"), "CSV UTF-8"),
+        ("a.csv", bytes(range(32)) * 9, "CSV UTF-8"),
         ("a.csv", "", "is empty"),
         ("a.csv", "path,label\n1.png,", "no row with a label"),
         ("a.json", '{"images": []}', "list of records"),

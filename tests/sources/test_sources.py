@@ -53,3 +53,36 @@ def test_an_episode_does_not_depend_on_the_rest_of_the_grid(bank):
 def test_a_folder_called_digits_is_not_taken_for_the_built_in_set(lira, shapes):
     shapes.rename("digits")
     assert "./digits" in lira("adapt --data digits", status=1)
+
+
+def test_a_banks_named_group_stays_in_the_earlier_split():
+    groups = {"train_groups": ["A"] * 2 + [""] * 30, "test_groups": ["A", "B", "", "A"] * 25}
+    whole = SourceReader().open(str(write_bank(Path("whole.npz"))))
+    source = SourceReader().open(str(write_bank(Path("grouped.npz"), **groups)))
+    kept = [row for row in range(100) if row % 4 in (1, 2)]
+    assert source.items["test"] == [whole.items["test"][row] for row in kept]
+    assert source.labels["test"].tolist() == whole.labels["test"][kept].tolist()
+    assert source.read_all("test")[0]["original"].equal(
+        whole.read("test", np.array(kept))[0]["original"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("names", "template", "prompts"),
+    [
+        ("0 1 2", None, ["a photo of a thing."] * 3),
+        ("class_0 class_1 class_2", None, ["a photo of a thing."] * 3),
+        ("0 1 2", "the digit {}", ["the digit 0", "the digit 1", "the digit 2"]),
+        ("737 747 A380", None, ["a photo of a 737.", "a photo of a 747.", "a photo of a A380."]),
+    ],
+)
+def test_numbers_become_prompts_only_where_they_are_names(shapes, vit, names, template, prompts):
+    for folder, name in zip(sorted((shapes / "train").iterdir()), names.split(), strict=True):
+        folder.rename(folder.with_name(name))
+    reader = SourceReader(backbone=str(vit), template=template)
+    assert reader.open(str(shapes / "train")).sentences == [[prompt] for prompt in prompts]
+
+
+def test_numbers_are_used_where_there_are_no_images(vit):
+    sentences = SourceReader(backbone=str(vit)).class_sentences(["3", "8"], has_images=False)
+    assert sentences == [["a photo of a 3."], ["a photo of a 8."]]
