@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,17 +19,19 @@ from lira_pl.errors import UnreadableImageError
 from lira_pl.images.multi_crop import MultiCrop
 from lira_pl.images.picture import Picture, report_unreadable
 from lira_pl.images.survey import settled_rules
-from lira_pl.images.views import View
+from lira_pl.images.views import ROOM_TO_CROP, View
 from lira_pl.sources.folder_tree import Folder, NoClassesError, split_folders
 from lira_pl.sources.image_set import ImageSet, Split
 from lira_pl.sources.opening import SourceReader, locate
 from lira_pl.sources.rows import Row, image_set
 from lira_pl.sources.sampling import subset_rows
 from lira_pl.sources.walking import walk_inputs
+from lira_pl.threads import map_on_cores
 
 Crops = Callable[[Picture], Sequence[Image.Image]]
 
-_ROOM_TO_CROP = 2  # DINO's crops are cut from a frame this many times the encoder's size.
+SEED_STRIDE = 1_000_003  # A prime, so that the steps of runs with different seeds seldom share one.
+_MOST_LOADERS = 8  # Processes that decode images for one GPU.
 
 
 def plain_view(preprocessing: Preprocessing, picture: Picture) -> list[Image.Image]:
@@ -41,7 +42,7 @@ def plain_view(preprocessing: Preprocessing, picture: Picture) -> list[Image.Ima
 
 def random_views(crops: MultiCrop, side: int, picture: Picture) -> list[Image.Image]:
     """Under rules that keep the whole image, the crops reach the ends of a wide one too."""
-    size = (_ROOM_TO_CROP * side,) * 2
+    size = (ROOM_TO_CROP * side,) * 2
     return crops(View().pixels(picture, picture.open(), size, native=lambda image: image))
 
 
@@ -77,11 +78,9 @@ def merge_training_images(
     ]
     merged = Split(pictures, np.unique(names, return_inverse=True)[1])
     merged = merged.take(subset_rows(len(pictures), limit))
-    with ThreadPoolExecutor(os.cpu_count()) as pool:  # Better now than hours into the training.
-        checked = pool.map(_fault, merged.pictures)
-        faults = list(
-            tqdm(checked, "Checking images", len(merged.pictures), delay=1, mininterval=1)
-        )
+    # A bad image is better found now than hours into the training.
+    checked = map_on_cores(_fault, merged.pictures, _MOST_LOADERS)
+    faults = list(tqdm(checked, "Checking images", len(merged.pictures), delay=1, mininterval=1))
     named = zip(merged.pictures, faults, strict=True)
     report_unreadable({picture.name: fault for picture, fault in named if fault}, skip_unreadable)
     return merged.take(np.flatnonzero([not fault for fault in faults]))
@@ -107,7 +106,7 @@ class _Stream(Dataset):
     def __getitem__(self, position: int) -> tuple[list[Tensor], int]:
         row = self.order[position]
         with torch.random.fork_rng([]):  # torchvision's transforms draw from the global generator.
-            torch.default_generator.manual_seed(self.seed * 1_000_003 + position)
+            torch.default_generator.manual_seed(self.seed * SEED_STRIDE + position)
             crops = self.crops(self.images.pictures[row])
         return [torch.from_numpy(np.array(crop)) for crop in crops], self.images.labels[row]
 
@@ -149,7 +148,7 @@ class EncoderTrainingData(LightningDataModule):
             self.stream,
             self.micro_batch,
             sampler=_Remaining(positions, self.steps_done * self.batch_size),
-            num_workers=0 if device == "cpu" else max(0, min(8, spare_cores)),
+            num_workers=0 if device == "cpu" else max(0, min(_MOST_LOADERS, spare_cores)),
             pin_memory=device == "cuda",
         )
 

@@ -25,13 +25,14 @@ from lira_pl.encoders.backbone import Backbone, display_name
 from lira_pl.encoders.cache import default_cache
 from lira_pl.encoders.encoder_adapter import Design, EncoderAdapter, is_encoder_adapter
 from lira_pl.encoders.image_encoders import ImageTower
+from lira_pl.encoders.protocols import POOLED
 from lira_pl.errors import LiraError
 from lira_pl.hardware import exact_float32
 from lira_pl.images.multi_crop import dino_crops
 from lira_pl.modules.dino import DinoModule
-from lira_pl.modules.encoder_training import EncoderModule, SupervisedModule
+from lira_pl.modules.encoder_training import EncoderModule, Setup, SupervisedModule
 from lira_pl.modules.processes import NO_ROOT_FOLDER, PATIENCE, cluster_layout
-from lira_pl.settings.encoders import EncoderTraining
+from lira_pl.settings.encoders import DEFAULT_VIT, EncoderTraining
 from lira_pl.sources.image_set import Split
 from lira_pl.sources.opening import SourceReader, locate
 from lira_pl.storage.hashing import fingerprint
@@ -119,14 +120,14 @@ def _checked_tower(settings: EncoderTraining) -> tuple[ImageTower, list[Path | N
     """The tower to train in, and the files that no output may replace."""
     inputs = [settings.config_file, *(locate(data, settings.root) for data in settings.data)]
     cache = settings.cache or default_cache()
-    backbone = Backbone.find(settings.backbone or "ViT-B-16", cache)
+    backbone = Backbone.find(settings.backbone or DEFAULT_VIT, cache)
     inputs += backbone.files
     check_output_file(settings.out, ".safetensors", is_ours=is_encoder_adapter, inputs=inputs)
     tower = ImageTower(backbone.checkpoints[0], cache, torch.device("cpu"))
     if not tower.layout or tower.layout.family != "clip_vit":
         raise LiraError(
             f"An encoder adapter goes inside CLIP's ViT, and {tower.checkpoint.name} is not one. "
-            "Use --backbone ViT-B-16."
+            f"Use --backbone {DEFAULT_VIT}."
         )
     return tower, inputs
 
@@ -175,8 +176,8 @@ def _module_and_data(
     kind: Any = "lora" if config["variant"] == "lora" else "bottleneck"
     shape = config["size"], plain.width, len(plain.blocks)
     adapter = EncoderAdapter(Design(kind, *shape, config["backbone"], checkpoint.fingerprint))
-    common = tower, adapter, config["learning_rate"], seed
+    rate, width = config["learning_rate"], tower.widths[POOLED]
+    setup = Setup(plain, checkpoint.preprocessing, width, adapter, rate, seed)
     if is_dino:
-        teacher = config["prototypes"], config["teacher_momentum"], data.steps
-        return DinoModule(*common, *teacher), data
-    return SupervisedModule(*common, int(images.labels.max()) + 1), data
+        return DinoModule(setup, config["prototypes"], config["teacher_momentum"], data.steps), data
+    return SupervisedModule(setup, int(images.labels.max()) + 1), data

@@ -12,7 +12,7 @@ from lira_pl.images.picture import Picture
 Size = tuple[int, int]  # Width and height.
 
 PADDING = (124, 116, 104)  # ImageNet's mean colour, which encoders take for no signal.
-_ROOM_TO_CROP = 2  # Augmented views are cut from a frame this many times the encoder's size.
+ROOM_TO_CROP = 2  # Augmented views are cut from a frame this many times the encoder's size.
 _BOX_ATTEMPTS, _MOST_STRETCH = 10, 4 / 3  # As in the usual random resized crop.
 
 
@@ -39,7 +39,7 @@ class View:
         if not self.index:
             return native(image) if framing == "native" else _whole(image, framing, size)
         if framing != "native":  # Otherwise a wide image's crops would all miss its ends.
-            image = _whole(image, framing, (_ROOM_TO_CROP * size[0], _ROOM_TO_CROP * size[1]))
+            image = _whole(image, framing, (ROOM_TO_CROP * size[0], ROOM_TO_CROP * size[1]))
         return self.augment(image, picture.digest, size)
 
     def augment(self, image: Image.Image, digest: str, size: Size) -> Image.Image:

@@ -10,11 +10,12 @@ from torch.optim.lr_scheduler import LambdaLR
 
 from lira_pl.adapters.training import cosine
 from lira_pl.encoders.encoder_adapter import EncoderAdapter
-from lira_pl.encoders.image_encoders import ImageTower
-from lira_pl.encoders.protocols import POOLED
-from lira_pl.modules.encoder_training import Batch, EncoderModule
+from lira_pl.modules.encoder_training import Batch, EncoderModule, Setup
 
+# These are DINO's own values.
 _STUDENT_TEMPERATURE, _TEACHER_TEMPERATURE, _CENTRE_MOMENTUM = 0.1, 0.04, 0.9
+_HIDDEN_WIDTH, _NARROW_WIDTH, _INITIAL_SPREAD, _WEIGHT_DECAY = 2048, 256, 0.02, 0.04
+
 _WARM_UP = 0.1  # The share of the steps over which the rate rises.
 
 
@@ -31,13 +32,14 @@ class DinoHead(nn.Module):
         super().__init__()
         # CLIP's features share a large mean. Without batch norm, a short run collapses onto it.
         layers: list[nn.Module] = []
-        for inputs in (width, 2048):
-            layers += [nn.Linear(inputs, 2048, bias=False), nn.BatchNorm1d(2048), nn.GELU()]
-        self.mlp = nn.Sequential(*layers, nn.Linear(2048, 256, bias=False))
+        for inputs in (width, _HIDDEN_WIDTH):
+            linear = nn.Linear(inputs, _HIDDEN_WIDTH, bias=False)
+            layers += [linear, nn.BatchNorm1d(_HIDDEN_WIDTH), nn.GELU()]
+        self.mlp = nn.Sequential(*layers, nn.Linear(_HIDDEN_WIDTH, _NARROW_WIDTH, bias=False))
         for layer in self.mlp:
             if isinstance(layer, nn.Linear):
-                nn.init.trunc_normal_(layer.weight, std=0.02)
-        self.prototypes = nn.Parameter(torch.randn(outputs, 256) * 0.02)
+                nn.init.trunc_normal_(layer.weight, std=_INITIAL_SPREAD)
+        self.prototypes = nn.Parameter(torch.randn(outputs, _NARROW_WIDTH) * _INITIAL_SPREAD)
 
     def forward(self, features: Tensor) -> Tensor:
         return F.linear(F.normalize(self.mlp(features)), F.normalize(self.prototypes))
@@ -46,20 +48,11 @@ class DinoHead(nn.Module):
 class DinoModule(EncoderModule):
     centre: Tensor
 
-    def __init__(
-        self,
-        tower: ImageTower,
-        adapter: EncoderAdapter,
-        learning_rate: float,
-        seed: int,
-        outputs: int,
-        momentum: float,
-        steps: int,
-    ):
-        super().__init__(tower, adapter, learning_rate, seed)
-        self.head, self.momentum = DinoHead(tower.widths[POOLED], outputs), momentum
-        self.steps = steps
-        self.teacher = copy.deepcopy(adapter).requires_grad_(False).eval()
+    def __init__(self, setup: Setup, outputs: int, momentum: float, steps: int):
+        super().__init__(setup)
+        self.head = DinoHead(setup.feature_width, outputs)
+        self.momentum, self.steps = momentum, steps
+        self.teacher = copy.deepcopy(self.adapter).requires_grad_(False).eval()
         self.teacher_head = copy.deepcopy(self.head).requires_grad_(False)
         self.register_buffer("centre", torch.zeros(outputs))
 
@@ -100,7 +93,7 @@ class DinoModule(EncoderModule):
 
     def configure_optimizers(self) -> Any:
         trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
-        optimizer = torch.optim.AdamW(trained, self.learning_rate, weight_decay=0.04)
+        optimizer = torch.optim.AdamW(trained, self.learning_rate, weight_decay=_WEIGHT_DECAY)
         steps = self.steps
         rate = LambdaLR(
             optimizer, lambda step: min((step + 1) / (_WARM_UP * steps), cosine(step / steps))

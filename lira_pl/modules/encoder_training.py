@@ -1,26 +1,41 @@
 """Training an adapter inside a frozen ViT. The head is thrown away afterwards."""
 
+from typing import NamedTuple
+
 import torch
 import torch.nn.functional as F
 from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 
+from lira_pl.datamodules.encoder_training import SEED_STRIDE
 from lira_pl.encoders.encoder_adapter import EncoderAdapter
-from lira_pl.encoders.image_encoders import ImageTower
+from lira_pl.encoders.fast.vision import TunedVisionTransformer
+from lira_pl.encoders.preprocessing import Preprocessing
 from lira_pl.encoders.protocols import POOLED
 
 Batch = tuple[list[Tensor], Tensor]  # Each crop's N × H × W × 3 bytes, and the labels.
 
-_SEED_STRIDE = 1_000_003  # A prime beyond any run's number of batches, so seeds share no step.
+_WEIGHT_DECAY = 0.01  # AdamW's usual one.
 _ROUNDED = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
 
 
+class Setup(NamedTuple):
+    """What every objective starts from."""
+
+    tower: TunedVisionTransformer
+    preprocessing: Preprocessing
+    feature_width: int
+    adapter: EncoderAdapter
+    learning_rate: float
+    seed: int
+
+
 class EncoderModule(LightningModule):
-    def __init__(self, tower: ImageTower, adapter: EncoderAdapter, learning_rate: float, seed: int):
+    def __init__(self, setup: Setup):
         super().__init__()
-        self.adapter, self.learning_rate, self.seed = adapter, learning_rate, seed
-        self.preprocessing = tower.checkpoint.preprocessing
-        self.frozen = (tower.build(),)  # In a tuple, it stays out of checkpoints and of DDP.
+        self.adapter, self.learning_rate, self.seed = setup.adapter, setup.learning_rate, setup.seed
+        self.preprocessing = setup.preprocessing
+        self.frozen = (setup.tower,)  # In a tuple, it stays out of checkpoints and of DDP.
 
     @property
     def trained(self) -> EncoderAdapter:
@@ -34,7 +49,7 @@ class EncoderModule(LightningModule):
     def on_train_batch_start(self, batch: Batch, index: int) -> None:
         # Dropout then depends on the step alone, so a resumed run ends where an unbroken one does.
         torch.manual_seed(
-            (self.seed * _SEED_STRIDE + index) * self.trainer.world_size + self.global_rank
+            (self.seed * SEED_STRIDE + index) * self.trainer.world_size + self.global_rank
         )
 
     def encode(self, pixels: Tensor, adapter: EncoderAdapter) -> Tensor:
@@ -44,16 +59,9 @@ class EncoderModule(LightningModule):
 class SupervisedModule(EncoderModule):
     """A linear classifier on the unnormalised feature."""
 
-    def __init__(
-        self,
-        tower: ImageTower,
-        adapter: EncoderAdapter,
-        learning_rate: float,
-        seed: int,
-        classes: int,
-    ):
-        super().__init__(tower, adapter, learning_rate, seed)
-        self.head = nn.Linear(tower.widths[POOLED], classes)
+    def __init__(self, setup: Setup, classes: int):
+        super().__init__(setup)
+        self.head = nn.Linear(setup.feature_width, classes)
 
     def training_step(self, batch: Batch) -> dict[str, Tensor]:
         (pixels,), labels = batch
@@ -62,4 +70,4 @@ class SupervisedModule(EncoderModule):
         return {"loss": F.cross_entropy(logits, labels), "accuracy": accuracy}
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        return torch.optim.AdamW(self.parameters(), self.learning_rate, weight_decay=0.01)
+        return torch.optim.AdamW(self.parameters(), self.learning_rate, weight_decay=_WEIGHT_DECAY)

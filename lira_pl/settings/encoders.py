@@ -17,11 +17,13 @@ from lira_pl.settings.common import (
     Tracking,
 )
 
+DEFAULT_VIT = "ViT-B-16"
+
 
 class EncoderTraining(Tracking, Distributed, Images):
     data: Several[str]
     """Benchmarks, folders, manifests, or open_images. What `eval` would test on is left out."""
-    backbone: str | None = "ViT-B-16"
+    backbone: str | None = DEFAULT_VIT
     """A CLIP ViT. Of joined models, the adapter goes inside the first."""
     precision: Precision = "float32"
     """Below float32, training is in mixed precision."""
