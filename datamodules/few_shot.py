@@ -1,8 +1,9 @@
 """One few-shot episode, as a LightningDataModule."""
 
+import difflib
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
@@ -57,7 +58,7 @@ class FewShotDataModule(LightningDataModule):
     """A support set of `shots` images a class, drawn by `seed`, and the validation and test splits.
 
     `data` is anything that `lira eval --data` takes, or a `Source` that is already open. The other
-    keywords are that command's flags, such as `root`, `backbone`, `template` and `max_test`.
+    keywords are that command's flags for reading data, such as `root`, `backbone` and `template`.
     """
 
     def __init__(
@@ -178,6 +179,11 @@ def _validated(kind: Any, **values: Any) -> Any:
         return kind(**values)
     except ValidationError as error:
         first = error.errors()[0]
+        name, reason = str(first["loc"][0]), f"{first['msg']}."
+        if first["type"] == "unexpected_keyword_argument":
+            known = [*_Choices.model_fields, *(field.name for field in fields(kind))]
+            close = difflib.get_close_matches(name, known, 1)
+            reason = f"Did you mean {close[0]}?" if close else f"It takes {', '.join(known)}."
         raise LiraError(
-            f"FewShotDataModule cannot take {first['loc'][0]}={first['input']!r}. {first['msg']}."
+            f"FewShotDataModule cannot take {name}={first['input']!r}. {reason}"
         ) from error

@@ -72,7 +72,7 @@ def _from_sweep_form(word: str, model: type[Settings]) -> list[str]:
     """A W&B agent writes Python's values: --max_test=4, --shots=[1, 2] and --download=True."""
     flag, equals, text = word.partition("=")
     name = flag.removeprefix("--").replace("-", "_")
-    if not flag.startswith("--") or name not in model.model_fields:
+    if not flag.startswith("--") or name not in model.model_fields or name in _POSITIONAL:
         return [word]
     parts, flag = list(_unfold(model.model_fields[name].annotation)), _flag(name)
     if bool in parts and text.lower() in ("true", "false"):

@@ -1,5 +1,7 @@
 """What a command may change about its own process, and the library never does."""
 
+import atexit
+import gc
 import logging
 import os
 import signal
@@ -17,6 +19,7 @@ _KILLED_BY_SIGNAL = 128  # The shell adds the signal's number to this status.
 def prepare_process() -> None:
     _prepare_console()
     signal.signal(signal.SIGTERM, _terminate)
+    atexit.register(gc.freeze)  # Python's last collections would take a third of a second.
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # ONNX Runtime would report its use.
     if "OMP_WAIT_POLICY" not in os.environ:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from lira_pl.report.charts import ConfusionChart
 from lira_pl.report.estimates import Estimate, ranked_cells
-from lira_pl.report.rows import CLASS_COLUMNS, episode_key
+from lira_pl.report.rows import CLASS_COLUMNS
 from lira_pl.report.study import Study, find_label
 from lira_pl.report.table import Cell, Table
 
@@ -21,14 +21,10 @@ MOST_CONFUSED = 20  # The names of more classes would be too small to read.
 def per_class_rows(study: Study) -> Iterator[list[Any]]:
     """The lines of per_class.csv, for the episodes that have a confusion matrix."""
     keys = CLASS_COLUMNS[: CLASS_COLUMNS.index("label")]
-    # From the per_class.csv of a merged report, which has no records. By episode, then class.
-    kept: dict[tuple[str, int, int], dict[str, list[Any]]] = defaultdict(dict)
-    for line in study.per_class:
-        kept[episode_key(line)][line["label"]] = list(line.values())
     for row in study.results.itertuples():
         found = [r for r in study.records(row) if r.row["seed"] == row.seed and r.confusion]
         if not found:
-            yield from kept[row.config_hash, row.shots, row.seed].values()
+            yield from study.per_class.get((row.config_hash, row.shots, row.seed), [])
             continue
         episode, (sizes, accuracies) = [getattr(row, key) for key in keys], found[0].per_class()
         for own in zip(

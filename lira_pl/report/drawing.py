@@ -1,16 +1,18 @@
 """Charts as PDF and PNG files. Nothing here touches pyplot or needs a screen.
 
-Embedding a font takes longer than drawing a chart. So the charts are drawn once, as the pages of
-one PDF, and each page is then cut out and rasterised.
+Embedding a font takes longer than drawing a chart. So many charts are drawn as the pages of one
+PDF, and each page is then cut out and rasterised.
 """
 
 import io
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import matplotlib
 import pypdfium2
 from matplotlib.backends.backend_pdf import PdfPages
+from PIL.Image import Image
 
 from lira_pl.report.charts import Chart, LineChart
 from lira_pl.report.fonts import Fonts
@@ -18,6 +20,7 @@ from lira_pl.report.panels import LinePanel, confusion_panel
 
 DPI = 200  # Sharp on a screen. The PDF is the one to print.
 _PDF_VERSION = 14  # 1.4, which matplotlib writes. pdfLaTeX warns of anything after 1.5.
+_PAGES_PER_BOOK = 32  # A page that is cut out carries the markers of all the others with it.
 _POINTS_PER_INCH = 72
 _PNG_COMPRESSION = 3  # Higher levels take twice as long, and save a few percent.
 _STYLE = {
@@ -43,8 +46,21 @@ class Drawn(NamedTuple):
     png: bytes
 
 
-def draw(charts: Sequence[Chart]) -> list[Drawn]:
-    fonts = Fonts.for_texts(text for chart in charts for text in chart.texts)
+def draw(charts: Sequence[Chart]) -> dict[str, Drawn]:
+    """Each chart's files, by its name."""
+    drawn: dict[str, Drawn] = {}
+    # A font for another script can make a whole PDF Type 3, so the plain charts are kept apart.
+    for is_ascii in (True, False):
+        group = [chart for chart in charts if all(map(str.isascii, chart.texts)) == is_ascii]
+        fonts = Fonts.for_texts(text for chart in group for text in chart.texts)
+        for start in range(0, len(group), _PAGES_PER_BOOK):
+            some = group[start : start + _PAGES_PER_BOOK]
+            drawn |= zip((chart.name for chart in some), _pages(_book(some, fonts)), strict=True)
+    return drawn
+
+
+def _book(charts: Sequence[Chart], fonts: Fonts) -> bytes:
+    """One PDF, with a page for each chart."""
     # The user's own matplotlibrc, which may ask for LaTeX, has no say in these figures.
     settings: Any = {k: v for k, v in matplotlib.rcParamsDefault.items() if k != "backend"}
     settings |= _STYLE | {"font.family": fonts.families, "pdf.fonttype": fonts.pdf_font_type}
@@ -56,15 +72,27 @@ def draw(charts: Sequence[Chart]) -> list[Drawn]:
                 pages.savefig(lines.show(chart))
             else:
                 pages.savefig(confusion_panel(chart, fonts))
-    with pypdfium2.PdfDocument(book.getvalue()) as document:
-        return [_cut_out(document, index) for index in range(len(charts))]
+    return book.getvalue()
 
 
-def _cut_out(document: pypdfium2.PdfDocument, index: int) -> Drawn:
-    pdf, png = io.BytesIO(), io.BytesIO()
+def _pages(book: bytes) -> list[Drawn]:
+    with pypdfium2.PdfDocument(book) as document, ThreadPoolExecutor() as pool:
+        scale = DPI / _POINTS_PER_INCH
+        images = [page.render(scale, rev_byteorder=True).to_pil() for page in document]
+        pngs = pool.map(_png, images)  # Only Pillow works in the threads. PDFium must not.
+        pdfs = [_cut_out(document, index) for index in range(len(document))]
+        return list(map(Drawn, pdfs, pngs))
+
+
+def _cut_out(document: pypdfium2.PdfDocument, index: int) -> bytes:
+    pdf = io.BytesIO()
     with pypdfium2.PdfDocument.new() as single:
         single.import_pages(document, [index])
         single.save(pdf, version=_PDF_VERSION)
-    image = document[index].render(DPI / _POINTS_PER_INCH, rev_byteorder=True).to_pil()
+    return pdf.getvalue()
+
+
+def _png(image: Image) -> bytes:
+    png = io.BytesIO()
     image.save(png, "png", compress_level=_PNG_COMPRESSION, dpi=(DPI, DPI))
-    return Drawn(pdf.getvalue(), png.getvalue())
+    return png.getvalue()

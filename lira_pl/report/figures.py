@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from lira_pl.report.charts import Axis, Curve, LineChart
-from lira_pl.report.looks import method_look
+from lira_pl.report.looks import Look, method_looks
+from lira_pl.report.naming import setting_suffix
 from lira_pl.report.record import COVERAGES, Record
 from lira_pl.report.study import TITLES, Study
 
@@ -23,13 +24,13 @@ def against_shots(summary: pd.DataFrame) -> dict[str, LineChart]:
     for row in summary.sort_values("shots").itertuples():
         methods[row.label].append(row)
     first, shots = next(summary.itertuples()), Axis("shots", "Shots", doubling=True)
-    return {
-        metric: LineChart(
-            f"{first.condition} {title}", _title(first), shots, Axis(metric, title), curves
-        )
-        for metric, title in TITLES.items()
-        if (curves := [curve for rows in methods.values() if (curve := _by_shots(rows, metric))])
-    }
+    charts, looks = {}, method_looks(summary)
+    for metric, title in TITLES.items():
+        found = (_by_shots(rows, metric, looks[label]) for label, rows in methods.items())
+        if curves := [curve for curve in found if curve]:
+            name = f"{first.condition} {title}"
+            charts[metric] = LineChart(name, _title(first), shots, Axis(metric, title), curves)
+    return charts
 
 
 def reliability_diagrams(study: Study, summary: pd.DataFrame) -> dict[int, LineChart]:
@@ -74,13 +75,13 @@ def mean_history(records: Sequence[Record]) -> dict[str, list[float]]:
     return pd.concat(epochs).groupby(level=0).mean().to_dict("list") if epochs else {}
 
 
-def _by_shots(rows: Sequence[Any], metric: str) -> Curve | None:
+def _by_shots(rows: Sequence[Any], metric: str, look: Look) -> Curve | None:
     if not (rows := [row for row in rows if np.isfinite(getattr(row, metric))]):
         return None
     means, errors = (
         _rounded([getattr(row, column) for row in rows]) for column in (metric, f"{metric}_se")
     )
-    return Curve(rows[0].label, method_look(rows[0]), [row.shots for row in rows], means, errors)
+    return Curve(rows[0].label, look, [row.shots for row in rows], means, errors)
 
 
 def _for_each_k(
@@ -92,10 +93,10 @@ def _for_each_k(
     y: Axis,
     **style: Any,
 ) -> Iterator[tuple[int, LineChart]]:
-    rows = [row for row in summary.itertuples() if study.records(row)]
+    rows, looks = [row for row in summary.itertuples() if study.records(row)], method_looks(summary)
     for k in sorted({row.shots for row in rows}):
         curves = [
-            Curve(row.label, method_look(row), *map(_rounded, points(study.records(row))))
+            Curve(row.label, looks[row.label], *map(_rounded, points(study.records(row))))
             for row in rows
             if row.shots == k
         ]
@@ -105,7 +106,8 @@ def _for_each_k(
 
 
 def _title(row: Any) -> str:
-    return f"{row.dataset}, {row.backbone}" + (", unlabelled" if row.unlabelled != "none" else "")
+    unlabelled = ", unlabelled" if row.unlabelled != "none" else ""
+    return row.dataset + setting_suffix(row.backbone) + unlabelled
 
 
 def _rounded(values: Any) -> list[float]:

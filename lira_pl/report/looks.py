@@ -1,8 +1,10 @@
-"""How a method is drawn. It depends on the method alone, so it is the same in every report."""
+"""How a method is drawn. Its colour depends on the method alone, so every report has the same."""
 
 import colorsys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
+
+import pandas as pd
 
 from lira_pl.storage.hashing import fingerprint
 
@@ -45,15 +47,22 @@ class Look:
     dash: Dash = "solid"
 
 
-def method_look(row: Any) -> Look:
-    """For a row of the summary. Only a method's plain, latest form has a solid line."""
-    changed, dash = row.variant or row.constants, _dash(row)
-    if row.method in _BUILT_IN and not changed:
-        return Look(*_BUILT_IN[row.method], dash)
-    return look_from([row.method, row.variant, row.constants], dash)
+def method_looks(summary: pd.DataFrame) -> dict[str, Look]:
+    """The look of each method in one condition, by its label."""
+    looks, free = {}, list(MARKERS)
+    for row in summary.drop_duplicates("label").itertuples():
+        if row.method in _BUILT_IN and not (row.variant or row.constants):
+            looks[row.label] = Look(*_BUILT_IN[row.method], _dash(row))
+            continue
+        # Two colours from a hash can be close, so these methods do not share a marker.
+        look = look_from([row.method, row.variant, row.constants], _dash(row))
+        looks[row.label] = look if look.marker in free else replace(look, marker=free[0])
+        free = [marker for marker in free if marker != looks[row.label].marker] or list(MARKERS)
+    return looks
 
 
 def _dash(row: Any) -> Dash:
+    """Only a method's plain, latest form has a solid line."""
     if row.earlier:
         return "dotted"
     if row.tuning == "validation":

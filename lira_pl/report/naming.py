@@ -50,8 +50,10 @@ def method_name(row: Mapping[str, Any], display_names: Mapping[str, str] | None 
     return " ".join(filter(None, [method, row["variant"], tuned]))
 
 
-def setting_title(backbone: str, unlabelled: str) -> str:
-    return backbone if unlabelled == "none" else f"{backbone}, unlabelled {unlabelled} images"
+def setting_suffix(backbone: str, unlabelled: str = "none") -> str:
+    """What follows a title, as in ", RN50". It is empty for a bank that names no backbone."""
+    suffix = "" if backbone == "unknown" else f", {backbone}"
+    return suffix if unlabelled == "none" else f"{suffix}, unlabelled {unlabelled} images"
 
 
 def name_series(
@@ -78,7 +80,7 @@ def name_series(
 def _find_conditions(oldest_first: Sequence[Series], setups: Setups) -> None:
     by_title: dict[str, list[Series]] = defaultdict(list)
     for one in oldest_first:
-        by_title[f"{one['dataset']}, {setting_title(one['backbone'], one['unlabelled'])}"] += [one]
+        by_title[one["dataset"] + setting_suffix(one["backbone"], one["unlabelled"])].append(one)
     for title, group in by_title.items():
         every = [_facts(one, setups.get(one["config_hash"])) for one in group]
         known = [f for one, f in zip(group, every, strict=True) if one["config_hash"] in setups]

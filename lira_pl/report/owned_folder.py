@@ -5,6 +5,7 @@ import logging
 import os
 import re
 from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -50,8 +51,9 @@ class OwnedFolder:
             )
         ours = [name for name in sources if name not in theirs]
         self._save(dict.fromkeys(ours, "") | self.index)  # A run that is killed still owns them.
-        for name in contents.keys() - theirs:
-            write_bytes(self.folder / name, contents[name])
+        new = {self.folder / name: data for name, data in contents.items() if name not in theirs}
+        with ThreadPoolExecutor() as pool:  # Each write waits for the disk, so they wait together.
+            list(pool.map(write_bytes, new, new.values()))
         for path in self.folder.iterdir():
             if path.name in self.index and path.name not in sources and path.is_file():
                 path.unlink()

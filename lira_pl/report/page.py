@@ -11,7 +11,7 @@ from lira_pl.report.owned_folder import OwnedFolder, file_stems
 from lira_pl.report.paired_tables import paired_tables
 from lira_pl.report.rows import CLASS_COLUMNS
 from lira_pl.report.study import Study
-from lira_pl.report.table import Table
+from lira_pl.report.table import Table, latex_pages
 from lira_pl.storage.atomic import write_text
 from lira_pl.storage.hashing import fingerprint
 from lira_pl.storage.pages import render
@@ -30,7 +30,7 @@ def write_report(study: Study, folder: Path, reference: str = "lira") -> Path:
     _write_tables([table for section in sections for table in section.tables], folder)
     charts = [chart for s in sections for group in s.charts.values() for chart in group]
     pictures = _write_figures(charts, folder / "figures")
-    if len(study.results):
+    if len(study.results) or (folder / "per_class.csv").exists():  # Old rows must not stay.
         lines = [CLASS_COLUMNS, *classes.per_class_rows(study)]
         write_text(folder / "per_class.csv", csv_text(lines))
     write_text(page := folder / "report.html", render("report", sections=sections, png=pictures))
@@ -72,7 +72,7 @@ def _write_tables(every_table: Sequence[Table], folder: Path) -> None:
     changed = {name: text for name, text in texts.items() if not owned.is_current(name, text)}
     owned.update(texts, {n: text.encode(errors="backslashreplace") for n, text in changed.items()})
     write_text(folder / "tables.md", "\n".join(table.markdown() for table in every_table))
-    write_text(folder / "tables.tex", "\n".join(texts[n] for n in texts if n.endswith(".tex")))
+    write_text(folder / "tables.tex", latex_pages([texts[n] for n in texts if n.endswith(".tex")]))
 
 
 def _write_figures(charts: Sequence[Chart], folder: Path) -> dict[str, bytes]:
@@ -91,9 +91,11 @@ def _write_figures(charts: Sequence[Chart], folder: Path) -> dict[str, bytes]:
     if stale:
         from lira_pl.report.drawing import draw  # Importing matplotlib takes a third of a second.
 
-        for (stem, chart), drawn in zip(stale.items(), draw([*stale.values()]), strict=True):
+        drawn = draw([*stale.values()])
+        for stem, chart in stale.items():
+            pdf, png = drawn[chart.name]
             data = csv_text(chart.rows()).encode(errors="backslashreplace")
-            contents |= {f"{stem}.pdf": drawn.pdf, f"{stem}.png": drawn.png, f"{stem}.csv": data}
+            contents |= {f"{stem}.pdf": pdf, f"{stem}.png": png, f"{stem}.csv": data}
     owned.update(sources, contents)
     return {
         chart.name: contents.get(f"{stem}.png") or (folder / f"{stem}.png").read_bytes()

@@ -44,6 +44,7 @@ Percent = Annotated[float, Field(ge=0, le=100)]
 Blankable = BeforeValidator(_blank_as_none), AfterValidator(_none_as_nan)
 OptionalPercent = Annotated[Percent | None, *Blankable]
 Seconds = Annotated[FiniteFloat, Field(ge=0)]
+EpisodeKey = tuple[str, int, int]  # The config hash, the shots and the seed.
 
 
 class ResultRow(BaseModel, defer_build=True):
@@ -138,7 +139,7 @@ def typed_row(row: Mapping[str, Any]) -> dict[str, Any]:
     return dict(ResultRow.model_validate(row))
 
 
-def episode_key(row: Mapping[str, Any]) -> tuple[str, int, int]:
+def episode_key(row: Mapping[str, Any]) -> EpisodeKey:
     """What identifies a row."""
     return row["config_hash"], row["shots"], row["seed"]
 

@@ -21,6 +21,7 @@ from lira_pl.report.record import Record
 from lira_pl.report.rows import (
     COLUMNS,
     ClassRow,
+    EpisodeKey,
     OverlapRow,
     ResultRow,
     as_results,
@@ -140,8 +141,12 @@ class ResultStore:
     def overlaps(self) -> list[dict[str, Any]]:
         return read_rows(self.folder / "overlap.csv", OverlapRow)
 
-    def per_class(self) -> list[dict[str, Any]]:
-        return read_rows(self.folder / "per_class.csv", ClassRow)
+    def per_class(self) -> dict[EpisodeKey, list[list[Any]]]:
+        """The lines of per_class.csv, by episode."""
+        lines: dict[EpisodeKey, list[list[Any]]] = {}
+        for row in read_rows(self.folder / "per_class.csv", ClassRow):
+            lines.setdefault(episode_key(row), []).append(list(row.values()))
+        return lines
 
     def save_histogram(self, row: Mapping[str, Any], histogram: Histogram) -> None:
         write_text(self._histogram_path(row), histogram.model_dump_json())

@@ -9,7 +9,7 @@ import pandas as pd
 from lira_pl.errors import LiraError, listed
 from lira_pl.report.naming import Setups, method_name, name_series
 from lira_pl.report.record import Record
-from lira_pl.report.rows import OVERLAP_COLUMNS, as_results, episode_key, summarise
+from lira_pl.report.rows import OVERLAP_COLUMNS, EpisodeKey, as_results, episode_key, summarise
 from lira_pl.report.store import Histogram, ResultStore
 
 TITLES = {
@@ -44,7 +44,8 @@ class Study:
         self.results, self.summary = results.merge(names), summarise(results).merge(names)
         self.overlaps = pd.DataFrame(columns=OVERLAP_COLUMNS)
         self.histograms: dict[tuple[str, str], Histogram] = {}  # By config hash and feature set.
-        self.per_class: list[dict[str, Any]] = []  # The rows of episodes whose records are gone.
+        # Lines of per_class.csv. A merged report has these, and no records to make them from.
+        self.per_class: dict[EpisodeKey, list[list[Any]]] = {}
         self._records: dict[tuple[str, int], dict[int, Record]] = {}
         for record in records:
             config_hash, shots, seed = episode_key(record.row)
@@ -61,7 +62,8 @@ class Study:
 
     @classmethod
     def read(cls, folders: Sequence[Path], display_names: Mapping[str, str] | None = None) -> Self:
-        records, rows, overlaps, per_class = [], [], [], []
+        records, rows, overlaps = [], [], []
+        per_class: dict[EpisodeKey, list[list[Any]]] = {}
         setups: dict[str, dict[str, Any]] = {}
         histograms: dict[tuple[str, str], Histogram] = {}
         for store in map(ResultStore, folders):
@@ -70,7 +72,7 @@ class Study:
             if not found and not measured:
                 raise _no_results(store.folder)
             if sum(bool(record.confusion) for record in stored) < len(found):
-                per_class += store.per_class()
+                per_class |= store.per_class()
             records += stored
             rows += found
             overlaps += measured

@@ -1,6 +1,7 @@
 """A table of results, as Markdown, CSV and LaTeX."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lira_pl.errors import printable
@@ -25,6 +26,9 @@ _LATEX = {
 _FIT_TO_PAGE = (
     r"\ifdim\wd0>\linewidth\ifdefined\resizebox\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi\fi"
 )
+_COLUMN_CHARACTERS = 60  # A wider table would be scaled down in one column of a two-column paper.
+_RANKS_NOTE = "The best figure is bold, and the second best is underlined."
+_MOST_FLOATS = 30  # LaTeX stops once 52 tables and figures are waiting for their place.
 
 
 @dataclass(frozen=True)
@@ -65,10 +69,13 @@ class Table:
         for row in self.rows:
             rows.append([marks.get(cell.rank, "%s") % _latex(cell.text) for cell in row])
             if any(cell.published for cell in row):
-                rows.append([r"\quad\textit{paper}", *(_latex(c.published) for c in row[1:])])
+                rows.append([r"\quad\textit{published}", *(_latex(c.published) for c in row[1:])])
+        ranked = any(cell.rank for row in self.rows for cell in row)
+        caption = f"{self.title}. {self.note}" + (f" {_RANKS_NOTE}" if ranked else "")
+        kind = "table*" if self._characters() > _COLUMN_CHARACTERS else "table"
         lines = [
-            r"\begin{table}[htbp]\centering\small",
-            rf"\caption{{{_latex(self.title)}. {_latex(self.note)}}}",
+            rf"\begin{{{kind}}}[htbp]\centering\small",
+            rf"\caption{{{_latex(caption)}}}",
             rf"\label{{{label}}}\smallskip",
             rf"\sbox0{{\begin{{tabular}}{{l{'r' * (len(self.header) - 1)}}}\toprule",
             " & ".join(map(_latex, self.header)) + r" \\ \midrule",
@@ -76,9 +83,20 @@ class Table:
             r"\bottomrule\end{tabular}}",
             _FIT_TO_PAGE,
             r"\usebox0",
-            r"\end{table}",
+            rf"\end{{{kind}}}",
         ]
         return "\n".join(lines) + "\n"
+
+    def _characters(self) -> int:
+        """The table's width, with two characters between its columns."""
+        texts = [self.header, *([cell.text for cell in row] for row in self.rows)]
+        return sum(2 + max(map(len, column)) for column in zip(*texts, strict=True))
+
+
+def latex_pages(floats: Sequence[str]) -> str:
+    """Any number of LaTeX tables, as one file."""
+    starts = range(0, len(floats), _MOST_FLOATS)
+    return "\n\\clearpage\n\n".join("\n".join(floats[at : at + _MOST_FLOATS]) for at in starts)
 
 
 def one_line(text: str) -> str:

@@ -2,13 +2,13 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
 from lira_pl.report.estimates import Estimate, ranked_cells
-from lira_pl.report.naming import setting_title
+from lira_pl.report.naming import setting_suffix
 from lira_pl.report.study import COVERAGE_METRICS, FEW_SHOTS, TITLES, Study
 from lira_pl.report.table import Cell, Table
 
@@ -18,7 +18,7 @@ _BY_DATASET = ("accuracy", "balanced_accuracy", "ece", "nll")
 _FAILED_NOTE = "✗: the selected images were less accurate than promised, which counts as 0."
 _POOL_NOTE = "†: the method's constants were fitted on some of these classes."
 _EARLIER_NOTE = "#: an earlier version of the method, with other settings, code or adapter."
-_TIP_NOTE = "The paper's untuned tip and tip-f are CLAP's versions, which differ from ours."
+_TIP_NOTE = "The published figures of untuned tip and tip-f are for CLAP's versions of them."
 
 
 def marked(label: str, in_pool: bool) -> str:
@@ -26,15 +26,15 @@ def marked(label: str, in_pool: bool) -> str:
 
 
 def by_setting(study: Study) -> Iterator[tuple[str, pd.DataFrame]]:
-    """The results of each backbone, with and without unlabelled images, and their title."""
+    """The results of each backbone, with and without unlabelled images, and a title's suffix."""
     for setting, results in study.results.groupby(["backbone", "unlabelled"], sort=False):
-        yield setting_title(*setting), results
+        yield setting_suffix(*setting), results
 
 
 def overall_tables(study: Study) -> Iterator[Table]:
     """The paper's Tables 1 to 3: means over the episodes that every method ran."""
     for setting, results in by_setting(study):
-        shared, title = _shared_episodes(_current(results)), f"Overall, {setting}"
+        shared, title = _shared_episodes(_current(results)), f"Overall{setting}"
         if shared.empty:
             yield _what_ran(title, results)
         else:
@@ -43,10 +43,6 @@ def overall_tables(study: Study) -> Iterator[Table]:
 
 def dataset_tables(study: Study) -> Iterator[Table]:
     """Methods × datasets, for each main metric, where there are several datasets."""
-    note = (
-        "The mean over K = {}, ± its standard error over seeds. A column has only the episodes "
-        "that all its methods ran."
-    )
     for setting, results in by_setting(study):
         datasets = {
             name: shared
@@ -55,25 +51,39 @@ def dataset_tables(study: Study) -> Iterator[Table]:
         }
         if len(datasets) < 2:
             continue
-        methods = _by_label(pd.concat(datasets.values()))
-        shots = _numbers(pd.concat(datasets.values())["shots"])
-        for metric in _measured(results, _BY_DATASET):
-            columns = [
-                [[row for row in rows if row.dataset == name] for rows in methods.values()]
-                for name in datasets
-            ]
-            everywhere = [
-                rows if {row.dataset for row in rows} == set(datasets) else []
-                for rows in methods.values()
-            ]
+        every = pd.concat(datasets.values())
+        methods, (header, note) = _by_label(every), _dataset_headings(datasets)
+        columns = [
+            [[row for row in rows if row.dataset == name] for rows in methods.values()]
+            for name in datasets
+        ]
+        everywhere = [
+            rows if {row.dataset for row in rows} == set(datasets) else []
+            for rows in methods.values()
+        ]
+        for metric in _measured(every, _BY_DATASET):
             cells = [_mean_cells(column, metric) for column in [*columns, everywhere]]
-            title = f"By dataset, {setting}: {TITLES[metric]}"
-            yield _table(title, note.format(shots), [*datasets, "Mean"], methods, cells)
+            title = f"By dataset{setting}: {TITLES[metric]}"
+            yield _table(title, note + _error_note(every), [*header, "Mean"], methods, cells)
+
+
+def _dataset_headings(datasets: Mapping[str, pd.DataFrame]) -> tuple[list[str], str]:
+    """The columns' names and a note, which between them say what each column averages."""
+    shots = {name: _numbers(rows["shots"]) for name, rows in datasets.items()}
+    first, *others = set(shots.values())
+    if not others:
+        return list(datasets), f"Each cell is the mean over K = {first}."
+    note = (
+        "Each column is the mean over the shots that all its methods ran. The last column counts "
+        "each dataset once for each of those shots."
+    )
+    return [f"{name} (K = {own})" for name, own in shots.items()], note
 
 
 def shot_tables(study: Study, condition: str, summary: pd.DataFrame) -> Iterator[Table]:
     """The paper's Tables A1 to A4 and 5: each metric, and the cost, by shots."""
-    methods = _by_label(study.results[study.results["condition"] == condition])
+    episodes = study.results[study.results["condition"] == condition]
+    methods = _by_label(episodes)
     found = {(row.label, row.shots): row for row in summary.itertuples()}
     shots = sorted(set(summary["shots"]))
     header = [f"K = {k}" for k in shots]
@@ -86,7 +96,7 @@ def shot_tables(study: Study, condition: str, summary: pd.DataFrame) -> Iterator
             for column in columns
         ]
         cells.append(_mean_cells(complete, metric))
-        note = f"Mean ± standard error over seeds. Split: {summary['split'].iloc[0]}."
+        note = f"The split is {summary['split'].iloc[0]}.{_error_note(episodes)}"
         if metric in COVERAGE_METRICS and summary[f"{metric}_failed"].any():
             note += f" {_FAILED_NOTE} (2✗) says that two seeds failed."
         yield _table(f"{condition}: {TITLES[metric]}", note, [*header, "Mean"], methods, cells)
@@ -117,16 +127,15 @@ def _overall_table(title: str, shared: pd.DataFrame, left_out: pd.DataFrame) -> 
             header.append(TITLES[metric] + ("" if most == math.inf else f", K ≤ {most}"))
             counted = [[row for row in rows if row.shots <= most] for rows in methods.values()]
             columns.append(_mean_cells(counted, metric))
-    note = (
-        f"The mean over {_conditions(shared)} and K = {_numbers(shared['shots'])}, "
-        "± its standard error over seeds."
-    )
+    note = f"Each cell is the mean over K = {_numbers(shared['shots'])} on {_conditions(shared)}."
+    note += _error_note(shared)
     if (shared["sel95_accuracy"] < 95).any() or (shared["sel99_accuracy"] < 99).any():
         note += " A selection that was less accurate than promised counts as 0."
     if len(left_out):
         note += (
-            f" Left out are {len(left_out)} episodes of {_conditions(left_out)}, which not every "
-            "method ran, or which a later run superseded."
+            f" Some results on {_conditions(left_out)} are left out ({len(left_out)} of "
+            f"{len(left_out) + len(shared)} in all), because not every method ran those episodes "
+            "or a later run superseded them."
         )
     return _table(title, note, header, methods, columns)
 
@@ -141,7 +150,12 @@ def _what_ran(title: str, results: pd.DataFrame) -> Table:
 
 
 def _conditions(rows: pd.DataFrame) -> str:
-    return "; ".join((rows["dataset"] + rows["details"]).unique())
+    *others, last = (rows["dataset"] + rows["details"]).unique()
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def _error_note(episodes: pd.DataFrame) -> str:
+    return " ± gives the standard error over the seeds." if episodes["seed"].nunique() > 1 else ""
 
 
 def _numbers(values: pd.Series) -> str:

@@ -95,12 +95,12 @@ def test_one_run_overlays_the_methods_of_every_dataset(lira, bank):
         r for r in rows("runs/eval/summary.csv") if (r["dataset"], r["method"]) == ("other", "lira")
     ]
     mean, error = (np.array([float(row[key]) for row in summary]) for key in ("nll", "nll_se"))
-    *_, band, line = media(run, "plotly/other-unknown/nll_*")["data"]
+    *_, band, line = media(run, "plotly/other/nll_*")["data"]
     assert (line["name"], line["x"], line["line"]["color"]) == ("lira", [1, 2], "#0072b2")
     assert line["y"] == pytest.approx(mean, abs=1e-5)
     assert band["y"] == pytest.approx([*(mean + error), *(mean - error)[::-1]], abs=1e-5)
     for chart in ("reliability_K1", "risk_coverage_K2"):
-        traces = media(run, f"plotly/toy-unknown/{chart}_*")["data"]
+        traces = media(run, f"plotly/toy/{chart}_*")["data"]
         assert [trace["name"] for trace in traces] == ["zero-shot", "lira"]
     assert len(media(run, "table/summary*")["data"]) == 8
 

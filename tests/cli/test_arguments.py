@@ -16,6 +16,10 @@ def test_a_sweep_agents_arguments():
     assert settings.template == ["[a] {}"]
 
 
+def test_a_positional_argument_given_as_a_flag_is_refused(lira):
+    assert "unrecognized arguments: --runs" in lira("report --runs first", status=2)
+
+
 def configured(text, command="eval"):
     Path("c.yaml").write_text(text)
     return parse([command, "--config", "c.yaml"])[1]

@@ -29,3 +29,9 @@ def test_the_batches_hold_each_test_image_once_and_in_order(bank):
 def test_a_wrong_keyword_is_named(bank, wrong):
     with pytest.raises(LiraError, match=f"cannot take {next(iter(wrong))}"):
         FewShotDataModule(bank, **wrong)
+
+
+@pytest.mark.parametrize(("name", "hint"), [("seeds", "mean seed"), ("num_workers", "takes shots")])
+def test_an_unknown_keyword_gets_a_hint(bank, name, hint):
+    with pytest.raises(LiraError, match=hint):
+        FewShotDataModule(bank, **{name: 1})

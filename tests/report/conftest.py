@@ -18,7 +18,7 @@ def no_drawing(monkeypatch):
 
     def draw(charts):
         names.extend(chart.name for chart in charts)
-        return [drawing.Drawn(b"pdf", b"png") for _ in charts]
+        return {chart.name: drawing.Drawn(b"pdf", b"png") for chart in charts}
 
     monkeypatch.setattr(drawing, "draw", draw)
     return names

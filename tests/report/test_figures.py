@@ -22,7 +22,7 @@ FIGURES = Path("runs/report/figures")
 
 def chart(label, y=(1.0, 2.0), doubling=False):
     curve = Curve(label, Look("#0072b2"), [1, 4], list(y), [0.1, 0.2])
-    return LineChart("name", "title", Axis("x", "X", doubling=doubling), Axis("y", "Y"), [curve])
+    return LineChart(label, "title", Axis("x", "X", doubling=doubling), Axis("y", "Y"), [curve])
 
 
 def text_of(pdf):
@@ -58,11 +58,11 @@ def test_each_panel_is_a_pdf_a_png_and_its_data(lira, write_run):
 
 def test_a_panel_does_not_depend_on_the_one_before_or_on_the_users_style():
     for doubling in (False, True):
-        (alone,) = draw([chart("_b", doubling=doubling)])
+        alone = draw([chart("_b", doubling=doubling)])["_b"]
         with matplotlib.rc_context({"text.usetex": True, "font.size": 30}):
-            _, after = draw(
+            after = draw(
                 [chart("a" * 90, (50.0, 900.0), not doubling), chart("_b", doubling=doubling)]
-            )
+            )["_b"]
         assert after.png == alone.png
         assert "_b" in text_of(after.pdf)
 
@@ -89,8 +89,10 @@ def test_a_name_in_another_script_takes_a_system_font_or_is_shown_as_codes(monke
     )
     monkeypatch.setattr("lira_pl.report.fonts.log.handlers", [caplog.handler])
     known = list(font_manager.fontManager.ttflist)
-    (drawn,) = draw([chart("猫犬")])
-    assert r"猫\u72ac" in text_of(drawn.pdf)
+    drawn = draw([chart("猫犬"), chart("plain")])
+    assert r"猫\u72ac" in text_of(drawn["猫犬"].pdf)
+    assert b"OneCat" in drawn["猫犬"].pdf
+    assert b"OneCat" not in drawn["plain"].pdf
     assert "No font here has 犬," in caplog.text
     assert font_manager.fontManager.ttflist == known
 
@@ -105,6 +107,21 @@ def test_a_method_looks_the_same_in_every_report(write_run):
     ]
     assert (looks[0]["my.Own"], looks[0]["lira"]) == (looks[1]["Ours"], looks[1]["lira"])
     assert len({look.colour for look in looks[0].values()}) == 3
+
+
+def test_methods_with_a_colour_from_a_hash_never_share_a_marker(write_run):
+    for number in range(9):
+        write_run("run", variant=f"alpha={number}", shots=[1], seeds=[1])
+    curves = figures.against_shots(Study.read([Path("run")]).summary)["ece"].curves
+    assert len({curve.look.marker for curve in curves}) == 9
+
+
+def test_a_figures_pdf_does_not_grow_with_the_report(monkeypatch):
+    monkeypatch.setattr("lira_pl.report.drawing._PAGES_PER_BOOK", 2)
+    drawn = draw([chart(name) for name in "abcde"])
+    assert all(name in text_of(drawn[name].pdf).split() for name in "abcde")
+    shapes = draw([chart("a"), chart("b")])["a"].pdf.count(b"/XObject")
+    assert drawn["a"].pdf.count(b"/XObject") == shapes
 
 
 def test_a_reused_folder_has_nothing_stale_and_keeps_the_users_files(lira, write_run, no_drawing):

@@ -35,10 +35,10 @@ def test_only_methods_on_the_same_episodes_are_ranked(lira, bank):
     lira("eval --data toy.npz --shots 1 2 --methods zero-shot --max-test 10")
     lira("eval --data toy.npz --shots 1 2 --methods zero-shot lira")
     tables = Path("runs/eval/tables.md").read_text("utf-8")
-    assert "toy, unknown (split bank+test10): Accuracy" in tables
-    assert "toy, unknown (split bank): Accuracy" in tables
-    assert "over toy (split bank) and K = 1, 2," in tables
-    assert "Left out are 6 episodes of toy (split bank+test10)" in tables
+    assert "toy (split bank+test10): Accuracy" in tables
+    assert "toy (split bank): Accuracy" in tables
+    assert "over K = 1, 2 on toy (split bank)." in tables
+    assert "results on toy (split bank+test10) are left out (6 of 18" in tables
     assert "Paired tests of lira" in tables
 
 
@@ -50,7 +50,7 @@ def test_the_overall_mean_is_over_shared_seeds_or_says_that_there_are_none(lira,
     (shared,) = [
         r for r in rows("runs/eval/results.csv") if (r["method"], r["seed"]) == ("lira", "2")
     ]
-    overall = {row["Method"]: row for row in rows("runs/eval/tables/overall-unknown.csv")}
+    overall = {row["Method"]: row for row in rows("runs/eval/tables/overall.csv")}
     assert overall["lira"]["NLL"] == f"{float(shared['nll']):.3f}"
 
 
@@ -70,7 +70,7 @@ def test_own_constants_keep_their_name_in_any_order_and_outlast_their_file(lira,
     assert "--constants applies to: lira." in lira(command, "own", "--constants", "fusion.yaml")
     for order in ("shipped own", "own shipped"):
         lira(f"report {order}")
-        names = {row["Method"] for row in rows("runs/report/tables/overall-unknown.csv")}
+        names = {row["Method"] for row in rows("runs/report/tables/overall.csv")}
         assert names == {"zero-shot", "lira", "lira (fusion) †"}
     assert "add --methods" in lira("eval --config own/run.yaml --constants fusion.yaml", status=1)
     Path("fusion.yaml").unlink()
@@ -100,4 +100,4 @@ def test_constants_files_do_not_supersede_across_backbones_or_hide_the_tests(lir
 def test_more_seeds_make_a_condition_the_latest(lira, bank):
     for more in ("--seeds 1", "--seeds 1 --max-test 10", "--seeds 2"):
         lira(f"eval --data toy.npz --shots 1 --methods zero-shot {more}")
-    assert "over toy (split bank) and" in Path("runs/eval/tables.md").read_text("utf-8")
+    assert "on toy (split bank)." in Path("runs/eval/tables.md").read_text("utf-8")

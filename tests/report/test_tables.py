@@ -1,4 +1,6 @@
 import re
+import shutil
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +10,7 @@ from scipy import stats
 from sklearn.metrics import recall_score
 
 from lira_pl.report.estimates import Estimate
-from lira_pl.report.table import Cell, Table
+from lira_pl.report.table import Cell, Table, latex_pages
 from lira_pl.storage.spreadsheets import as_text, from_text
 from tests.helpers import rows
 
@@ -92,8 +94,25 @@ def test_methods_by_datasets(lira, write_run):
     assert (found["tip"]["x"], found["tip"]["Mean"]) == ("", "")
 
 
+def test_datasets_with_other_shots_say_so(lira, write_run):
+    write_run("run", dataset="x", shots=(1, 2))
+    write_run("run", dataset="y", shots=(1, 2, 4))
+    lira("report run")
+    header = list(table("by-dataset-rn50-accuracy")["lira"])
+    assert header == ["Method", "x (K = 1, 2)", "y (K = 1, 2, 4)", "Mean"]
+
+
+def test_the_paired_tests_are_numbers_in_their_csv_file(lira, write_run):
+    write_run("run")
+    write_run("run", "tip")
+    lira("report run")
+    tests = pd.read_csv("runs/report/tables/paired-tests-of-lira-rn50.csv")
+    assert (tests["Mean gain"] + 0.01 >= tests["Low"]).all()
+    assert (tests["Mean gain"] - 0.01 <= tests["High"]).all()
+
+
 def test_per_class_results_equal_scikit_learns_recall_and_survive_a_second_merge(lira, write_run):
-    written = write_run("run", classes=["a", "=b", "c"])
+    written = write_run("run", classes=["a", "=b", "a"])  # ImageNet has two called missile.
     lira("report run")
     lines = rows("runs/report/per_class.csv")
     assert list(lines[0])[-3:] == ["label", "n_test", "accuracy"]
@@ -132,3 +151,19 @@ def test_each_latex_table_has_its_own_file_caption_and_label(lira, write_run):
     assert len(texts) == Path("runs/report/tables.md").read_text("utf-8").count("## ") == 32
     assert all(text.count(r"\caption{") == 1 for text in texts)
     assert len({re.search(r"\\label\{tab:([a-z0-9-]+)\}", text)[1] for text in texts}) == 32
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+@pytest.mark.parametrize("columns", ["onecolumn", "twocolumn"])
+def test_many_latex_tables_compile_together(columns):
+    cells = [Cell("a_b & 5%"), Cell("1.00 ± 0.10 (1✗)", rank=1, published="2.00")]
+    narrow, wide = (Table("K ≤ 4", "†", ["m", "n"] * n, [cells * n] * 12) for n in (1, 4))
+    assert r"\begin{table}" in narrow.latex("tab:t")
+    assert r"\begin{table*}" in wide.latex("tab:t")
+    tables = latex_pages([one.latex(f"tab:{at}") for at, one in enumerate([narrow, wide] * 35)])
+    start = (
+        rf"\documentclass[{columns}]{{article}}\usepackage{{booktabs,graphicx}}\begin{{document}}"
+    )
+    Path("paper.tex").write_text(start + tables + r"\end{document}", "utf-8")
+    command = ["pdflatex", "-interaction=nonstopmode", "paper.tex"]
+    assert subprocess.run(command, capture_output=True, check=False).returncode == 0
