@@ -113,7 +113,7 @@ def large(arguments, scratch):
 
 
 def many_rows(arguments, scratch):
-    """`lira predict`, which also finds unknown images, beside Python's `predict`, which does not."""
+    """`lira predict`, which finds unknown images, beside Python's `predict`, which does not."""
     bank, model = scratch / "bank.npz", scratch / "model.safetensors"
     enlarge_bank(arguments.banks / "cub100-RN50.npz", bank, more_classes=10, more_images=1)
     command("adapt", "--data", bank, "--out", model)
