@@ -81,7 +81,7 @@ class Novelty(Fitted):
         """Q × D features by set to Q scores. Larger is stranger, and above 0 is unknown."""
         points, matches = self.signs.points(queries), self.signs.matches(queries)
         distance, others = self.signs(points, matches)
-        score = (distance.addcmul(others, self.strict) + (self.absent - self.limits)).amin(1)
+        score = others.mul_(self.strict).add_(distance).add_(self.absent - self.limits).amin(1)
         if self.unseen.shape[0]:
             # The name must fit nearly as well as names usually do, and as any other name does.
             wanted = (matches.amax(1) - _NEARLY_BEST).clamp(min=_POOR_MATCH)

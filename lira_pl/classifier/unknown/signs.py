@@ -54,19 +54,22 @@ class Signs(Fitted):
         self._fit_names(task)
 
     def points(self, images: Features) -> Tensor:
-        return (self._joined(images) - self.centre) * self.scale
+        return self._joined(images).sub_(self.centre).mul_(self.scale)
 
     def matches(self, images: Features) -> Tensor:
         """Q × C: how much better each name fits than it fits its own images, in deviations."""
-        return dots(unit(images["original"]), self.names) - self.usual_match
+        return dots(unit(images["original"]), self.names).sub_(self.usual_match)
 
     def forward(self, points: Tensor, matches: Tensor) -> tuple[Tensor, Tensor]:
-        """Each is Q × C: the log squared distance, and the other signs' sum on the same scale."""
+        """Each is Q × C: the log squared distance, and the other signs' sum on the same scale.
+
+        The steps are in place, since fresh memory for each would cost as much as a product.
+        """
         squared, products = points.square().sum(1, keepdim=True) + _TINY, dots(points, self.means)
-        distance = (squared + self.lengths).add(products, alpha=-2).clamp(min=_TINY).log()
+        distance = (squared + self.lengths).add_(products, alpha=-2).clamp_(min=_TINY).log_()
         weight = -_DIRECTION_WEIGHT * self.direction_trust
-        direction = products * squared.rsqrt() * (weight * self.lengths.rsqrt())
-        others = direction.add(matches, alpha=-_NAME_WEIGHT * self.name_trust) - self.looseness
+        direction = products.mul_(squared.rsqrt()).mul_(weight * self.lengths.rsqrt())
+        others = direction.add_(matches, alpha=-_NAME_WEIGHT * self.name_trust).sub_(self.looseness)
         return distance, others
 
     def _joined(self, images: Features) -> Tensor:
