@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 _STEPS = 20  # The thresholds that are tried accept 100%, 95%, ... 5% of the validation images.
+_MULTIPLES = (2, 3, 5, 10, 20, 50)  # Of too small a validation set, tried for the advice.
+_ROUNDING = 1e-12  # So that 1 error in 10 meets a target of 0.9.
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class Acceptance:
 
 
 def fewest_images(target: float, risk: float) -> int:
-    """The shortest run of right answers that a classifier at the target has under `risk` of."""
+    """How many right answers in a row it takes to certify the target at this risk."""
     return math.ceil(math.log(risk) / math.log(target))
 
 
@@ -58,7 +60,7 @@ def certify(
         return int(np.searchsorted(-confidence, -level, "right"))
 
     levels = [target, *np.nextafter(confidence[confidence >= target][::-1], 2)]
-    level = next(at for at in levels if errors[above(at)] <= (1 - target + 1e-12) * above(at))
+    level = next(at for at in levels if errors[above(at)] <= (1 - target + _ROUNDING) * above(at))
     return Acceptance(
         target, float(level), remark=_shortfall(confidence, errors, target, certainty)
     )
@@ -88,7 +90,7 @@ def _shortfall(confidence: np.ndarray, errors: np.ndarray, target: float, certai
             f"Certifying takes at least {fewest} validation images that are not unknown, even if "
             f"all are right, and there are {count}."
         )
-    for times in (2, 3, 5, 10, 20, 50):
+    for times in _MULTIPLES:
         more_errors = np.append(0, np.cumsum(np.diff(errors).repeat(times)))
         if _lowest_certified(confidence.repeat(times), more_errors, target, risk) is not None:
             return (

@@ -12,12 +12,11 @@ from PIL import Image
 from torch import Tensor
 
 from lira_pl.adapters.task import Features, checked_features, with_views
+from lira_pl.classifier.texture import Texture
 from lira_pl.errors import LiraError
 from lira_pl.images.picture import Picture
 
 _CHANNELS = (1, 3, 4)  # Grey, RGB and RGBA.
-_SMOOTH = 0.5  # Neighbouring pixels correlate far more than this, and features' channels far less.
-_FEWEST_CHANNELS, _ROWS_EXAMINED = 256, 64  # Narrower features could look smooth by chance.
 _AS_AN_IMAGE = "Give an image as a uint8 array, or as PIL.Image.fromarray(frame)."
 
 
@@ -52,15 +51,9 @@ def feature_rows(values: Any, name: str) -> Tensor:
     return with_views(checked_features(values, name, (2, 3)))
 
 
-def require_not_a_frame(features: Tensor, should_be_signed: bool) -> None:
-    """A grey frame of floats can be just as wide as a feature, and each row would get a class."""
-    rows = features.flatten(0, -2)
-    rows = rows[:: -(-len(rows) // _ROWS_EXAMINED)]
-    if rows.shape[1] < _FEWEST_CHANNELS:
-        return
-    centred = rows - rows.mean()
-    likeness = (centred[:, 1:] * centred[:, :-1]).mean() / centred.square().mean()
-    if likeness > _SMOOTH or (should_be_signed and rows.min() >= 0):
+def require_not_a_frame(features: Tensor, usual: Texture) -> None:
+    """Otherwise each row of a grey frame of floats would get a class."""
+    if usual.takes_for_pixels(features):
         raise LiraError(f"X holds floats that look like pixels, and not features. {_AS_AN_IMAGE}")
 
 

@@ -218,7 +218,7 @@ class FewShotClassifier(ScikitLearnClassifier):
         if not are_features(X):
             return read_inputs(model, self._loaded_extractor, image_inputs(X))
         features = feature_sets(X)
-        require_not_a_frame(features["original"], model.has_signed_features)
+        require_not_a_frame(features["original"], model.texture)
         return [Chunk([*map(str, range(len(features["original"])))], first_views(features), {})]
 
     def _probabilities(self, X: Inputs) -> Iterator[np.ndarray]:

@@ -16,6 +16,7 @@ from lira_pl.classifier.examples import Examples, TrainingData
 from lira_pl.classifier.independence import distinct_support, independent_validation
 from lira_pl.classifier.model import Model
 from lira_pl.classifier.scorecard import Scorecard, Suspect
+from lira_pl.classifier.texture import Texture
 from lira_pl.classifier.unknown.novelty import Novelty
 from lira_pl.errors import LiraError, listed
 from lira_pl.settings.classifier import DEFAULT_METHOD
@@ -141,7 +142,7 @@ def fit_classifier(
         origin,
         encoder_adapter,
         torch.device(device),
-        has_signed_features=bool((support.plain_views if novelty else data.text).min() < 0),
+        Texture.of(support.plain_views if novelty else data.text),
     )
     validated = _certify(model, validation, certainty) if validation else None
     return FitResult(model, recipe, task, support.items, validated)

@@ -88,6 +88,8 @@ def _ungrouped(
         names = [source.class_names[label] for label in labels]
         labels = match_classes(names, classes, "The validation set")
     names_of_groups, copies = source.group_names.get(split), source.copies.get(split)
+    # Each source numbers its own copies, so the numbers of two sources must not meet.
+    known_copies = None if copies is None else [f"{source.name}/{one}" for one in copies[rows]]
     pictures = [picture for row in rows if (picture := source.picture(split, row))]
     return Ungrouped(
         {name: with_views(values) for name, values in features.items()},
@@ -95,9 +97,7 @@ def _ungrouped(
         [source.items[split][row] for row in rows],
         pictures if pictures and source.copies else None,  # Benchmarks are not searched.
         None if names_of_groups is None else names_of_groups[rows].tolist(),
-        None
-        if copies is None
-        else [f"{source.name}/{number}" for number in copies[rows]],  # Each source numbers its own.
+        known_copies,
     )
 
 

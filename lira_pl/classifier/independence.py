@@ -20,6 +20,7 @@ from lira_pl.sources.near_copies import group_features, group_pictures
 log = logging.getLogger(__name__)
 
 _NAMES_SHOWN = 5
+_TIE_DECIMALS = 5  # Two copies are equally typical, and rounding errors must not choose between them.
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ def distinct_support(support: Examples) -> Examples:
         log.warning("One image is in two classes: %s", listed(support.take(twins).items))
     points, index = unit(support.plain_views), torch.from_numpy(which)
     typical = (points * class_means(points, index, len(pairs))[index]).sum(1)
-    best_first = typical.round(decimals=5).argsort(descending=True, stable=True).numpy()
+    best_first = typical.round(decimals=_TIE_DECIMALS).argsort(descending=True, stable=True).numpy()
     kept = np.zeros(len(support), bool)
     kept[best_first[np.unique(which[best_first], return_index=True)[1]]] = True
     return _only(support, kept, "support images as near-copies of others in their class")

@@ -1,7 +1,7 @@
 """A fitted classifier: from features to probabilities and decisions."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -13,6 +13,7 @@ from torch import Tensor
 from lira_pl.adapters import Adapter, Features
 from lira_pl.adapters.task import in_batches, moved
 from lira_pl.classifier.acceptance import Acceptance
+from lira_pl.classifier.texture import Texture
 from lira_pl.classifier.unknown.novelty import Novelty
 from lira_pl.classifier.unknown.version_1 import NoveltyV1
 from lira_pl.encoders.encoder_adapter import EncoderAdapter
@@ -46,7 +47,7 @@ class Model:
     origin: FeatureOrigin
     encoder_adapter: EncoderAdapter | None
     device: torch.device
-    has_signed_features: bool = True  # Pixels are never negative, so this tells the two apart.
+    texture: Texture = field(default_factory=Texture)  # Of the features that it was fitted on.
 
     @property
     def promise(self) -> str:

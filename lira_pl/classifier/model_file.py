@@ -11,6 +11,7 @@ from torch import Tensor
 from lira_pl.adapters.registry import stored_adapter_class
 from lira_pl.classifier.acceptance import Acceptance
 from lira_pl.classifier.model import Model
+from lira_pl.classifier.texture import Texture
 from lira_pl.classifier.unknown.novelty import stored_novelty
 from lira_pl.encoders.encoder_adapter import EncoderAdapter
 from lira_pl.errors import LiraError
@@ -43,7 +44,7 @@ def save_model(model: Model, path: Path, cache: Path | None = None) -> None:
         "widths": model.widths,
         "acceptance": asdict(model.acceptance),
         "origin": asdict(model.origin.for_a_file(cache)),
-        "signed": model.has_signed_features,
+        "texture": asdict(model.texture),
         "encoder_adapter": inner and inner.header,
         "state": {key: value for key, value in state.items() if key not in tensors},
     }
@@ -75,7 +76,7 @@ def load_model(path: Path, device: torch.device, allowed_modules: Collection[str
         FeatureOrigin.from_stored(header["origin"]),
         design and EncoderAdapter.restore(design, _part(state, "encoder_adapter")),
         device,
-        header.get("signed", bool(header["origin"]["backbone"])),  # Version 1 knew only CLIP.
+        Texture(**header.get("texture", {})),
     )
 
 
@@ -99,4 +100,5 @@ def _from_version_1(header: dict[str, Any]) -> dict[str, Any]:
         "widths": dict.fromkeys(sets, header["width"]),
         "origin": origin,
         "encoder_adapter": vision["encoder_adapter"],
+        "texture": {"is_signed": bool(vision["backbone"])},  # Its only backbones were CLIP's.
     }

@@ -27,9 +27,7 @@ _PER_DEVIATION = 0.2  # Puts those on the scale of the other scores.
 _MOST_REJECTED = 1024  # Bounds the file's size and the cost of a score.
 _KEPT_FROM_REJECTED = 0.99  # With `_KEPT`, this loses at most 5% of known images.
 _CLEARLY_NEARER = math.log(2)  # Half the squared distance: the limit with no image to hold out.
-_CLOSEST = (
-    0.01  # Of the support set's variance: the squared distance of a rejected image to itself.
-)
+_CLOSEST = 0.01  # Of the support set's variance: a rejected image's squared distance to itself.
 _LOWEST = -10.0  # The score of every image, when nothing can be ruled out.
 _NEVER = 1e4  # A finite stand-in for infinity, which not every runtime keeps.
 
