@@ -88,8 +88,9 @@ def _ungrouped(
         names = [source.class_names[label] for label in labels]
         labels = match_classes(names, classes, "The validation set")
     names_of_groups, copies = source.group_names.get(split), source.copies.get(split)
-    # Each source numbers its own copies, so the numbers of two sources must not meet.
-    known_copies = None if copies is None else [f"{source.name}/{one}" for one in copies[rows]]
+    known_copies = None
+    if copies is not None:  # Each source numbers its own, and two sources may share a name.
+        known_copies = [f"{source.identity['content']}/{number}" for number in copies[rows]]
     pictures = [picture for row in rows if (picture := source.picture(split, row))]
     return Ungrouped(
         {name: with_views(values) for name, values in features.items()},
