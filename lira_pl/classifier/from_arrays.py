@@ -131,7 +131,8 @@ class ArrayReader:
                     f"{extractor.name} cannot read {listed(unreadable)}, and there are no images "
                     "to rely on. Use the backbone siglip2, or English names."
                 )
-            return extractor.text(self.reader.class_sentences(names))
+            has_images = self.support is not None
+            return extractor.text(self.reader.class_sentences(names, has_images=has_images))
         if set(names) != {NO_NAME}:
             log.warning(
                 "The class names are not used, since nothing says which backbone made these "

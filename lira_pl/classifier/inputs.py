@@ -1,7 +1,7 @@
-"""Predicting whatever a user names, in bounded memory: images, folders, manifests and banks."""
+"""Predicting whatever a user names, a chunk at a time: images, folders, manifests and banks."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, filterfalse, groupby, islice
 from pathlib import Path
 from typing import NamedTuple
@@ -26,7 +26,8 @@ log = logging.getLogger(__name__)
 Extractor = Callable[[], FeatureExtractor]  # Called only if there are images.
 
 _SCORING_ORDER = ("test", "val", "train")
-_MOST_OPEN_IMAGES = 64
+_MOST_OPEN_IMAGES = 64  # In a chunk of images that are in memory.
+_FEWEST_CACHED = 4  # Fewer files take less time to encode again than to pad to a cached batch.
 _FIRST_FILES, _FILES_PER_CORE, _FILES_PER_GPU = 16, 128, 4096  # The sizes of a chunk.
 
 
@@ -46,24 +47,26 @@ def read_inputs(
                 yield from _bank_chunks(model, open_queries(model, path))
             continue
         pictures = pictures_in(group, model.origin.pixels, columns)
-        for some in _in_chunks(pictures, extractor().device):
-            yield _encode_chunk(model, extractor(), some)
-
-
-def _encode_chunk(model: Model, extractor: FeatureExtractor, pictures: Sequence[Picture]) -> Chunk:
-    features, unreadable = extractor.images(
-        pictures, keep=_is_file(pictures[0]), sets=list(model.widths), progress=lambda *_: None
-    )
-    return Chunk([picture.name for picture in pictures], first_views(features), unreadable)
+        for place, some in enumerate(_in_chunks(pictures, extractor().device)):
+            keep = _is_file(some[0]) and (place > 0 or len(some) >= _FEWEST_CACHED)
+            yield _encoded(model, extractor(), some, keep)
 
 
 def encode_share(
     model: Model, extractor: Extractor, paths: Iterable[Path], columns: Columns, share: slice
-) -> None:
-    """Put one process's share of the images into the cache."""
-    pictures = pictures_in(filterfalse(is_bank, paths), model.origin.pixels, columns)
-    for _ in read_inputs(model, extractor, islice(pictures, share.start, None, share.step)):
-        pass
+) -> Iterator[Chunk]:
+    """Put one process's share of the images into the cache, a chunk at a time."""
+    if images := list(filterfalse(is_bank, paths)):
+        pictures = pictures_in(images, model.origin.pixels, columns)
+        for some in _in_chunks(islice(pictures, share.start, None, share.step), extractor().device):
+            yield _encoded(model, extractor(), some, keep=True)
+
+
+def _encoded(model: Model, extractor: FeatureExtractor, some: list[Picture], keep: bool) -> Chunk:
+    features, unreadable = extractor.images(
+        some, keep=keep, sets=list(model.widths), progress=lambda *_: None
+    )
+    return Chunk([picture.name for picture in some], first_views(features), unreadable)
 
 
 def open_queries(model: Model, path: Path) -> QueryBank:

@@ -1,7 +1,6 @@
 """`lira predict`."""
 
 import logging
-import os
 import sys
 import time
 from collections import Counter
@@ -10,7 +9,6 @@ from dataclasses import replace
 from functools import cache
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import torch
 from tqdm import tqdm
@@ -19,6 +17,7 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 from lira_pl.classifier import contact_sheet
 from lira_pl.classifier.acceptance import Acceptance
 from lira_pl.classifier.inputs import (
+    Chunk,
     chunk_predictions,
     encode_share,
     manifest_labels,
@@ -29,8 +28,9 @@ from lira_pl.classifier.model import Model, Prediction
 from lira_pl.classifier.model_file import load_model
 from lira_pl.classifier.outputs import check_predictions_path, write_predictions
 from lira_pl.classifier.scorecard import Scorecard
+from lira_pl.cli.sharing import join_processes
 from lira_pl.errors import LiraError, listed, printable
-from lira_pl.hardware import adapter_device, choose_device
+from lira_pl.hardware import adapter_device
 from lira_pl.settings.classifier import Predicting
 from lira_pl.sources.bank_file import is_bank
 from lira_pl.sources.listing import require_existing
@@ -38,43 +38,48 @@ from lira_pl.sources.manifest import is_manifest
 from lira_pl.sources.manifest_columns import Columns
 from lira_pl.storage.sorting import claim_sorting, sort_into
 
-if TYPE_CHECKING:
-    from lightning.fabric import Fabric
-
-_PROCESS_COUNTS = ("WORLD_SIZE", "SLURM_STEP_NUM_TASKS")  # As torchrun and srun set them.
 _QUIET_SECONDS = 2
-
-Batch = list[Prediction]
+_LARGE_BLOCK = 31 * 2**20  # Bytes. glibc goes by a freed block of up to 32 MiB.
 
 
 def run(settings: Predicting) -> int:
     _check_paths(settings)
-    fabric = _start_if_several(settings)
-    device = fabric.device if fabric else choose_device(settings.accelerator)
+    _reuse_freed_memory()
+    process = join_processes(settings.accelerator, settings.devices)
+    device, is_first = process.device, process.rank == 0
     model = _load(settings, device)
     columns = Columns(settings.path_column, settings.label_column)
     watcher = _Watcher(settings, model, _check_inputs(model, settings.inputs, columns))
-    if settings.sort_into and (not fabric or fabric.is_global_zero):
+    if settings.sort_into and is_first:
         claim_sorting(settings.sort_into, model.classes, settings.inputs)
     extractor = cache(
         lambda: model.extractor(settings.backbone, settings.cache, device, settings.precision)
     )
-    if fabric:
-        from lira_pl.modules.processes import wait_for_all
-
-        share = slice(fabric.global_rank, None, fabric.world_size)
-        encode_share(model, extractor, settings.inputs, columns, share)
-        wait_for_all(fabric)
-        if not fabric.is_global_zero:  # The first process finds all the features in the cache.
-            return 0
+    if process.ranks > 1:
+        share = slice(process.rank, None, process.ranks)
+        encoded = encode_share(model, extractor, settings.inputs, columns, share)
+        title = f"Encoding, in the first of {process.ranks} processes"
+        for _ in _with_progress(encoded, title) if is_first else encoded:
+            pass
+        process.wait()
+    if not is_first:  # The first process finds all the features in the cache.
+        return 0
 
     top_k = min(settings.top_k or 0, len(model.classes))
     needed = max(top_k, contact_sheet.TOP_K if settings.contact_sheet else 0)
-    chunks = read_inputs(model, extractor, settings.inputs, columns)
+    chunks = _with_progress(read_inputs(model, extractor, settings.inputs, columns), "Predicting")
     batches = (list(chunk_predictions(model, chunk, needed)) for chunk in chunks)
     write_predictions(settings.out, chain.from_iterable(watcher.watch(batches)), top_k)
     watcher.finish()
     return 1 if watcher.counts["unreadable"] else 0
+
+
+def _reuse_freed_memory() -> None:
+    """Once it has freed a large block, glibc keeps twice that much free memory for reuse.
+
+    Otherwise it hands each batch's scores back to the system, and a sixth of the time is lost.
+    """
+    bytes(_LARGE_BLOCK)
 
 
 def _check_paths(settings: Predicting) -> None:
@@ -101,15 +106,6 @@ def _check_inputs(model: Model, paths: Iterable[Path], columns: Columns) -> dict
     return labels
 
 
-def _start_if_several(settings: Predicting) -> "Fabric | None":
-    """One process does without Lightning, whose import takes longer than a small job."""
-    if max(settings.devices or 1, *(int(os.environ.get(name, 1)) for name in _PROCESS_COUNTS)) == 1:
-        return None
-    from lira_pl.cli.launching import start_processes
-
-    return start_processes(settings.accelerator, settings.devices)
-
-
 def _load(settings: Predicting, device: torch.device) -> Model:
     model = load_model(settings.model, adapter_device(device), settings.import_ or ())
     if settings.target_accuracy:
@@ -120,23 +116,23 @@ def _load(settings: Predicting, device: torch.device) -> Model:
     return model
 
 
-def _with_progress(batches: Iterator[Batch]) -> Iterator[Batch]:
+def _with_progress(chunks: Iterator[Chunk], title: str) -> Iterator[Chunk]:
     """Only a long run gets a bar. With tqdm's own delay, any message would draw it early."""
     start, done = time.monotonic(), 0
-    for first in batches:
+    for first in chunks:
         if done and time.monotonic() - start > _QUIET_SECONDS:
             break
         yield first
-        done += len(first)
+        done += len(first.names)
     else:
         return
     with (
-        tqdm(desc="Predicting", initial=done, unit=" images", smoothing=0) as bar,
+        tqdm(desc=title, initial=done, unit=" images", smoothing=0) as bar,
         logging_redirect_tqdm([logging.getLogger("lira_pl")]),
     ):
-        for batch in chain([first], batches):
-            yield batch
-            bar.update(len(batch))
+        for chunk in chain([first], chunks):
+            yield chunk
+            bar.update(len(chunk.names))
 
 
 class _Watcher:
@@ -149,14 +145,14 @@ class _Watcher:
         self.outcomes: list[tuple[object, object, bool]] = []
         self.to_sort: list[tuple[str, object, str]] = []
 
-    def watch(self, batches: Iterator[Batch]) -> Iterator[Batch]:
-        for batch in _with_progress(batches):
+    def watch(self, batches: Iterator[list[Prediction]]) -> Iterator[list[Prediction]]:
+        for batch in batches:
             self._note(batch)
             yield batch
         if not self.counts:
             raise LiraError(f"There are no images in {listed(self.settings.inputs)}.")
 
-    def _note(self, batch: Batch) -> None:
+    def _note(self, batch: list[Prediction]) -> None:
         self.counts.update([one.decision for one in batch])
         for one in [one for one in batch if one.reason or one.path in self.labels]:
             if one.reason:

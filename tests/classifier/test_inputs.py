@@ -56,9 +56,9 @@ def test_a_float_frame_is_not_a_table_of_features():
     assert len(classifier.predict(world.draw(3)[0])) == 12
 
 
-@pytest.mark.parametrize("shaped", [lambda x: (x - x.mean(0)).cumsum(1), lambda x: x.relu()])
+@pytest.mark.parametrize("shaped", [lambda x: x.repeat_interleave(4, 1), lambda x: x.relu()])
 def test_features_that_look_like_pixels_are_predicted_if_they_were_fitted(shaped):
-    features, labels = World(width=512).draw(8)
+    features, labels = World(width=256).draw(8)
     FewShotClassifier().fit(shaped(features), labels).save("spectra.safetensors")
     assert FewShotClassifier.load("spectra.safetensors").score(shaped(features), labels) > 0.9
 

@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 from lira_pl import FewShotClassifier, LiraError
+from lira_pl.images.picture import Picture
 from lira_pl.sources.bank_file import BankFile
 from tests.helpers import COLOURS, World, picture, rows, run, write_bank
 
@@ -31,6 +32,14 @@ def test_a_validation_manifest_needs_no_training_rows(lira, shapes, vit, support
     write_manifest("rest.csv", "a,b,split", shapes.glob("train/*/*"))
     flags = "--validation val.csv --path-column a --label-column b"
     assert "Validated on" in lira(f"adapt {support} {flags} --backbone", vit)
+
+
+def test_two_banks_of_one_name_share_no_near_copies(lira):
+    numbers = {"train_copies": np.arange(32), "val_copies": np.arange(32, 132)}
+    Path("checked").mkdir()
+    write_bank(Path("bank.npz"), **numbers)
+    write_bank(Path("checked/bank.npz"), train=60, test=20, val_copies=np.arange(80))
+    assert "Validated on 80 images" in lira("adapt --data bank.npz --validation checked/bank.npz")
 
 
 def test_a_validation_folder_may_use_the_class_names(shapes, vit):
@@ -114,6 +123,26 @@ def test_the_commands_do_not_wait_for_libraries_that_they_do_not_need():
     script = "import sys, lira_pl.cli.adapt, lira_pl.cli.predict; print(*sys.modules)"
     slow = {"sklearn", "lightning", "pandas", "scipy.sparse", "open_clip", "chardet", "jinja2"}
     assert slow.isdisjoint(run(sys.executable, "-c", script).split())
+
+
+def test_an_interrupted_run_encodes_only_what_is_left(lira, shapes, vit, monkeypatch):
+    lira("adapt --data shapes --backbone", vit)
+    lira("predict model.safetensors shapes --out whole.csv --cache other --backbone", vit)
+    opened, open_picture, stop_after = [], Picture.open, 16
+
+    def open_or_stop(self):
+        if len(opened) == stop_after:
+            raise KeyboardInterrupt
+        opened.append(self.name)
+        return open_picture(self)
+
+    monkeypatch.setattr(Picture, "open", open_or_stop)
+    lira("predict model.safetensors shapes --cache fresh --backbone", vit, status=130)
+    assert not Path("predictions.csv").exists()
+    stop_after = None
+    lira("predict model.safetensors shapes --cache fresh --backbone", vit)
+    assert sorted(opened) == sorted(map(str, Path("shapes").glob("*/*/*")))
+    assert rows("predictions.csv") == rows("whole.csv")
 
 
 def test_a_damaged_bank_gets_a_message(lira, bank):
