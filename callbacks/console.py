@@ -14,7 +14,7 @@ from lira_pl.errors import printable, printable_lines
 from lira_pl.report import tables
 from lira_pl.report.estimates import Estimate
 from lira_pl.report.record import Record
-from lira_pl.report.rows import episode_key
+from lira_pl.report.rows import EpisodeKey, episode_key
 from lira_pl.report.study import Study
 from lira_pl.report.table import Table
 
@@ -27,7 +27,7 @@ class ConsoleTable(GridCallback):
     def __init__(self, out: Path | None = None, display_names: Mapping[str, str] | None = None):
         self.out, self.display_names = out, display_names
         self.setups: dict[str, dict[str, Any]] = {}
-        self.records: dict[tuple[str, int, int], Record] = {}
+        self.records: dict[EpisodeKey, Record] = {}
 
     def on_dataset_end(self, data: EpisodeSampler, finished: Finished) -> None:
         records = [record for _, series_records in finished for record in series_records]

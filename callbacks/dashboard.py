@@ -14,7 +14,7 @@ from lira_pl.callbacks.wandb_runs import log_comparison, log_method, log_mistake
 from lira_pl.datamodules.episodes import EpisodeSampler
 from lira_pl.report.naming import method_name
 from lira_pl.report.record import Record
-from lira_pl.report.rows import episode_key
+from lira_pl.report.rows import EpisodeKey, episode_key
 from lira_pl.report.study import Study
 from lira_pl.sources.source import Source
 from lira_pl.storage.atomic import write_text
@@ -32,12 +32,12 @@ class Dashboard(GridCallback):
         display_names: Mapping[str, str] | None = None,
     ):
         self.tracker, self.with_mistakes, self.display_names = tracker, with_mistakes, display_names
-        self._records: dict[tuple[str, int, int], Record] = {}
+        self._records: dict[EpisodeKey, Record] = {}
         self._setups: dict[str, dict[str, Any]] = {}
         self._under_own_trainer = False
 
     def on_test_start(self, trainer: Trainer, module: LightningModule) -> None:
-        self._under_own_trainer = self.series is None
+        self._under_own_trainer = True  # `lira eval` calls the grid's hooks, and never this one.
 
     def on_dataset_end(self, data: EpisodeSampler, finished: Finished) -> None:
         for series, records in finished:

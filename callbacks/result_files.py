@@ -18,7 +18,7 @@ from lira_pl.report import predictions
 from lira_pl.report.page import write_report
 from lira_pl.report.predictions import PREDICTIONS, PROBABILITIES
 from lira_pl.report.record import Record
-from lira_pl.report.rows import episode_key
+from lira_pl.report.rows import EpisodeKey, episode_key
 from lira_pl.report.store import FORMAT_VERSION, ResultStore, claim_results_folder
 from lira_pl.report.study import Study
 from lira_pl.storage.outputs import Inputs
@@ -47,7 +47,7 @@ class ResultFiles(GridCallback):
         self.save_predictions = save_predictions or save_probabilities
         self.save_probabilities, self.display_names = save_probabilities, display_names
         self.config: dict[str, Any] | None = None  # What run.yaml needs to repeat a command.
-        self._rows: dict[tuple[str, int, int], dict[str, Any]] = {}
+        self._rows: dict[EpisodeKey, dict[str, Any]] = {}
         self._items: dict[str, Sequence[str]] = {}  # By hash. Unlike the images, paths can change.
         self._datasets: list[dict[str, Any]] = []
         self._probabilities: list[Tensor] = []

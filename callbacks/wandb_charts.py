@@ -37,10 +37,6 @@ def chart_by_shots(title: str, charts: Mapping[int, LineChart]) -> Any:
 
 
 def plotly_chart(chart: LineChart) -> wandb.Plotly:
-    return wandb.Plotly(plotly_figure(chart))
-
-
-def plotly_figure(chart: LineChart) -> plotly.graph_objects.Figure:
     traces = [trace for curve in chart.curves for trace in _traces(chart, curve)]
     layout: dict[str, Any] = {
         "template": "none",
@@ -54,7 +50,7 @@ def plotly_figure(chart: LineChart) -> plotly.graph_objects.Figure:
     if chart.guide == "diagonal":
         corners = {"xref": "paper", "yref": "paper", "x0": 0, "y0": 0, "x1": 1, "y1": 1}
         layout["shapes"] = [{"type": "line", "line": {"width": 1, "dash": "dash"}, **corners}]
-    return plotly.graph_objects.Figure(traces, layout)
+    return wandb.Plotly(plotly.graph_objects.Figure(traces, layout))
 
 
 def _traces(chart: LineChart, curve: Curve) -> Iterator[dict[str, Any]]:

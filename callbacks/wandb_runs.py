@@ -76,7 +76,7 @@ def log_comparison(study: Study, run: wandb.Run) -> None:
 
 def _means(summary: pd.DataFrame) -> dict[str, float]:
     """These are for sorting runs, which W&B promises only for letters, digits and underscores."""
-    return summary[METRICS].mean().dropna().add_prefix("mean_").to_dict()
+    return summary[METRICS].mean(skipna=False).dropna().add_prefix("mean_").to_dict()
 
 
 def _table(frame: pd.DataFrame) -> wandb.Table:

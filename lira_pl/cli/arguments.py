@@ -34,6 +34,8 @@ COMMANDS: dict[str, tuple[type[Settings], str]] = {
     "cache": (encoders.Cache, "Show the size of the feature cache, or clear it."),
 }
 _POSITIONAL = ("model", "inputs", "pile", "runs")
+_TRAINING_FLAGS = ("--epochs", "--max-epochs", "--lr", "--learning-rate", "--batch-size")
+_FLAG_LIKENESS = 0.75  # Above difflib's default, since all flags share their two dashes.
 _METAVARS = {Path: "PATH", int: "N", float: "X"}
 
 
@@ -51,7 +53,11 @@ def parse(arguments: Sequence[str]) -> tuple[str, Settings]:
         parser.parse_args(arguments[:1])  # Shows the help or the mistake, and exits.
     model = COMMANDS[command][0]
     words = [plain for word in arguments[1:] for plain in _from_sweep_form(word, model)]
-    given = vars(commands[command].parse_intermixed_args(words))
+    known, unknown = commands[command].parse_known_intermixed_args(words)
+    if unknown:
+        hint = _hint(unknown[0], model)
+        commands[command].error(f"unrecognized arguments: {' '.join(unknown)}{hint}")
+    given = vars(known)
     file = given.pop("config")
     path = _find_config(file) if file else None
     stored = read_yaml(path) if path else {}
@@ -83,6 +89,15 @@ def _from_sweep_form(word: str, model: type[Settings]) -> list[str]:
         with suppress(yaml.YAMLError):
             return [flag, *map(str, yaml.load(text, yaml.BaseLoader))]
     return [flag + equals + text]
+
+
+def _hint(word: str, model: type[Settings]) -> str:
+    """What a flag that does not exist may have meant."""
+    flag = word.partition("=")[0].replace("_", "-")
+    if flag in _TRAINING_FLAGS and issubclass(model, experiments.Evaluation):
+        return ". That is a method's setting, as in --methods lira-f:epochs=50,learning_rate=0.01"
+    close = difflib.get_close_matches(flag, map(_flag, model.model_fields), 1, _FLAG_LIKENESS)
+    return "".join(f". The nearest flag is {one}" for one in close)
 
 
 def _takes_several(parts: Sequence[Any]) -> bool:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from lightning.fabric import Fabric
 from tqdm import tqdm
 
+from lira_pl.adapters import list_adapters
 from lira_pl.adapters.recipes import Recipe
 from lira_pl.callbacks.base import GridCallback
 from lira_pl.callbacks.console import ConsoleTable
@@ -17,7 +18,7 @@ from lira_pl.callbacks.resuming import LastCheckpoint
 from lira_pl.callbacks.series import Series
 from lira_pl.datamodules.episodes import EpisodeSampler
 from lira_pl.datamodules.few_shot import FewShotDataModule
-from lira_pl.errors import LiraError
+from lira_pl.errors import LiraError, listed
 from lira_pl.experiments.run_config import chosen_recipes, input_paths, resolved_config
 from lira_pl.hardware import adapter_device
 from lira_pl.modules.checkpoints import CHECKPOINT_KEY
@@ -26,6 +27,7 @@ from lira_pl.modules.processes import episode_trainer, wait_for_all
 from lira_pl.modules.scoring import clock
 from lira_pl.report.naming import parse_display_names
 from lira_pl.report.record import Record
+from lira_pl.report.rows import EpisodeKey
 from lira_pl.settings.experiments import Evaluation, Training
 from lira_pl.sources.opening import SourceReader
 from lira_pl.sources.source import Source
@@ -45,7 +47,7 @@ class Job(NamedTuple):
     seed: int
 
     @property
-    def key(self) -> tuple[str, int, int]:
+    def key(self) -> EpisodeKey:
         return self.series.config_hash, self.shots, self.seed
 
 
@@ -55,6 +57,10 @@ class EpisodeGrid:
     def __init__(self, settings: Evaluation):
         self.settings, self.recipes = settings, chosen_recipes(settings)
         self.names = parse_display_names(settings.display_names)
+        known = {*list_adapters(), *(recipe.name for recipe in self.recipes)}
+        # This is no error, since the folder may hold a user's method from an earlier run.
+        if unknown := [method for method in self.names if method not in known]:
+            log.warning("--display-names: this run has no method called %s.", listed(unknown))
         self.files = ResultFiles(
             settings.out,
             save_predictions=settings.save_predictions,

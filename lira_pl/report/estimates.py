@@ -1,6 +1,7 @@
 """Means over seeds with their standard errors, and the published figures beside them."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
@@ -13,6 +14,8 @@ from lira_pl.report.table import Cell
 from lira_pl.settings.common import DEFAULT_SHOTS
 
 _PUBLISHED_AS = {"lira-literal": "lira"}  # Both are readings of the same paper.
+# The papers' splits, with any limits after a +. A bank that names no split is taken at its word.
+_PUBLISHED_SPLIT = re.compile(r"(official|split_zhou_\w+|bank)(\+.*)?")
 
 
 class Estimate(NamedTuple):
@@ -83,6 +86,8 @@ def ranked_cells(estimates: Sequence[Estimate | None], metric: str) -> list[Cell
 def published(row: Any, metric: str) -> float | None:
     """The papers' figure for a row of the results or the summary. It is NaN for their ✗."""
     if row.variant or row.test_subset or row.unlabelled != "none":
+        return None
+    if not _PUBLISHED_SPLIT.fullmatch(row.split):
         return None
     figures: Any = _published()
     method = _PUBLISHED_AS.get(row.method, row.method)

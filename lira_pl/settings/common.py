@@ -104,6 +104,8 @@ class Method(Settings):
         if not isinstance(given, str):
             return given
         name, _, changes = given.partition(":")
+        if "=" in name:
+            raise ValueError(f"put a setting after its method and a colon, as in lira:{given}")
         pairs = [change.partition("=") for change in re.split(r",(?=\w+=)", changes) if change]
         try:
             return {"name": name, "settings": {key: parse_yaml(text) for key, _, text in pairs}}

@@ -20,6 +20,20 @@ def test_a_positional_argument_given_as_a_flag_is_refused(lira):
     assert "unrecognized arguments: --runs" in lira("report --runs first", status=2)
 
 
+@pytest.mark.parametrize(
+    ("command", "hint", "status"),
+    [
+        ("train --epochs 5", "lira-f:epochs=50", 2),
+        ("eval --seed 1", "nearest flag is --seeds", 2),
+        ("eval --dataset=x", "nearest flag is --data", 2),
+        ("eval --methods lira kappa0=0.1", "as in lira:kappa0=0.1", 1),
+        ("eval --data gone --display-names lria=X", "no method called lria", 1),
+    ],
+)
+def test_a_slip_gets_a_hint(lira, command, hint, status):
+    assert hint in lira(command, status=status)
+
+
 def configured(text, command="eval"):
     Path("c.yaml").write_text(text)
     return parse([command, "--config", "c.yaml"])[1]

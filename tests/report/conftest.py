@@ -43,7 +43,7 @@ def write_run():
         series = {
             "dataset": "toy",
             "backbone": "RN50",
-            "split": "whole",
+            "split": "official",
             "variant": "",
             "tuning": "none",
         }

@@ -41,15 +41,24 @@ def test_names_stay_text():
 
 
 def test_a_name_that_looks_like_one_of_our_marks_is_only_a_name(lira, write_run):
-    write_run("run", dataset="eurosat", split="mine+test", test_subset=False)
+    write_run("run", dataset="eurosat", split="official+test", test_subset=False)
     for variant in ("try #2", "(other)", "++"):
-        write_run("run", dataset="eurosat", split="mine+test", test_subset=False, variant=variant)
+        write_run(
+            "run", dataset="eurosat", split="official+test", test_subset=False, variant=variant
+        )
     lira("report run")
     overall = table("overall-rn50")
     assert list(overall) == ["lira", "lira try #2", "lira (other)", "lira ++"]
     assert "paper" in overall["lira"]["Accuracy (%)"]
     assert "earlier version" not in Path("runs/report/tables.md").read_text("utf-8")
     assert len(table("paired-tests-of-lira-rn50")) == 3
+
+
+@pytest.mark.parametrize(("split", "shown"), [("split_zhou_EuroSAT+val9", True), ("given", False)])
+def test_a_published_figure_stands_only_beside_the_papers_split(lira, write_run, split, shown):
+    write_run("run", dataset="eurosat", split=split)
+    lira("report run")
+    assert ("(paper" in Path("runs/report/tables.md").read_text("utf-8")) == shown
 
 
 def test_an_earlier_version_is_marked_and_not_in_the_overall_table(lira, write_run):
