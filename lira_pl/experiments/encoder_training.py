@@ -69,6 +69,8 @@ def _train(settings: EncoderTraining) -> None:
     reader = SourceReader(**settings.reader_arguments())
     sets = [read_training_images(data, reader, not is_dino) for data in settings.data]
     images = merge_training_images(sets, settings.max_images, settings.skip_unreadable)
+    if not images.pictures:
+        raise LiraError("None of the training images could be read. Give --data other images.")
     if not is_dino and len(set(images.labels)) < 2:
         raise LiraError("Supervised training needs at least two classes. Or use --variant dino.")
     batch_size, micro_batch = _batches(settings, len(images.pictures), ranks, layout["accelerator"])
@@ -157,7 +159,13 @@ def _batches(
     share, left_over = divmod(batch_size, ranks)
     if left_over:
         raise LiraError(f"--batch-size {batch_size} must be a multiple of the {ranks} devices.")
-    return batch_size, next(size for size in range(most, 0, -1) if share % size == 0)
+    micro_batch = next(size for size in range(most, 0, -1) if share % size == 0)
+    if micro_batch == 1 and settings.variant == "dino":
+        raise LiraError(
+            "DINO's batch norm needs at least two images at once. Use a --batch-size that gives "
+            "each device an even number of images, and a --micro-batch of 2 or more."
+        )
+    return batch_size, micro_batch
 
 
 def _module_and_data(

@@ -67,6 +67,8 @@ def _read_tiff(content: bytes, pages_are_bands: bool) -> Bands | None:
     import tifffile
 
     with tifffile.TiffFile(io.BytesIO(content)) as file:
+        if file.pages.first.is_reduced and file.pages.first.subifds:  # Only a preview would show.
+            raise UnreadableImageError("a camera raw file. Export it as JPEG or TIFF")
         series = file.series[0]
         page, axes = series.keyframe, series.axes
         has_bands = any(axis in _BAND_AXES for axis in axes)

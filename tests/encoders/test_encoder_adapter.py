@@ -180,6 +180,14 @@ def test_training_replaces_only_its_own_kind_of_file(lira, shapes, vit):
     assert "3 classes" in lira("adapt --data shapes --backbone clip")
 
 
+def test_training_refuses_what_it_cannot_learn_from(lira, shapes, vit):
+    dino = f"train-encoder --variant dino --micro-batch 3 --backbone {vit} --data"
+    assert "at least two images at once" in lira(dino, shapes, "--batch-size", 7, status=1)
+    Path("damaged").mkdir()
+    Path("damaged/a.jpg").write_text("not an image")
+    assert "None of the" in lira(dino, "damaged", "--skip-unreadable", status=1)
+
+
 def test_a_stray_slurm_checkpoint_is_not_loaded(lira, shapes, vit, monkeypatch):
     monkeypatch.setenv("SLURM_NTASKS", "1")
     monkeypatch.setenv("SLURM_JOB_NAME", "job")

@@ -207,3 +207,11 @@ def test_a_large_array_of_two_bands_is_not_taken_for_a_thin_strip():
 def test_damaged_exif_does_not_lose_a_deep_png():
     Image.fromarray(counts(GREY, 0, 65535)).save("a.png", exif=b"Exif\0\0damaged!")
     assert_shows(seen([Picture.at(Path("a.png"))])[0], GREY)
+
+
+def test_a_camera_raw_file_is_not_read_as_its_small_preview():
+    with tifffile.TiffWriter("a.nef") as file:  # NEF, ARW and DNG files are laid out like this.
+        file.write(RGB[::4, ::4], subfiletype=1, subifds=1, metadata=None)
+        file.write(counts(GREY, 0, 4095), photometric="cfa", metadata=None)
+    with pytest.raises(UnreadableImageError, match="camera raw"):
+        seen([Picture.at(Path("a.nef"))])
