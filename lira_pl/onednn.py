@@ -97,6 +97,7 @@ def _try_linear(dtype: torch.dtype) -> list[tuple[Tensor, Tensor]]:
         (linear(x, packed, bias, "silu"), F.silu(plain)),
         (linear(x, packed, bias, "gelu"), F.gelu(plain)),
         (linear(x, packed, bias, "gelu_tanh"), F.gelu(plain, approximate="tanh")),
+        (linear_sum(x, weight, bias, x), plain + x),
         (linear_sum(x, packed, bias, x), plain + x),
     ]
 

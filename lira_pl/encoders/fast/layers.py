@@ -1,7 +1,7 @@
 """Frozen layers. Each runs plain torch until `tune` has prepared it for oneDNN's fused calls."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -31,7 +31,7 @@ class Dense(nn.Module):
     def __init__(self, weight: Tensor, bias: Tensor | None = None, activation: str = "none"):
         super().__init__()
         self.weight, self.bias, self.activation = frozen(weight), frozen(bias), activation
-        self.packed: Tensor | None = None
+        self.fused_dtype: torch.dtype | None = None
         self.add: Callable[[Tensor, Tensor], Tensor] = torch.add  # Or a kernel that does the same.
 
     @classmethod
@@ -40,20 +40,27 @@ class Dense(nn.Module):
 
     def tune(self, dtype: torch.dtype = torch.float32) -> None:
         """Take products in `dtype` from now on, and give up gradients for speed."""
-        if not onednn.usable(self.weight.device, dtype):
+        if onednn.usable(self.weight.device, dtype):
+            self.fused_dtype = dtype
+        else:
             self.to(dtype)
-            return
-        self.packed = onednn.pack_linear(self.weight.to(dtype))
-        self.packed_bias = None if self.bias is None else self.bias.to(dtype)
 
     def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
-        if self.packed is None or not onednn.usable(x.device):
+        if self.fused_dtype is None or not onednn.usable(x.device):
             y = _ACTIVATIONS[self.activation](self._product(x.to(self.weight.dtype)))
             return y if residual is None else residual + y
-        if residual is not None and self.packed.dtype == residual.dtype:
-            return onednn.linear_sum(x, self.packed, self.packed_bias, residual)
-        y = onednn.linear(x.to(self.packed.dtype), self.packed, self.packed_bias, self.activation)
+        # For a lone image, packing the weights would take longer than it saves.
+        is_lone = len(x) == 1 and self.fused_dtype == self.weight.dtype
+        weight, bias = (self.weight, self.bias) if is_lone else self._packed
+        if residual is not None and self.fused_dtype == residual.dtype:
+            return onednn.linear_sum(x, weight, bias, residual)
+        y = onednn.linear(x.to(self.fused_dtype), weight, bias, self.activation)
         return y if residual is None else self.add(residual, y)
+
+    @cached_property
+    def _packed(self) -> tuple[Tensor, Tensor | None]:
+        bias = None if self.bias is None else self.bias.to(self.fused_dtype)
+        return onednn.pack_linear(self.weight.to(self.fused_dtype)), bias
 
     def _product(self, x: Tensor) -> Tensor:
         is_trained = x.requires_grad and x.dtype == torch.float32
