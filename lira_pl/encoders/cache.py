@@ -16,6 +16,7 @@ import uuid
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +42,10 @@ def default_cache() -> Path:
 
 
 class FeatureCache:
-    """Keys are ASCII text. The vectors of one `write` must have one shape."""
+    """Keys are ASCII text. The vectors of one `write` must have one shape.
+
+    `folder` is CACHE/KIND/FINGERPRINT, where CACHE is the folder that the user knows.
+    """
 
     def __init__(self, folder: Path):
         self.folder = folder
@@ -49,7 +53,6 @@ class FeatureCache:
         self._unindexed = 0
         self._remembered: dict[str, np.ndarray] = {}
         self._remembered_bytes = 0
-        self._has_warned = False
 
     def read(self, keys: Iterable[str]) -> Iterator[tuple[str, np.ndarray]]:
         """Yield each key that is stored, with its vector, in no particular order."""
@@ -77,14 +80,8 @@ class FeatureCache:
         try:
             _save(self.folder / f"{uuid.uuid4().hex}.npz", keys=keys, vectors=stacked)
         except (LiraError, OSError) as error:
-            if not self._has_warned:
-                self._has_warned = True
-                log.warning(
-                    "Could not write to the cache %s (%s), so later runs will encode again. "
-                    "Free some space, or give --cache another folder.",
-                    self.folder,
-                    getattr(error.__cause__ or error, "strerror", None) or error,
-                )
+            reason = getattr(error.__cause__ or error, "strerror", None) or str(error)
+            _warn_once(self.folder.parent.parent, reason)
             self.remember(vectors)
             return
         self._unindexed += 1
@@ -156,6 +153,16 @@ class _Index:
             numbers.update((self.entries[starts] & _SHARD_MASK).tolist())
             starts += 1
         return [self.shards[number] for number in sorted(numbers)]
+
+
+@cache
+def _warn_once(folder: Path, reason: str) -> None:
+    log.warning(
+        "Could not write to the cache %s (%s), so later runs will encode again. "
+        "Free some space, or give --cache another folder.",
+        folder,
+        reason,
+    )
 
 
 def _hashes(keys: list[bytes]) -> np.ndarray:

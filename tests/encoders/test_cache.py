@@ -103,7 +103,9 @@ def test_a_cache_that_cannot_be_written_stops_nothing(
     for count in (4, 9, 9):
         assert len(extractor.images(PICTURES[:count])[0]["original"]) == count
     assert len(encoded) == 9
+    extractor.text([["a photo of a cat."]])
     assert caplog.text.count("Could not write to the cache") == 1
+    assert f"{tmp_path / 'cache'} (" in caplog.text
     assert not list(tmp_path.glob("cache/images/*/*"))
 
 
