@@ -17,16 +17,18 @@ from lira_pl.classifier.model import Model
 from lira_pl.classifier.model_file import save_model
 from lira_pl.classifier.outputs import write_predictions
 from lira_pl.errors import listed, printable
-from lira_pl.labelling.snapshot import Snapshot
+from lira_pl.labelling.snapshot import Snapshot, Status
 from lira_pl.settings.classifier import DEFAULT_METHOD
 from lira_pl.storage import sorting
-from lira_pl.storage.atomic import write_bytes
+from lira_pl.storage.atomic import write_bytes, write_text
 from lira_pl.storage.hashing import file_digest
 from lira_pl.storage.spreadsheets import csv_text
 
 log = logging.getLogger(__name__)
 
-FILES = PREDICTIONS, LABELS, MODEL = "predictions.csv", "labels.csv", "model.safetensors"
+PREDICTIONS, LABELS, MODEL = "predictions.csv", "labels.csv", "model.safetensors"
+SUMMARY = "summary.txt"
+FILES = (PREDICTIONS, LABELS, MODEL, SUMMARY)
 
 # Rows are in the order of their digests, so the first are a random sample. It bounds the memory.
 _MOST_UNLABELLED = 20_000
@@ -34,6 +36,7 @@ _MOST_UNLABELLED = 20_000
 
 @dataclass(frozen=True)
 class Written:
+    status: Status  # Of the pile that the files describe.
     files: list[Path]
     sorted_into: Path | None
     sorted: Counter[str]  # The images in each of its folders.
@@ -52,6 +55,7 @@ def write_tables(snapshot: Snapshot, out: Path, earlier: Mapping[str, str]) -> d
             _keep_aside(table)
     write_predictions(out / PREDICTIONS, snapshot.results())
     _write_labels(out / LABELS, snapshot)
+    write_text(out / SUMMARY, f"{snapshot.status}\n")
     return {table.name: file_digest(table) for table in tables}
 
 
@@ -62,7 +66,7 @@ def sort_and_save(snapshot: Snapshot, out: Path, sort_into: Path | None, copy: b
         to_sort = ((snapshot.pile.place(row.path), row.predicted, row.decision) for row in rows)
         placed = sorting.sort_into(sort_into, snapshot.evidence.classes, to_sort, copy)
     save_model(_fit_classifier(snapshot), out / MODEL, snapshot.pile.reader.cache)
-    return Written([out / name for name in FILES], sort_into, placed)
+    return Written(snapshot.status, [out / name for name in FILES], sort_into, placed)
 
 
 def write_table(path: Path, rows: list[list[object]]) -> None:
@@ -103,7 +107,9 @@ def _write_labels(path: Path, snapshot: Snapshot) -> None:
 def _fit_classifier(snapshot: Snapshot) -> Model:
     pile, classes = snapshot.pile, snapshot.evidence.classes
     strange = snapshot.outcomes == len(classes)
-    rows = (snapshot.labelled & ~strange).nonzero()[:, 0]
+    # One answer has labelled all the exact copies of an image, and one of them is enough.
+    taught = (snapshot.labelled & ~strange).nonzero()[:, 0].tolist()
+    rows = torch.tensor([*{pile.digests[row]: row for row in taught}.values()], dtype=torch.long)
     groups = pile.groups[rows.numpy()]
     support = Examples(
         {name: features[rows, None] for name, features in pile.features.items()},

@@ -13,6 +13,7 @@ import filelock
 from lira_pl.errors import LiraError
 from lira_pl.storage.atomic import write_text
 from lira_pl.storage.formats import require_format
+from lira_pl.storage.outputs import MARKER
 
 JOURNAL, KIND, FORMAT_VERSION = "journal.jsonl", "lira-pl labelling", 1
 
@@ -31,7 +32,7 @@ class Journal:
         self.path = folder.resolve() / JOURNAL
         if earlier := _open_journals.get(self.path):
             earlier.close()
-        self._lock = filelock.FileLock(self.path.with_name(".journal.lock"), thread_local=False)
+        self._lock = filelock.FileLock(self.path.with_name(f"{MARKER}.lock"), thread_local=False)
         try:
             self._lock.acquire(blocking=False)
         except filelock.Timeout:

@@ -39,7 +39,7 @@ class Assessment:
     probabilities: Tensor  # images × outcomes, calibrated.
     suspects: Tensor  # The rows whose labels look wrong, the worst first.
     estimate: Estimate
-    is_tested: bool  # Enough for the estimate to be believed.
+    trials_needed: int  # Further tested guesses, before the estimate is believed.
     answered: float  # The share of the pile that needs no guess.
 
     @property
@@ -47,7 +47,7 @@ class Assessment:
         return int((self.labels != UNLABELLED).sum())
 
     def reaches(self, target: float) -> bool:
-        return self.answered >= target or (self.is_tested and self.estimate.low >= target)
+        return self.answered >= target or (not self.trials_needed and self.estimate.low >= target)
 
 
 class Learner:
@@ -97,7 +97,7 @@ class Learner:
             probabilities,
             rows[_suspects(scores.held_out, probabilities[rows], labels[rows])],
             calibration.estimate(log_odds[guessed], together[guessed], self.size),
-            len(trials.leads) >= _FEWEST_TRIALS or bool(vouched[guessed].all()),
+            0 if vouched[guessed].all() else max(0, _FEWEST_TRIALS - len(trials.leads)),
             (self.size - int(guessed.sum())) / self.size,
         )
 

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Callable
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, NonNegativeInt, StrictStr
@@ -98,7 +97,8 @@ class Page:
 
     async def finish(self, sort_into: StrictStr, copy: bool) -> Json:
         written = await asyncio.to_thread(self.labeller.finish, sort_into.strip(), copy)
-        return {"summary": str(written), "files": [file.name for file in written.files]}
+        summary = f"{written.status}\n\n{written}"
+        return {"summary": summary, "files": [file.name for file in written.files]}
 
     def checked(self, row: int) -> int:
         if not 0 <= row < len(self.pile.pictures):
@@ -158,7 +158,7 @@ class Page:
         is_blind = snapshot.evidence.audit and not browsing  # A guess would sway the answer.
         return {
             "id": row,
-            "name": Path(self.pile.pictures[row].name).name,
+            "name": self.pile.pictures[row].name,
             "guess": None if is_blind else snapshot.evidence.names[snapshot.guesses[row]],
             "confidence": float(snapshot.confidence[row]),
             "answer": self._answer_name(row),
@@ -179,7 +179,7 @@ class Page:
         history = sorted((earlier | {status.labels: list(snapshot.assessment.estimate)}).items())
         return self._change([]) | {
             "status": asdict(status),
-            "certificate": status.certificate and str(status.certificate),
+            "verdict": status.verdict,
             "history": [
                 dict(zip(("labels", "accuracy", "low", "high"), (n, *one), strict=True))
                 for n, one in history

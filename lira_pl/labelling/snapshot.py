@@ -31,15 +31,25 @@ class Status:
     reached: bool  # By `low`, or during an audit by the certificate.
     done: bool  # It is reached and no answer looks wrong, or nothing is left to ask.
     certificate: Certificate | None  # During an audit.
+    untested: int  # The target cannot be reached by `low` before this many more answers.
 
     def __str__(self) -> str:
         estimate = (
             f"With {self.labels} of {self.images} images labelled, about {self.accuracy:.1%} of "
             f"the pile is right (likely {self.low:.1%} to {self.high:.1%})."
         )
-        verdict = "has been reached" if self.reached else "has not been reached yet"
-        target = f"The target of {100 * self.target:g}% {verdict}."
-        return f"{estimate}\n{self.certificate or target}"
+        return f"{estimate}\n{self.verdict}"
+
+    @property
+    def verdict(self) -> str:
+        if self.certificate:
+            return str(self.certificate)
+        target = f"The target of {100 * self.target:g}%"
+        if self.reached:
+            return f"{target} has been reached."
+        if self.low >= self.target:
+            return f"{target} seems to be met. Answer {self.untested} more to test the estimate."
+        return f"{target} has not been reached yet."
 
 
 class Snapshot:
@@ -74,6 +84,7 @@ class Snapshot:
             reached,
             bool(reached or is_exhausted) and not self.doubted,
             certificate,
+            self.assessment.trials_needed,
         )
 
     def suggest(self, count: int) -> list[int]:
@@ -102,7 +113,9 @@ class Snapshot:
         best = probabilities[:, :-1].topk(min(top_k or 1, len(names)))
         chances, likeliest = best.values.tolist(), best.indices.tolist()
         outcomes, confidence = self.outcomes.tolist(), self.confidence.tolist()
-        novelty, decisions = probabilities[:, -1].tolist(), self._decisions()
+        # Log odds, so that an image is unknown above 0, as it is for `lira predict`.
+        novelty = (probabilities[:, -1] / best.values[:, 0]).log().tolist()
+        decisions = self._decisions()
         rows = {picture.name: row for row, picture in enumerate(self.pile.pictures)}
         for name in (picture.name for picture in self.pile.listing):
             if (row := rows.get(name)) is None:

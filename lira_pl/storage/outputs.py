@@ -12,7 +12,7 @@ from lira_pl.errors import LiraError, listed
 from lira_pl.storage.atomic import write_text
 
 MARKER = ".lira-pl"  # The name of the file that marks a folder of outputs.
-_MARKER_TEXT = "lira-pl writes its outputs here, and never reads this folder as data.\n"
+_MARKER_TEXT = "lira-pl writes the files and folders below, and never reads them as data.\n"
 # Of the outputs that are single files. These leave no marker, so their folder is known by them.
 OUTPUT_SUFFIXES = frozenset(
     (".safetensors", ".npz", ".onnx", ".csv", ".jsonl", ".ndjson", ".html", ".htm", ".yaml")

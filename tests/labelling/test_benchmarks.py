@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from benchmarks import labelling, labelling_speed, labelling_weights
+from benchmarks import labelling, labelling_classifier, labelling_speed, labelling_weights
 from tests.helpers import rows, write_bank
 
 
@@ -23,6 +23,14 @@ def test_every_case_ends_at_a_sorted_pile(main):
     runs = rows("runs.csv")
     assert {run["case"] for run in runs} == set(labelling.CASES)
     assert all(float(run["accuracy"]) > 0.9 for run in runs if run["case"] != "logistic")
+
+
+def test_the_saved_classifier_mostly_agrees_with_the_labeller(main):
+    write_bank("large.npz", test=40)
+    _, differ, *accuracies = (
+        main(labelling_classifier, "large.npz --seeds 1").split("\n")[-2].split()
+    )
+    assert float(differ) < 10 < 90 < min(map(float, accuracies))
 
 
 def test_the_weights_and_the_speed_are_printed(main):

@@ -3,7 +3,6 @@ import os
 import shutil
 import sys
 from pathlib import Path
-from statistics import median
 
 import pytest
 
@@ -29,7 +28,9 @@ def test_the_loop_stops_at_a_sorted_pile_and_writes_what_other_commands_read(
 ):
     labeller = start(template="a {} patch.", target_accuracy=0.9)
     while not labeller.status().done:
+        before = labeller.status()
         answer(labeller, truth)
+    assert "seems to be met. Answer 10 more" in str(before)
     status, results = labeller.status(), labeller.results(top_k=2)
     assert status.labels == 50
     assert 0.9 <= status.low <= status.accuracy <= status.high <= 1
@@ -71,9 +72,8 @@ def test_none_of_these_teaches_unknown_and_a_skipped_image_is_not_asked_again(st
     results = {Path(row.path): row for row in labeller.results()}
     assert [results[path].decision for path in strangers] == ["labelled"] * 2 + ["unknown"] * 6
     assert results[strangers[0]].predicted is None
-    assert min(results[p].novelty for p in strangers[2:]) > median(
-        results[p].novelty for p in truth
-    )
+    guessed = [row for row in results.values() if row.decision != "labelled"]
+    assert all((row.novelty > 0) == (row.decision == "unknown") for row in guessed)
     assert results[Path("pile/50.png")].predicted == truth[Path("pile/50.png")]
     assert len(labeller.suggest(1000)) == 98 - 15
     assert labeller.finish("sorted").sorted["unknown"] == 8
@@ -177,6 +177,8 @@ def test_answers_follow_their_images_when_the_pile_changes(start, truth, paint, 
     assert (status.images, status.unreadable, status.target) == (91, 1, 0.8)
     assert [row.path for row in labeller.results() if row.reason] == [str(Path("heap/broken.png"))]
     assert "1 answered images have been removed" in caplog.text
+    labeller.finish()
+    assert "support images" not in caplog.text  # The exact copy is no mistake.
     with pytest.raises(LiraError, match="answers for another pile"):
         Labeller(["heap/added.png"], out="work")
 

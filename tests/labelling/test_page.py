@@ -45,10 +45,7 @@ class Desk:
             self.page.keyboard.press(key)
 
     def paths(self):
-        return [
-            Path("pile", name)
-            for name in self.cards.evaluate_all("all => all.map(one => one.title)")
-        ]
+        return [Path(name) for name in self.cards.evaluate_all("all => all.map(one => one.title)")]
 
     def expect_saved(self, count):
         expect(self.page.locator(".badge:visible", has_text="Saved")).to_have_count(count)
@@ -57,6 +54,10 @@ class Desk:
         return {
             Path(r.path): r.predicted for r in self.labeller.results() if r.decision == "labelled"
         }
+
+    def toggle_audit(self, agree=True):
+        self.page.evaluate("agree => { window.confirm = () => agree; }", agree)
+        self.page.click("#audit")
 
     def label_round(self):
         labels = self.labeller.status().labels + self.cards.count()
@@ -125,9 +126,9 @@ def test_a_round_by_keyboard(desk):
 
 def test_labelling_browsing_auditing_and_finishing(desk):
     page = desk.page
-    while not page.locator("#verdict").is_visible():
+    while "has been reached" not in page.inner_text("#verdict"):
         desk.label_round()
-    expect(page.locator("#verdict")).to_contain_text("reached your target")
+    expect(page.locator("#verdict")).to_be_visible()
 
     page.locator("#classes .row", has_text="green").click()
     expect(desk.cards).to_have_count(30)
@@ -143,7 +144,7 @@ def test_labelling_browsing_auditing_and_finishing(desk):
     expect(page.locator("#title")).to_have_text("lime")
     desk.truth = {path: name.replace("green", "lime") for path, name in desk.truth.items()}
 
-    page.click("#audit")
+    desk.toggle_audit()
     expect(desk.cards.first).to_contain_text("Which class?")
     desk.press("Enter")
     expect(page.locator("#toast")).to_contain_text("your own answer")
@@ -155,6 +156,8 @@ def test_labelling_browsing_auditing_and_finishing(desk):
     with page.expect_download() as download:
         page.click("#downloads a")
     assert Path(download.value.path()).read_bytes() == Path("work/predictions.csv").read_bytes()
+    expect(page.locator("#written")).to_contain_text("Certified")
+    assert "Certified" in Path("work/summary.txt").read_text()
     assert len(list(Path("work/sorted").glob("*/*"))) == 90
     assert {desk.truth[Path("pile", one.name)] for one in Path("work/sorted/lime").iterdir()} == {
         "lime"
@@ -168,14 +171,23 @@ def test_labelling_browsing_auditing_and_finishing(desk):
 
 
 def test_an_audit_ends_only_if_the_person_agrees(desk):
-    desk.page.click("#audit")
+    desk.toggle_audit()
     expect(desk.page.locator("#audit")).to_have_text("End the audit")
-    for agrees in ("false", "true"):
+    for agree in (False, True):
         desk.press("ArrowRight")
         assert desk.labeller.status().certificate
-        desk.page.evaluate(f"() => {{ window.confirm = () => {agrees}; }}")
-        desk.page.click("#audit")
+        desk.toggle_audit(agree)
     expect(desk.page.locator("#audit")).to_have_text("Audit")
+
+
+def test_no_key_reaches_the_round_behind_a_dialog(desk):
+    desk.page.click("#finish")
+    desk.page.evaluate("() => document.activeElement.blur()")  # As a disabled button does.
+    desk.press("1", "Enter", "Escape")
+    expect(desk.page.locator("#finishing")).to_be_hidden()
+    desk.press("s")
+    desk.expect_saved(1)
+    assert desk.answers() == {}
 
 
 def test_enter_in_a_tab_that_is_out_of_date_overrules_no_answer(desk):

@@ -1,7 +1,7 @@
 // The labelling loop: rounds, answers, browsing, the audit, and the keys.
 
 import { askName, chooseClass, offerFinishing } from "./dialogs.js";
-import { $, NONE_OF_THESE, SKIPPED, counted, nameOf, percent, toast } from "./elements.js";
+import { $, NONE_OF_THESE, SKIPPED, counted, nameOf, toast } from "./elements.js";
 import {
   grid, hasLoaded, isOpen, move, moveTo, redraw, select, showCards, shownAnswer, targets, toggleLarge, toggleSelected,
 } from "./grid.js";
@@ -63,13 +63,12 @@ async function refresh() {
 
 function showOverview(latest) {
   overview = latest;
-  const { status, certificate } = overview;
+  const { status } = overview, { certificate } = status;
   showEstimate(overview);
   showChange(overview);
-  $("verdict").hidden = !(certificate || status.reached);
+  $("verdict").hidden = !(certificate || status.reached || status.low >= status.target);
   $("verdict").classList.toggle("reached", status.reached);
-  $("verdict").textContent = certificate
-    ?? `The pile has reached your target of ${percent(status.target, 1)}. Finish, or certify it with an audit.`;
+  $("verdict").textContent = overview.verdict + (status.reached && !certificate ? " Finish, or certify it with an audit." : "");
   $("finish").classList.toggle("primary", status.reached);
   $("audit").textContent = certificate ? "End the audit" : "Audit";
   const [title, subtitle] = heading();
@@ -89,7 +88,7 @@ function heading() {
     return [names.join(" ↔ "), `${counted(browsing.images, "image")}, the least sure first. Correct any that are wrong.`];
   }
   if (!overview.left) return ["Nothing is left to ask", "Every image has an answer."];
-  if (overview.certificate) return ["Audit", "These images are drawn at random. Answer each one: a skip counts as an error."];
+  if (overview.status.certificate) return ["Audit", "These images are drawn at random. Answer each one: a skip counts as an error."];
   return ["The images most worth labelling", "Correct the wrong guesses, then confirm the rest."];
 }
 
@@ -151,9 +150,12 @@ async function undo() {
 }
 
 async function toggleAudit() {
-  const question = "Ending the audit gives up its certificate, and cannot be undone. To keep the certificate, cancel and press Finish.";
-  if (overview.certificate && !window.confirm(question)) return;
-  await post(overview.certificate ? "end-audit" : "audit");
+  const [path, question] = overview.status.certificate
+    ? ["end-audit", "End the audit and give up its certificate? To keep it, cancel and press Finish."]
+    : ["audit", "Start an audit? It freezes the guesses, and asks about random images, often a hundred or more. "
+      + "Each audit takes longer than the last, so start it once the target is reached."];
+  if (!window.confirm(question)) return;
+  await post(path);
   await nextRound();
 }
 
@@ -204,11 +206,12 @@ document.addEventListener("mousedown", (event) => event.target.closest("#app but
 
 document.addEventListener("keydown", (event) => {
   const key = event.key.toLowerCase();
-  const isTyping = event.target.closest("dialog:not(#large)");
+  // The focus may have left an open dialog, and this very key may have closed the one that had it.
+  const isCovered = document.querySelector("dialog[open]:not(#large)") || event.target.closest("dialog:not(#large)");
   const isPressing = event.target.closest("button") && (key === "enter" || key === " ");
   const isUndo = key === "z" && !event.shiftKey; // With Shift, a person expects to redo.
   const isBrowsers = event.altKey || ((event.ctrlKey || event.metaKey) && !isUndo);
-  if (!Object.hasOwn(keys, key) || $("app").hidden || isTyping || isPressing || isBrowsers) return;
+  if (!Object.hasOwn(keys, key) || $("app").hidden || isCovered || isPressing || isBrowsers) return;
   event.preventDefault();
   if (!loading && (!event.repeat || key.startsWith("arrow"))) keys[key]();
 });

@@ -63,6 +63,7 @@ export function offerFinishing({ sort_into, copy }) {
     $("written").textContent = $("downloads").textContent = "";
     $("finishing").showModal();
   };
+  $("close").onclick = () => $("finishing").close();
   $("write").onclick = async () => {
     $("write").disabled = true;
     $("written").textContent = "Writing…";
@@ -75,5 +76,6 @@ export function offerFinishing({ sort_into, copy }) {
       $("written").textContent = error.message;
     }
     $("write").disabled = false;
+    $("close").focus();
   };
 }

@@ -88,7 +88,10 @@ function click(place, { shiftKey, ctrlKey, metaKey }) {
 
 async function explain(card) {
   if (card?.guess == null) return $("why").replaceChildren();
-  const { likeliest, nearest } = await get("why", { id: card.id });
+  const { likeliest, nearest } = await get("why", { id: card.id }).catch((error) => {
+    $("why").replaceChildren(); // What it shows is about another image.
+    throw error;
+  });
   if (card !== grid.cards[grid.cursor]) return;
   const chances = likeliest.map(([name, chance]) => {
     const bar = element("span", "bar");
