@@ -92,7 +92,9 @@ def _from_sweep_form(word: str, model: type[Settings]) -> list[str]:
 
 
 def _hint(word: str, model: type[Settings]) -> str:
-    """What a flag that does not exist may have meant."""
+    """What the user may have meant by a word that the command does not take."""
+    if not word.startswith("-"):
+        return f". Write --data {word} if that is the data" if "data" in model.model_fields else ""
     flag = word.partition("=")[0].replace("_", "-")
     if flag in _TRAINING_FLAGS and issubclass(model, experiments.Evaluation):
         return ". That is a method's setting, as in --methods lira-f:epochs=50,learning_rate=0.01"

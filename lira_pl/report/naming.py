@@ -10,7 +10,7 @@ from typing import Any
 
 import pandas as pd
 
-from lira_pl.errors import LiraError
+from lira_pl.errors import LiraError, listed
 from lira_pl.storage.hashing import fingerprint
 
 Setups = Mapping[str, Mapping[str, Any]]  # The content of setup.yaml, by config hash.
@@ -104,7 +104,7 @@ def _telling_facts(facts: Mapping[str, Any], others: Sequence[Mapping[str, Any]]
     for key, value in facts.items():
         alike = [other for other in others if other.get(key) == value]
         if len(alike) < len(others):
-            told.append(f"{key} {value}")
+            told.append(f"{key} {listed(value, len(value)) if isinstance(value, list) else value}")
         others = alike
     return told
 

@@ -24,6 +24,7 @@ def test_a_positional_argument_given_as_a_flag_is_refused(lira):
     ("command", "hint", "status"),
     [
         ("train --epochs 5", "lira-f:epochs=50", 2),
+        ("adapt photos", "Write --data photos", 2),
         ("eval --seed 1", "nearest flag is --seeds", 2),
         ("eval --dataset=x", "nearest flag is --data", 2),
         ("eval --methods lira kappa0=0.1", "as in lira:kappa0=0.1", 1),
