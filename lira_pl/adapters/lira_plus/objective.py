@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from lira_pl.adapters.constants import Entry
+from lira_pl.errors import LiraError
 
 Coefficients = dict[str, dict[str, float]]  # By what they predict, and then by descriptor.
 
@@ -60,7 +61,13 @@ class Objective:
 
         def closure() -> Tensor:
             optimizer.zero_grad()
-            nll, broken, _ = self.losses(coefficients).mean(0)
+            nll, broken, accuracy = self.losses(coefficients).mean(0)
+            # With no error to hold them back, the weights would grow until they overflow.
+            if accuracy == 1 or not nll.isfinite():
+                raise LiraError(
+                    "The pool is too easy or too small to show how sure the method should be. "
+                    "Add harder datasets, fewer --shots or more --episodes."
+                )
             loss = nll + self.promise_weight * broken + self.decay * coefficients[1:].square().sum()
             loss.backward()
             return loss
