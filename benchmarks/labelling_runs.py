@@ -43,7 +43,7 @@ class KnownPile:
             source.picture(split, row) for split, (_, rows) in parts.items() for row in rows
         ]
         if all(pictures):
-            groups = group_pictures(pictures, reader.cache)
+            groups = group_pictures(pictures, reader.cache, cut_films=True)
         elif source.copies.keys() == parts.keys():
             groups = numbered(np.concatenate([source.copies[split] for split in parts]))
         else:

@@ -70,7 +70,7 @@ class Pile:
             raise LiraError("None of the pile's images could be read.")
         self.digests = [picture.digest for picture in self.pictures]
         self.rows = {absolute(picture.name): row for row, picture in enumerate(self.pictures)}
-        self.groups: np.ndarray = group_pictures(self.pictures, reader.cache)
+        self.groups: np.ndarray = group_pictures(self.pictures, reader.cache, cut_films=True)
         self._text: tuple[Sequence[str], Tensor] | None = None
         self._reading_text = threading.Lock()
 
