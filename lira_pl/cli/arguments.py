@@ -179,6 +179,8 @@ def _explain(error: ValidationError, model: type[Settings], file: str | None) ->
         return f"{file} has an unknown key {key!r}." + "".join(
             f" Did you mean {c!r}?" for c in close
         )
+    if first["type"] == "missing" and name in _POSITIONAL:
+        return f"{_flag(name)} is required. Put it before any flag that takes a list."
     if first["type"] == "missing":
         return f"{_flag(name)} is required." if not inner else f"{_flag(name)} needs a {inner[-1]}."
     if first["type"] == "string_type":  # YAML reads 1.10 as the number 1.1.

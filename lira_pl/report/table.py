@@ -22,9 +22,10 @@ _LATEX = {
     "≤": r"$\le$",
     "†": r"\dag{}",
 }
-# A table that is too wide for the page is scaled down, if the document has loaded graphicx.
+# A table that is too large for the page is scaled down, if the document has loaded graphicx.
 _FIT_TO_PAGE = (
-    r"\ifdim\wd0>\linewidth\ifdefined\resizebox\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi\fi"
+    r"\ifdefined\resizebox\ifdim\wd0>\linewidth\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi"
+    r"\ifdim\dimexpr\ht0+\dp0>.8\textheight\sbox0{\resizebox*{!}{.8\textheight}{\usebox0}}\fi\fi"
 )
 _COLUMN_CHARACTERS = 60  # A wider table would be scaled down in one column of a two-column paper.
 _RANKS_NOTE = "The best figure is bold, and the second best is underlined."

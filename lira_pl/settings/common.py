@@ -29,6 +29,12 @@ def _distinct(items: list[Item]) -> list[Item]:
     return list({repr(item): item for item in items}.values())
 
 
+def _between_0_and_1(number: float) -> float:
+    if not 0 < number < 1:
+        raise ValueError("give a fraction between 0 and 1, such as 0.95 for 95%")
+    return number
+
+
 Several = Annotated[
     list[Item],
     Field(min_length=1),
@@ -36,7 +42,7 @@ Several = Annotated[
     AfterValidator(_distinct),
 ]
 Location = Annotated[Path, AfterValidator(Path.expanduser)]
-Fraction = Annotated[float, Field(gt=0, lt=1)]
+Fraction = Annotated[float, AfterValidator(_between_0_and_1)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Views = Annotated[int, Field(ge=0, le=MAX_VIEWS)]

@@ -25,6 +25,8 @@ def test_a_positional_argument_given_as_a_flag_is_refused(lira):
     [
         ("train --epochs 5", "lira-f:epochs=50", 2),
         ("adapt photos", "Write --data photos", 2),
+        ("label --classes cat dog pile", "before any flag that takes a list", 1),
+        ("label pile --classes cat dog --target-accuracy 95", "such as 0.95", 1),
         ("eval --seed 1", "nearest flag is --seeds", 2),
         ("eval --dataset=x", "nearest flag is --data", 2),
         ("eval --methods lira kappa0=0.1", "as in lira:kappa0=0.1", 1),

@@ -169,10 +169,12 @@ def test_many_latex_tables_compile_together(columns):
     narrow, wide = (Table("K ≤ 4", "†", ["m", "n"] * n, [cells * n] * 12) for n in (1, 4))
     assert r"\begin{table}" in narrow.latex("tab:t")
     assert r"\begin{table*}" in wide.latex("tab:t")
-    tables = latex_pages([one.latex(f"tab:{at}") for at, one in enumerate([narrow, wide] * 35)])
+    every = [*[narrow, wide] * 35, Table("Tall", "", ["m", "n"], [cells] * 50)]
+    tables = latex_pages([one.latex(f"tab:{at}") for at, one in enumerate(every)])
     start = (
         rf"\documentclass[{columns}]{{article}}\usepackage{{booktabs,graphicx}}\begin{{document}}"
     )
     Path("paper.tex").write_text(start + tables + r"\end{document}", "utf-8")
     command = ["pdflatex", "-interaction=nonstopmode", "paper.tex"]
     assert subprocess.run(command, capture_output=True, check=False).returncode == 0
+    assert not re.search(rb"Float too large|Overfull", Path("paper.log").read_bytes())
