@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import torch
 from torch import Tensor
 
+from lira_pl.adapters.dataclass_module import Arguments
 from lira_pl.adapters.feature_use import sets_read_by
 from lira_pl.adapters.fitted import Fitted, learned, part, parts
 from lira_pl.adapters.seeding import seeded
 from lira_pl.adapters.settings import calibrated
-from lira_pl.adapters.task import Features, Task, require_sets
+from lira_pl.adapters.task import Features, Task, copied, require_sets
 from lira_pl.errors import LiraError
 
 if TYPE_CHECKING:
@@ -28,7 +29,8 @@ class Adapter(Fitted):
 
     A subclass writes `fit` and `logits`. The result of `fit` depends only on the settings and the
     task. To keep that promise for a user's class, each `fit` first runs the constructor again, and
-    the global generators are seeded from the task while both run.
+    the global generators are seeded from the task while both run. A user's class also gets copies
+    of the task and the queries, because its `x /= x.norm()` would change them for other methods.
     """
 
     tunable: ClassVar[bool] = False  # Whether `fit` uses a task's validation data.
@@ -49,7 +51,7 @@ class Adapter(Fitted):
         if isinstance(queries, Tensor):
             raise LiraError('An adapter takes features by name. Give {"original": features}.')
         require_sets(queries, self.feature_sets, type(self).__name__)
-        return self.logits(queries)
+        return self.logits(queries if self.is_built_in() else copied(queries))
 
     def checked_logits(self, queries: Features, classes: int | None) -> Tensor:
         """`forward`, with an error for logits of the wrong shape or that are not finite."""
@@ -112,10 +114,10 @@ class Adapter(Fitted):
         return nullcontext() if cls.is_built_in() else seeded(seed)
 
     @contextmanager
-    def _fitting(self, task: Task, *args: Any, **kwargs: Any) -> Iterator[None]:
+    def _fitting(self, task: Task, *args: Any, **kwargs: Any) -> Iterator[Arguments]:
         self._check(task)
         with super()._fitting() if self.is_built_in() else self._fitting_users_class(task):
-            yield
+            yield (task if self.is_built_in() else task.clone(), *args), kwargs
 
     def _check(self, task: Task) -> None:
         name = type(self).__name__

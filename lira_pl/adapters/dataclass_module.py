@@ -8,7 +8,13 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from torch import Tensor, nn
 
-from lira_pl.adapters.settings import checked_setting, extra_parameters, setting_fields, takes
+from lira_pl.adapters.settings import (
+    checked_setting,
+    extra_parameters,
+    require_setting,
+    setting_fields,
+    takes,
+)
 
 Arguments = tuple[tuple, dict[str, Any]]
 
@@ -67,8 +73,9 @@ class DataclassModule(nn.Module, metaclass=_Constructing):
         kind, (args, kwargs) = type(self), arguments
         keywords = {name: _own_copy(value) for name, value in kwargs.items()}
         # A hand-written `__init__` need not take the fields that it inherits, such as `epochs`.
-        inherited = [name for name in kwargs if name in setting_fields(kind)]
-        afterwards = {name: keywords.pop(name) for name in inherited if not takes(kind, name)}
+        afterwards = {name: keywords.pop(name) for name in kwargs if not takes(kind, name)}
+        for name in afterwards:
+            require_setting(kind, name)
         vars(self).pop("_constructed_with", None)  # The fields can be assigned while it is absent.
         try:
             self.__init__(*map(_own_copy, args), **keywords)  # type: ignore[misc]

@@ -1,11 +1,12 @@
 """Finding out which feature sets a user's adapter reads, so that only those are encoded for it."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections import UserDict
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from lira_pl.adapters.task import Features, take
+from lira_pl.adapters.task import Features, copied, take
 
 _QUERIES = 2  # A single row could be lost to a `squeeze()`.
 
@@ -13,21 +14,16 @@ _QUERIES = 2  # A single row could be lost to a `squeeze()`.
 @torch.no_grad()
 def sets_read_by(logits: Callable[[Features], Tensor], queries: Features) -> set[str]:
     """Score a few of the queries, and return the names that were looked up."""
-    watched = _WatchedFeatures(take(queries, slice(_QUERIES)))
+    watched = _WatchedFeatures(copied(take(queries, slice(_QUERIES))))
     logits(watched)
     return watched.read
 
 
-class _WatchedFeatures(Mapping[str, Tensor]):
+class _WatchedFeatures(UserDict[str, Tensor]):
     def __init__(self, features: Features):
-        self.features, self.read = features, set[str]()
+        super().__init__(features)
+        self.read = set[str]()
 
     def __getitem__(self, name: str) -> Tensor:
         self.read.add(name)
-        return self.features[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.features)
-
-    def __len__(self) -> int:
-        return len(self.features)
+        return super().__getitem__(name)

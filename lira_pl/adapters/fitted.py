@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 from torch import Tensor, nn
 
 from lira_pl.adapters import plain_values
-from lira_pl.adapters.dataclass_module import DataclassModule
+from lira_pl.adapters.dataclass_module import Arguments, DataclassModule
 from lira_pl.adapters.settings import setting_fields
 from lira_pl.errors import LiraError
 
@@ -64,12 +64,12 @@ class Fitted(DataclassModule):
         return None
 
     @contextmanager
-    def _fitting(self, *args: Any, **kwargs: Any) -> Iterator[None]:
-        """Surrounds the outermost call of `fit`, and gets its arguments."""
+    def _fitting(self, *args: Any, **kwargs: Any) -> Iterator[Arguments]:
+        """Surrounds the outermost call of `fit`, and yields the arguments to call it with."""
         if self._names_before_fit is not None:
             self.reset()
         self._note_names_before_fit()
-        yield
+        yield args, kwargs
 
     def _note_names_before_fit(self) -> frozenset[str]:
         if self._names_before_fit is None:
@@ -135,8 +135,8 @@ def afresh(fit: Callable[..., Any]) -> Callable[..., Any]:
             return fit(self, *args, **kwargs)
         self._is_inside_fit = True
         try:
-            with self._fitting(*args, **kwargs):
-                result = fit(self, *args, **kwargs)
+            with self._fitting(*args, **kwargs) as (own_args, own_kwargs):
+                result = fit(self, *own_args, **own_kwargs)
                 self._has_been_fitted = True
         finally:
             self._is_inside_fit = False

@@ -9,7 +9,7 @@ from typing import Any
 
 from lira_pl.adapters.base import Adapter
 from lira_pl.configs import shipped
-from lira_pl.errors import LiraError
+from lira_pl.errors import LiraError, listed
 
 
 @cache
@@ -37,13 +37,18 @@ def adapter_class(name: str) -> type[Adapter]:
     """The class of a method that the user has named. Its module is imported."""
     module, _, attribute = method_entry(name)["class"].rpartition(".")
     try:
-        kind = getattr(importlib.import_module(module), attribute)
-    except (ImportError, AttributeError, ValueError, TypeError) as error:
+        imported = importlib.import_module(module)
+    except (ImportError, ValueError, TypeError) as error:
         raise LiraError(
             f"Could not import the adapter {name}: {error}. Install its module, or run from the "
             "folder that holds it."
         ) from error
-    return _concrete(kind, name)
+    if not hasattr(imported, attribute):
+        others = [key for key, value in vars(imported).items() if _is_concrete(value)]
+        raise LiraError(
+            f"{module} has no class {attribute!r}. Its adapters are: {listed(others) or 'none'}."
+        )
+    return _concrete(getattr(imported, attribute), name)
 
 
 def stored_adapter_class(name: str, allowed_modules: Collection[str] = ()) -> type[Adapter]:
@@ -65,7 +70,11 @@ def class_path(kind: type[Adapter]) -> str:
     return f"{kind.__module__}.{kind.__qualname__}"
 
 
+def _is_concrete(kind: Any) -> bool:
+    return isinstance(kind, type) and issubclass(kind, Adapter) and not inspect.isabstract(kind)
+
+
 def _concrete(kind: Any, name: str) -> type[Adapter]:
-    if not (isinstance(kind, type) and issubclass(kind, Adapter)) or inspect.isabstract(kind):
+    if not _is_concrete(kind):
         raise LiraError(f"{name} must subclass lira_pl.adapters.Adapter, with `fit` and `logits`.")
     return kind

@@ -67,25 +67,28 @@ def default_setting(kind: type, name: str) -> Any:
     return field.default_factory() if callable(field.default_factory) else field.default
 
 
+def require_setting(kind: type, name: str) -> None:
+    if name in (known := [*setting_fields(kind), *extra_parameters(kind)]):
+        return
+    remedy = f"It has: {listed(known, _MOST_LISTED) or 'none'}."
+    if not known or name in vars(kind):
+        remedy += " A setting is a field of a @dataclass, with a type, as in `share: float = 0.5`."
+    raise LiraError(f"{kind.__name__} has no setting {name!r}. {remedy}")
+
+
 def checked_settings(kind: type, settings: Mapping[str, Any]) -> dict[str, Any]:
     return {name: checked_setting(kind, name, value) for name, value in settings.items()}
 
 
 def checked_setting(kind: type, name: str, value: Any) -> Any:
     """The value, converted to the type of its field."""
-    known, extra = setting_fields(kind), extra_parameters(kind)
-    if name in extra:
+    require_setting(kind, name)
+    if name in extra_parameters(kind):
         return value
-    if name not in known:
-        others = (
-            listed([*known, *extra], _MOST_LISTED)
-            or "none, as settings are the fields of a @dataclass"
-        )
-        raise LiraError(f"{kind.__name__} has no setting {name!r}. It has: {others}.")
     if isinstance(value, _Calibrated):
         files = (file["methods"] for file in shipped_constants())
         value = next(f[value.method] for f in files if value.method in f)["settings"][name]
-    elif value is known[name].default:
+    elif value is setting_fields(kind)[name].default:
         return value
     try:
         (checked,) = _validator(kind, name).validate_python((value,))

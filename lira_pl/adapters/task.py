@@ -1,6 +1,6 @@
 """Everything that an adapter may see."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -47,6 +47,10 @@ def first_views(features: Features) -> Features:
 
 def moved(features: Features, device: torch.device | str) -> Features:
     return {name: values.to(device) for name, values in features.items()}
+
+
+def copied(features: Features) -> Features:
+    return {name: values.clone() for name, values in features.items()}
 
 
 def in_batches(features: Features, size: int = QUERIES_PER_BATCH) -> Iterator[Features]:
@@ -208,15 +212,24 @@ class Task:
         return class_means(values, self.labels, self.classes)
 
     def to(self, device: torch.device | str) -> "Task":
+        return self._with_each_tensor(lambda values: values.to(device))
+
+    def clone(self) -> "Task":
+        return self._with_each_tensor(torch.clone)
+
+    def _with_each_tensor(self, change: Callable[[Tensor], Tensor]) -> "Task":
+        def changed(features: Features) -> Features:
+            return {name: change(values) for name, values in features.items()}
+
         validation = self.validation
         return replace(
             self,
-            support=moved(self.support, device),
-            labels=self.labels.to(device),
-            text=self.text.to(device),
-            validation=validation and (moved(validation[0], device), validation[1].to(device)),
-            groups=None if self.groups is None else self.groups.to(device),
-            unlabelled=self.unlabelled and moved(self.unlabelled, device),
+            support=changed(self.support),
+            labels=change(self.labels),
+            text=change(self.text),
+            validation=validation and (changed(validation[0]), change(validation[1])),
+            groups=None if self.groups is None else change(self.groups),
+            unlabelled=self.unlabelled and changed(self.unlabelled),
         )
 
     def subset(self, rows: Tensor) -> "Task":

@@ -19,6 +19,9 @@ from lira_pl.adapters.fitted import afresh
 from lira_pl.adapters.task import Features, Task, take
 from lira_pl.errors import LiraError
 
+# A LightningModule's hooks, which nothing calls on an adapter, and what an adapter writes instead.
+_IN_PLACE_OF = {"training_step": "loss", "configure_optimizers": "optimizer"}
+
 
 @dataclass(eq=False, repr=False)
 class TrainableAdapter(Adapter):
@@ -73,6 +76,12 @@ class TrainableAdapter(Adapter):
     @afresh
     def begin_training(self, task: Task) -> "Training":
         """Start afresh, and do everything that comes before the first step."""
+        for hook, ours in _IN_PLACE_OF.items():
+            if hasattr(self, hook) and getattr(type(self), ours) is getattr(TrainableAdapter, ours):
+                raise LiraError(
+                    f"{type(self).__name__} is an adapter, so its `{hook}` would never be called. "
+                    f"Write `{ours}` instead."
+                )
         self.prepare(task)
         self.to(task.text.device)
         if not any(parameter.requires_grad for parameter in self.parameters()):

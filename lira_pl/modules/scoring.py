@@ -32,17 +32,6 @@ def clock() -> float:
     return time.perf_counter()
 
 
-def _copied(features: Features) -> Features:
-    """For a user's adapter, whose `x /= x.norm()` would otherwise change every later episode."""
-    return {name: values.clone() for name, values in features.items()}
-
-
-def _unshared(task: Task) -> Task:
-    """The support set and the unlabelled images are copies already."""
-    validation = task.validation and (_copied(task.validation[0]), task.validation[1])
-    return replace(task, text=task.text.clone(), validation=validation)
-
-
 class ScoringModule(LightningModule):
     """Fits an adapter on the datamodule's episode, unless it is already, and scores queries."""
 
@@ -76,8 +65,6 @@ class ScoringModule(LightningModule):
         device = adapter_device(self.trainer.strategy.root_device)
         with torch.inference_mode(False), exact_float32(device):
             task = data.task(device)
-            if not self.adapter.is_built_in():
-                task = _unshared(task)
             start = clock()
             yield task if self.adapter.tunable else replace(task, validation=None)
         self.adapter.fitted_episode, self.history = data.episode, []
@@ -155,8 +142,6 @@ class ScoringModule(LightningModule):
 
     def _own_logits(self, queries: Features) -> Tensor:
         classes = len(self.data.class_names) if self.data else None
-        if not self.adapter.is_built_in():
-            queries = _copied(queries)
         with exact_float32(self.device), self._own_precision():
             return self.adapter.checked_logits(queries, classes)
 

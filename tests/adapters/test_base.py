@@ -212,3 +212,45 @@ def test_logits_that_are_not_a_tensor_are_refused():
     adapter.fit(task)
     with pytest.raises(LiraError, match="returned ndarray"):
         adapter.checked_logits(task.as_queries, task.classes)
+
+
+class InPlace(Adapter):
+    def fit(self, task):
+        for values in (task.text, task.labels, task.support["original"]):
+            values.add_(1)
+        self.weights = task.text[:, 0]
+
+    def logits(self, queries):
+        queries["original"] /= 2
+        return queries["original"] @ self.weights.T
+
+
+def test_work_in_place_changes_nothing_of_the_callers():
+    task, adapter = World().task(2), InPlace()
+    adapter.fit(task)
+    adapter(task.as_queries)
+    fresh = World().task(2)
+    torch.testing.assert_close(
+        (task.text, task.labels, task.support), (fresh.text, fresh.labels, fresh.support)
+    )
+    assert adapter.feature_sets == ("original",)
+
+
+def test_a_forgotten_dataclass_is_named():
+    class Undecorated(NearestMean):
+        share: float = 0.5
+
+    with pytest.raises(LiraError, match="@dataclass"):
+        Undecorated(share=0.1)
+
+
+@pytest.mark.parametrize("hook", ["training_step", "configure_optimizers"])
+def test_lightnings_hooks_are_not_silently_ignored(hook):
+    methods = dict.fromkeys(["prepare", "logits", hook], lambda *_: None)
+    with pytest.raises(LiraError, match=f"`{hook}` would never be called"):
+        type("Mine", (TrainableAdapter,), methods | {"__module__": __name__})().fit(World().task(2))
+
+
+def test_a_misspelt_class_lists_the_modules_adapters():
+    with pytest.raises(LiraError, match=r"Its adapters are: .*ZeroShot"):
+        create_adapter("lira_pl.adapters.zero_shot.Zeroshot")
