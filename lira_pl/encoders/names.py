@@ -15,7 +15,9 @@ def split_name(name: str) -> list[str]:
     while words:
         count = next((n for n in range(len(words), 1, -1) if _folder("+".join(words[:n]))), 1)
         model, words = "+".join(words[:count]), words[count:]
-        models.append(_folder(model) or model.removeprefix(FOLDER))
+        preset = model.replace("/", "-")  # The papers write ViT-B/16.
+        plain = preset if preset in PRESETS else model.removeprefix(FOLDER)
+        models.append(_folder(model) or plain)
     return models
 
 

@@ -113,8 +113,9 @@ def _train(settings: EncoderTraining) -> None:
     if trainer.is_global_zero:
         module.trained.save(settings.out)
         first, final = curve.steps[0]["loss"], curve.steps[-1]["loss"]
-        print(f"The loss went from {first:.3f} to {final:.3f} in {data.steps} steps: {curve.file}")
-        print(f"Wrote {settings.out}. Use it with --encoder-adapter {settings.out}")
+        print(f"The loss went from {first:.3f} to {final:.3f} at step {data.steps}: {curve.file}")
+        print(f"Wrote {settings.out}, which results and reports call {module.trained.fingerprint}.")
+        print(f"Use it with --encoder-adapter {settings.out}")
         tracker.print_sync_command()
 
 

@@ -124,3 +124,7 @@ def test_mistaken_names(vit, dino, tmp_path):
 
 def test_the_files_of_a_backbone(siglip, dino):
     assert set(FeatureExtractor(f"{siglip}+{dino}").files) == {*siglip.iterdir(), *dino.iterdir()}
+
+
+def test_the_papers_spelling_of_a_preset_is_the_same_backbone():
+    assert display_name("ViT-B/16+dinov2") == "ViT-B-16+dinov2"
