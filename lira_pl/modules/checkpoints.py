@@ -14,16 +14,19 @@ CHECKPOINT_KEY, CHECKPOINT_VERSION = "lira_pl", 1
 History = list[dict[str, float]]  # What training logged, by epoch.
 
 
-def add_entry(checkpoint: dict[str, Any], adapter: Adapter, history: History) -> None:
+def add_entry(
+    checkpoint: dict[str, Any], adapter: Adapter, history: History, planned_epochs: int
+) -> None:
     checkpoint[CHECKPOINT_KEY] = {
         "format_version": CHECKPOINT_VERSION,
         "history": history,
+        "planned_epochs": planned_epochs,
         "method": _method(adapter),
     }
 
 
-def checked_history(checkpoint: Mapping[str, Any], adapter: Adapter) -> History:
-    """The checkpoint's history, if its state can be loaded into this adapter."""
+def checked_entry(checkpoint: Mapping[str, Any], adapter: Adapter) -> tuple[History, int]:
+    """The history and the planned epochs, if the state can be loaded into this adapter."""
     if CHECKPOINT_KEY not in checkpoint:
         raise LiraError("This is not a checkpoint of a FewShotModule. Train it again.")
     entry, subject = checkpoint[CHECKPOINT_KEY], "This checkpoint"
@@ -35,7 +38,7 @@ def checked_history(checkpoint: Mapping[str, Any], adapter: Adapter) -> History:
                 f"In this checkpoint {name} is {saved}, and in the module it is {ours}. Give the "
                 "module the same adapter, or use FewShotModule.load_from_checkpoint(PATH)."
             )
-    return entry["history"]
+    return entry["history"], entry["planned_epochs"]
 
 
 def _method(adapter: Adapter) -> dict[str, Any]:

@@ -1,7 +1,8 @@
 """Any adapter, as a LightningModule."""
 
+import logging
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -12,9 +13,11 @@ from lira_pl.adapters.recipes import Recipe
 from lira_pl.adapters.registry import stored_adapter_class
 from lira_pl.adapters.trainable import TrainableAdapter, Training
 from lira_pl.errors import LiraError
-from lira_pl.modules.checkpoints import add_entry, checked_history
+from lira_pl.modules.checkpoints import add_entry, checked_entry
 from lira_pl.modules.scoring import ScoringModule, clock
 from lira_pl.storage.hashing import plain
+
+log = logging.getLogger(__name__)
 
 
 class FewShotModule(ScoringModule):
@@ -52,6 +55,8 @@ class FewShotModule(ScoringModule):
         self._record(self.recipe)
         self._training: Training | None = None
         self._losses: list[Tensor] = []
+        self._planned_epochs = 0  # The length of the learning-rate schedule.
+        self._discards_training = False
 
     @property
     def is_trainable(self) -> bool:
@@ -59,10 +64,13 @@ class FewShotModule(ScoringModule):
 
     @property
     def recipe_as_run(self) -> Recipe:
-        """The recipe, with the number of epochs that a Trainer ran if that is not the setting."""
-        if len(self.history) in (0, self.adapter.settings.get("epochs")):
-            return self.recipe
-        return self.recipe.with_changes({"epochs": len(self.history)})
+        """The recipe, with the epochs that a Trainer planned, and where it stopped if not there."""
+        recipe, ran = self.recipe, len(self.history)
+        if ran and self._planned_epochs != self.adapter.settings["epochs"]:
+            recipe = recipe.with_changes({"epochs": self._planned_epochs})
+        if ran and ran != self._planned_epochs:
+            recipe = replace(recipe, variant=f"{recipe.variant},stopped={ran}".lstrip(","))
+        return recipe
 
     def _record(self, recipe: Recipe) -> None:
         """Keep the hyperparameters as plain values, so a checkpoint loads with `weights_only`."""
@@ -84,9 +92,12 @@ class FewShotModule(ScoringModule):
         if not self.data:
             raise LiraError("`Trainer.fit` needs a FewShotDataModule as its datamodule.")
         if self.trainer.current_epoch:  # Lightning would carry on from that epoch.
-            if self.episode != self.data.episode:
-                raise LiraError("This Trainer has already trained. Use a new one for each episode.")
+            if self.episode != self.data.episode or (self.is_trainable and not self._training):
+                raise LiraError(
+                    "This Trainer has already trained. Use a new one for each episode and module."
+                )
         else:
+            self._discards_training = bool(self.history) and self.episode == self.data.episode
             with self._fitting_on(self.data) as task:
                 if isinstance(self.adapter, TrainableAdapter):
                     self._training = self.adapter.begin_training(task)
@@ -107,13 +118,22 @@ class FewShotModule(ScoringModule):
     def configure_optimizers(self) -> Any:
         if not isinstance(self.adapter, TrainableAdapter):
             return torch.optim.SGD([self.placeholder])
-        optimizer, epochs = self.adapter.optimizer(), max(self.trainer.max_epochs or 0, 0)
-        scheduler = self.adapter.scheduler(optimizer, epochs or self.adapter.epochs)
+        limit = self.trainer.max_epochs or -1  # Lightning's -1 means that there is no limit.
+        self._planned_epochs = limit if limit > 0 else self.adapter.epochs
+        optimizer = self.adapter.optimizer()
+        scheduler = self.adapter.scheduler(optimizer, self._planned_epochs)
         return [optimizer], [scheduler] if scheduler else []
 
     def on_fit_start(self) -> None:
         if self.data and self.episode != self.data.episode:
             raise LiraError("The checkpoint is of another episode. Leave out `ckpt_path`.")
+        if self._discards_training and not self.trainer.ckpt_path:
+            log.warning(
+                "%s was already trained on this episode, and starts again. To carry on from a "
+                "checkpoint, give `Trainer.fit` its `ckpt_path`.",
+                type(self.adapter).__name__,
+            )
+        self._discards_training = False
         self.train()  # Lightning warns of modules that begin in evaluation mode.
 
     def on_train_epoch_start(self) -> None:
@@ -153,10 +173,10 @@ class FewShotModule(ScoringModule):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["state_dict"].pop("placeholder", None)
-        add_entry(checkpoint, self.adapter, self.history)
+        add_entry(checkpoint, self.adapter, self.history, self._planned_epochs)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self.history = checked_history(checkpoint, self.adapter)
+        self.history, self._planned_epochs = checked_entry(checkpoint, self.adapter)
         if "placeholder" in self._parameters:
             checkpoint["state_dict"]["placeholder"] = self.placeholder.detach()
 

@@ -5,6 +5,7 @@ import pickle
 import random
 import sys
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -176,6 +177,30 @@ def test_trained_weights_are_not_dropped_in_silence(caplog):
     assert "another episode" not in caplog.text
     scores(module, episode(max_test=20))
     assert "Probe was trained on another episode" in caplog.text
+
+
+def test_a_restored_module_says_when_fit_starts_again(caplog):
+    first = trainer(max_epochs=2)
+    first.fit(FewShotModule("lira-f"), datamodule=episode())
+    first.save_checkpoint("two.ckpt")
+    restored = partial(FewShotModule.load_from_checkpoint, "two.ckpt")
+    trainer(max_epochs=3).fit(restored(), datamodule=episode(), ckpt_path="two.ckpt")
+    assert "starts again" not in caplog.text
+    trainer(max_epochs=1).fit(restored(), datamodule=episode())
+    assert "LiraF was already trained on this episode" in caplog.text
+    with pytest.raises(LiraError, match="This Trainer has already trained"):
+        first.fit(restored(), datamodule=episode())
+
+
+def test_training_that_stops_early_is_not_taken_for_a_shorter_schedule():
+    for options in ({"max_epochs": 2}, {"max_epochs": 6, "max_steps": 2}):
+        own = trainer(**options)
+        own.fit(FewShotModule("lira-f"), datamodule=episode())
+        own.save_checkpoint("own.ckpt")
+        restored = FewShotModule.load_from_checkpoint("own.ckpt")
+        trainer(callbacks=[ResultFiles("own")]).test(restored, datamodule=episode(), verbose=False)
+    variants = {row["variant"] for row in rows("own/results.csv")}
+    assert variants == {"epochs=2", "epochs=6,stopped=2"}
 
 
 def test_a_constants_file_gives_the_row_that_the_command_gives(lira):
