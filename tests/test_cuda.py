@@ -1,7 +1,10 @@
+from dataclasses import replace
+
 import pytest
 import torch
 
 from lira_pl.adapters.lira import student_t
+from lira_pl.adapters.registry import adapter_class
 from lira_pl.adapters.task import moved
 from lira_pl.configs import shipped
 from lira_pl.encoders.extractor import FeatureExtractor
@@ -29,6 +32,8 @@ def test_features_equal_the_cpus(backbone, request, tmp_path):
 def test_adapters_equal_the_cpus(method):
     world = World()
     task, queries = world.task(4, views=2), both_sets(world.draw(5)[0])
+    if adapter_class(method).learns_from_unlabelled:
+        task = replace(task, unlabelled=both_sets(world.draw(10)[0]))
     on_gpu = fitted(method, task.to("cuda"))(moved(queries, "cuda"))
     torch.testing.assert_close(
         on_gpu.cpu().softmax(1), fitted(method, task)(queries).softmax(1), atol=0.02, rtol=0
@@ -36,7 +41,7 @@ def test_adapters_equal_the_cpus(method):
 
 
 def test_fused_student_t(monkeypatch):
-    monkeypatch.setattr(student_t, "_WORTH_COMPILING", 0)
+    monkeypatch.setattr(student_t, "_TERMS_WORTH_TRITON", 0)
     arguments = (
         1e4 * torch.randn(300, 513),
         torch.randn(7, 513),

@@ -11,9 +11,10 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-_SMALL = 3_000_000  # Below this many terms, the plain formula ends before a kernel has loaded.
-_WORTH_COMPILING = 500_000_000  # Fewer terms take less time than Triton takes to compile.
+_TERMS_WORTH_NUMBA = 3_000_000  # On fewer, the plain formula ends before Numba has loaded.
+_TERMS_WORTH_TRITON = 500_000_000  # Fewer take less time than Triton takes to compile.
 _TERMS_AT_ONCE = {"cpu": 2**17, "cuda": 2**24}  # They stay in a CPU's cache, or keep a GPU busy.
+_OLDEST_GPU_OF_TRITON = (8, 0)  # Ampere's compute capability.
 _SHIFT = 16  # From here on, four terms of Stirling's series are as exact as float64.
 
 
@@ -42,14 +43,14 @@ def _sum_of_logs(z: Tensor, location: Tensor, inverse_width: Tensor) -> Tensor:
     if torch.compiler.is_compiling() or z.requires_grad:  # A kernel has no graph and no gradient.
         return sum_of_logs(z, location, inverse_width)
     terms = len(z) * location.numel()
-    if z.is_cpu and terms > _SMALL:
+    if z.is_cpu and terms > _TERMS_WORTH_NUMBA:
         from lira_pl.adapters.lira import student_t_kernel
 
         sums = student_t_kernel.sum_of_logs(z, location, inverse_width)
         for row in sums.sum(1).isinf().nonzero():  # Too far from a class for float32.
             sums[row] = sum_of_logs(z[row], location, inverse_width)
         return sums
-    if z.is_cuda and terms > _WORTH_COMPILING and (fused := _fused_on_gpu()):
+    if z.is_cuda and terms > _TERMS_WORTH_TRITON and (fused := _fused_on_gpu()):
         return fused(z, location, inverse_width)
     queries = max(1, _TERMS_AT_ONCE["cuda" if z.is_cuda else "cpu"] // location.numel())
     return torch.cat([sum_of_logs(part, location, inverse_width) for part in z.split(queries)])
@@ -60,5 +61,6 @@ def _fused_on_gpu() -> Callable[[Tensor, Tensor, Tensor], Tensor] | None:
     """One Triton kernel, which never stores the Q × C × D terms, if it can be compiled here."""
     has_compiler = shutil.which("gcc") or shutil.which("clang")
     has_headers = Path(sysconfig.get_path("include"), "Python.h").is_file()
-    can_compile = find_spec("triton") and has_compiler and has_headers
+    is_supported = torch.cuda.get_device_capability() >= _OLDEST_GPU_OF_TRITON
+    can_compile = find_spec("triton") and has_compiler and has_headers and is_supported
     return torch.compile(sum_of_logs, dynamic=True) if can_compile else None

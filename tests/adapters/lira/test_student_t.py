@@ -12,7 +12,7 @@ from lira_pl.adapters.lira.student_t import log_gamma_ratio
     ("distance", "tightness"), [(1, 1), (1, 100), (1e6, 1), (1, 1e8), (1e8, 1e8)]
 )
 def test_fast_path_agrees_with_float64(width, distance, tightness, monkeypatch):
-    monkeypatch.setattr(student_t, "_SMALL", 0)
+    monkeypatch.setattr(student_t, "_TERMS_WORTH_NUMBA", 0)
     generator = torch.Generator().manual_seed(width)
     z, location, inverse = (torch.randn(n, width, generator=generator).double() for n in (70, 5, 5))
     arguments = z * distance, location, inverse.abs() * tightness
