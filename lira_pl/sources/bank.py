@@ -81,12 +81,12 @@ class Bank(Source):
         items = {split: file.items(split, len(labels)) for split, labels in whole.items()}
         groups, copies = (_columns(file, kind, whole) for kind in ("groups", "copies"))
         usable = self._unleaked_rows(groups, items)
-        labels = {split: whole[split][usable[split]] for split in SPLITS if split in usable}
-        self.split_name = limits.split_name(file.scalar("split", "bank"), labels)
-        for split in labels:
+        unleaked = {split: whole[split][usable[split]] for split in SPLITS if split in usable}
+        self.split_name = limits.split_name(file.scalar("split", "bank"), unleaked)
+        for split, labels in unleaked.items():
             features = _read_sets(file, split)
             self._check_shapes(split, features, len(whole[split]))
-            rows = usable[split][limits.rows(split, labels[split])]
+            rows = usable[split][limits.rows(split, labels)]
             self.labels[split], self._features[split] = whole[split][rows], _take(features, rows)
             self.items[split] = [items[split][row] for row in rows]
             for kept, columns in ((self.group_names, groups), (self.copies, copies)):

@@ -18,7 +18,7 @@ from lira_pl.sources.image_set import ImageSet
 from lira_pl.sources.manifest_columns import USUAL_COLUMNS, Columns
 from lira_pl.sources.names import SPLITS, folded, plain_split, split_name
 from lira_pl.sources.rows import Row, image_set
-from lira_pl.sources.walking import Walker, can_list
+from lira_pl.sources.walking import Walker, can_list, is_image
 from lira_pl.storage.outputs import OUTPUT_SUFFIXES, is_output
 
 # Where Roboflow and Hugging Face put the labels of the images beside them.
@@ -31,7 +31,11 @@ def read_folder(
 ) -> ImageSet:
     """Read train/<class>/ with optional val/ and test/, or <class>/ alone."""
     if is_output(root):
-        raise LiraError(f"lira-pl wrote {root}, so it is not read as data. Give another folder.")
+        raise LiraError(
+            f"lira-pl wrote {root}, so it is not read as data. To learn from a sorted pile, "
+            "give the labels.csv of `lira label`, or copy the class folders that you have checked "
+            "to a new folder."
+        )
     Walker().entries(root)  # Says why, if it cannot be listed.
     reader = _Reader(wanted, columns)
     rows = reader.read(Folder(root))
@@ -60,7 +64,7 @@ class _Reader:
             return self._splits(splits, root)
         if inner := self._wrapped(root):
             return self.read(inner)
-        if not (classes := class_folders(root)):
+        if not (classes := class_folders(root)) or _is_pile(root, classes):
             raise _no_classes(root, root)
         self._pass_over(root, classes)
         if all(_has_splits_inside(one) for one in classes):
@@ -159,6 +163,15 @@ def _split_of(row: Row, root: Folder) -> str:
     return next(filter(None, splits), "train")
 
 
+def _is_pile(folder: Folder, classes: list[Folder]) -> bool:
+    """Whether it is mostly loose images, whose one subfolder is then no class."""
+    return len(classes) == 1 and _loose_images(folder) > len(classes[0].files_at_any_depth)
+
+
+def _loose_images(folder: Folder) -> int:
+    return sum(map(is_image, folder.files))
+
+
 def _has_splits_inside(one: Folder) -> bool:
     """As in cat/train and cat/test."""
     splits = [split for split, _ in split_folders(one)]
@@ -181,4 +194,6 @@ def _no_classes(folder: Folder, root: Folder) -> NoClassesError:
     remedy = "Put each class's images in <class>/, or in train/<class>/ and test/<class>/."
     if tables:
         remedy = f"If a table has the labels, give it in place of the folder: {listed(tables, 5)}."
+    elif loose := _loose_images(folder):
+        remedy += f" Or let `lira label` help you to sort the loose images, {loose} in all."
     return NoClassesError(f"{folder.path} has no class folders. {remedy}")

@@ -3,7 +3,7 @@
 import numpy as np
 import scipy  # Loads its parts on first use, which a run with cached groups seldom waits for.
 
-# The two ends of a longer chain of near-copies, such as a film, need have nothing in common.
+# The two ends of a longer chain of near-copies, such as a film, need not even share a class.
 LONGEST_CHAIN = 100
 
 NO_LINKS = np.empty((0, 2), np.int64)

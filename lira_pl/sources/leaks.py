@@ -20,10 +20,11 @@ def unleaked_rows(
     name: str, groups: Mapping[str, np.ndarray], items: Mapping[str, Sequence[str]]
 ) -> dict[str, np.ndarray]:
     """Each split's rows whose group is in no earlier split. A split with none is left out."""
-    kept, seen, left_out = {"train": np.arange(len(groups["train"]))}, groups["train"], []
+    seen, left_out = groups["train"], []
+    kept: dict[str, np.ndarray] = {"train": np.arange(len(seen))}
     for split in (split for split in ("test", "val") if split in groups):
         leaked = np.isin(groups[split], seen)
-        left_out += [items[split][row] for row in np.flatnonzero(leaked)]
+        left_out += [items[split][row] for row in np.flatnonzero(leaked).tolist()]
         seen = np.concatenate([seen, groups[split]])
         if not leaked.all():
             kept[split] = np.flatnonzero(~leaked)

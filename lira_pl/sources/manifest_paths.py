@@ -21,23 +21,30 @@ def with_files(table: Table, written: Sequence[str], rows: Sequence[Row]) -> lis
     """The rows with their files. A file that is not found keeps its path, to be reported."""
     paths = [_beside(table, row, text) for row, text in enumerate(written)]
     missing = [row for row, path in enumerate(paths) if not _exists(path)]
-    if missing:
-        parts = {row: _parts(written[row]) for row in missing}
-        depth = _DEEPEST + max(map(len, parts.values()))
-        search = _Search(table.file.parent, depth)
-        found = {row: search.files(parts[row], _is_address(written[row])) for row in missing}
-        # One lost file must not be taken for a namesake in a place where the others are not.
-        nearby = {row: [f for f in found[row] if search.is_at(f, parts[row])] for row in missing}
-        if len(missing) < len(paths) or any(nearby.values()):
-            found = {row: found[row] if _is_address(written[row]) else nearby[row] for row in found}
-        in_split = {row: search.of_split(found[row], rows[row].split) for row in missing}
-        for row, files in (in_split if any(in_split.values()) else found).items():
-            in_class = [f for f in files if folded(f.parent.name) == folded(rows[row].label)]
-            if len(files := in_class or files) > 1:
-                message = f"{written[row]} could be {files[0]} or {files[1]}. Write its whole path."
-                raise table.fault(row, message)
-            paths[row] = files[0] if files else _lost(table, row, written[row])
+    for row, files in _candidates(table, written, rows, missing).items():
+        in_class = [file for file in files if folded(file.parent.name) == folded(rows[row].label)]
+        if len(files := in_class or files) > 1:
+            message = f"{written[row]} could be {files[0]} or {files[1]}. Write its whole path."
+            raise table.fault(row, message)
+        paths[row] = files[0] if files else _lost(table, row, written[row])
     return [row._replace(path=path) for row, path in zip(rows, paths, strict=True)]
+
+
+def _candidates(
+    table: Table, written: Sequence[str], rows: Sequence[Row], missing: list[int]
+) -> dict[int, list[Path]]:
+    """The files that each missing row could mean."""
+    if not missing:
+        return {}
+    parts = {row: _parts(written[row]) for row in missing}
+    search = _Search(table.file.parent, _DEEPEST + max(map(len, parts.values())))
+    found = {row: search.files(parts[row], _is_address(written[row])) for row in missing}
+    # One lost file must not be taken for a namesake in a place where the others are not.
+    nearby = {row: [f for f in found[row] if search.is_at(f, parts[row])] for row in missing}
+    if len(missing) < len(rows) or any(nearby.values()):
+        found |= {row: nearby[row] for row in missing if not _is_address(written[row])}
+    in_split = {row: search.of_split(found[row], rows[row].split) for row in missing}
+    return in_split if any(in_split.values()) else found
 
 
 class _Search:

@@ -104,4 +104,4 @@ def _is_stray(folder: Path) -> bool:
 
 
 def _is_clutter(name: str) -> bool:
-    return name.lower() in _CLUTTER or name == MARKER or name.startswith("._")
+    return name.lower() in _CLUTTER or name.startswith((MARKER, "._"))

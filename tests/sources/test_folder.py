@@ -105,6 +105,7 @@ def test_classes_that_resemble_other_folders(tree, paths, classes):
         ("d/images/1.png d/masks/1.png", "no class folders"),
         ("d/train/images/1.png d/train/labels/1.txt d/valid/images/2.png", "no class folders"),
         ("d/1.png", "no class folders"),
+        ("d/1.png d/2.png d/more/3.png", "lira label.* 2 in all"),
         (train("d") + "d/bird/song.mp3", "bird has files but no images"),
     ],
 )
@@ -155,13 +156,14 @@ def test_a_table_without_labels_leaves_the_class_folders_in_charge(tree, content
     assert contents(read_folder(Path("d"))) == {"train": TRAIN}
 
 
-def test_our_outputs_are_never_data(tree, contents):
+def test_our_outputs_are_never_data(tree, contents, caplog):
     tree(train("d"))
     claim_output_folder(Path("d/runs/eval"), ["figures"])
     claim_output_folder(Path("d"), ["chart.png"])
-    tree("d/runs/eval/figures/a.png d/chart.png")
+    tree("d/runs/eval/figures/a.png d/chart.png d/.lira-pl.lock")
     assert contents(read_folder(Path("d"))) == {"train": TRAIN}
     assert [path.name for path in walk_inputs(Path("d"))] == ["1.png", "2.png"]
+    assert not caplog.text
     with pytest.raises(LiraError, match="lira-pl wrote"):
         read_folder(Path("d/runs"))
 
