@@ -107,7 +107,8 @@ def _for_each_k(
 
 def _title(row: Any) -> str:
     unlabelled = ", unlabelled" if row.unlabelled != "none" else ""
-    return row.dataset + setting_suffix(row.backbone) + unlabelled
+    subset = ", test subset" if row.test_subset else ""
+    return row.dataset + setting_suffix(row.backbone) + unlabelled + subset
 
 
 def _rounded(values: Any) -> list[float]:

@@ -35,9 +35,10 @@ _BUILT_IN = {
     "proker": ("#b2182b", "^"),
     "timo": ("#7b68ee", "D"),
 }
-# In degrees. The orange of lira-plus and the blue of lira are left out.
-_HUES = [*range(50, 180, 10), *range(250, 360, 10)]
-_LIGHTNESS, _SATURATION = (0.3, 0.4, 0.5), 0.7  # Dark enough to be seen on white.
+# In degrees, and about evenly spaced to the eye, which sees wide ranges as one green or one purple.
+# The orange of lira-plus and the blue of lira are left out.
+_HUES = (0, 40, 55, 80, 125, 165, 185, 230, 270, 310, 340)
+_LIGHTNESS, _SATURATION = (0.25, 0.37, 0.5), (0.4, 0.8)  # Dark enough to be seen on white.
 
 
 @dataclass(frozen=True)
@@ -72,9 +73,11 @@ def _dash(row: Any) -> Dash:
 
 def look_from(name: object, dash: Dash = "solid") -> Look:
     """A colour and a marker that are chosen by the hash of a name."""
-    hue, shade, marker = bytes.fromhex(fingerprint(name))[:3]
-    channels = colorsys.hls_to_rgb(
-        _HUES[hue % len(_HUES)] / 360, _LIGHTNESS[shade % len(_LIGHTNESS)], _SATURATION
+    choices = zip(
+        (_HUES, _LIGHTNESS, _SATURATION, MARKERS), bytes.fromhex(fingerprint(name)), strict=False
     )
+    chosen: list[Any] = [options[byte % len(options)] for options, byte in choices]
+    hue, lightness, saturation, marker = chosen
+    channels = colorsys.hls_to_rgb(hue / 360, lightness, saturation)
     colour = "#" + bytes(round(255 * channel) for channel in channels).hex()
-    return Look(colour, MARKERS[marker % len(MARKERS)], dash)
+    return Look(colour, marker, dash)

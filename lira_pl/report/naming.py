@@ -24,7 +24,7 @@ NAMING_COLUMNS = {
     "earlier": bool,  # Whether the method was run again with other settings or code.
     "condition": object,
     "details": object,  # The end of `condition`, which tells it from the dataset's others.
-    "latest": bool,  # Whether this is the dataset's condition that last gained an episode.
+    "latest": bool,  # Whether this is the dataset's condition that the overall table uses.
     "encoder_adapter": object,
     "other_settings": object,  # A hash of the settings, apart from the choice of features.
 }
@@ -82,13 +82,19 @@ def _find_conditions(oldest_first: Sequence[Series], setups: Setups) -> None:
     for one in oldest_first:
         by_title[one["dataset"] + setting_suffix(one["backbone"], one["unlabelled"])].append(one)
     for title, group in by_title.items():
-        every = [_facts(one, setups.get(one["config_hash"])) for one in group]
-        known = [f for one, f in zip(group, every, strict=True) if one["config_hash"] in setups]
-        for one, facts in zip(group, every, strict=True):
-            told = _telling_facts(facts, every)
+        for one in group:
+            one["facts"] = _facts(one, setups.get(one["config_hash"]))
+        # A quick trial on some test images neither renames nor displaces a run on all of them.
+        latest = max(
+            reversed(group), key=lambda one: (not one["test_subset"], one["config_hash"] in setups)
+        )
+        for one in group:
+            peers = [peer["facts"] for peer in group if peer["test_subset"] == one["test_subset"]]
+            told = [f"split {one['split']}"] if one["test_subset"] else []
+            told = list(dict.fromkeys(told + _telling_facts(one["facts"], peers)))
             one["details"] = f" ({', '.join(told)})" if told else ""
             one["condition"] = title + one["details"]
-            one["latest"] = facts == (known or every)[-1]
+            one["latest"] = one["facts"] == latest["facts"]
 
 
 def _facts(series: Series, setup: Mapping[str, Any] | None) -> dict[str, Any]:

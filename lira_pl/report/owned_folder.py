@@ -93,4 +93,4 @@ def _tables_of_format_1(folder: Path) -> dict[str, str]:
 
 
 def _slug(title: str) -> str:
-    return re.sub(r"\W+", "-", title.lower()).strip("-")
+    return re.sub(r"\W+", "-", title.lower().replace("++", "pp")).strip("-")

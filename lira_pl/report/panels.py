@@ -23,6 +23,7 @@ _LEGEND_POINTS, _LEGEND_ROW, _LEGEND_HANDLE = 7, 0.135, 0.44
 _TITLE_POINTS, _NAME_POINTS, _COUNT_POINTS = 8.5, 7, 6
 _CELL, _SMALLEST_MATRIX, _LONGEST_NAME, _AXIS_TITLE = 0.21, 1.8, 1.5, 0.32
 _AREA_OPACITY = 0.5
+_MARKERS_ON_A_LINE = 6  # Enough to tell apart lines of like colour, and too few to hide them.
 _TICKS: dict[str, Any] = {"nbins": 6, "steps": [1, 2, 5, 10]}
 _GUIDE: dict[str, Any] = {"color": "#444444", "linewidth": 0.6, "zorder": 1.6}
 
@@ -70,9 +71,10 @@ class LinePanel:
                 axes.plot([*x, *x], [*low, *high], color=look.colour)
             else:
                 self._fill(x, low, high, look.colour, BAND_OPACITY)
-        marker = "" if chart.marks == "line" else look.marker
+        every = math.ceil(len(x) / _MARKERS_ON_A_LINE) if chart.marks == "line" else None
         dash = "" if chart.marks == "points" else look.dash
-        return axes.plot(x, y, color=look.colour, marker=marker, linestyle=dash, clip_on=False)[0]
+        style: dict[str, Any] = {"marker": look.marker, "markevery": every, "linestyle": dash}
+        return axes.plot(x, y, color=look.colour, clip_on=False, **style)[0]
 
     def _fill(
         self, x: np.ndarray, low: np.ndarray, high: np.ndarray, colour: str, opacity: float

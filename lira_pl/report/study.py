@@ -1,5 +1,6 @@
 """Results from any number of runs, arranged for comparison."""
 
+import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -11,6 +12,9 @@ from lira_pl.report.naming import Setups, method_name, name_series
 from lira_pl.report.record import Record
 from lira_pl.report.rows import OVERLAP_COLUMNS, EpisodeKey, as_results, episode_key, summarise
 from lira_pl.report.store import Histogram, ResultStore
+from lira_pl.storage.outputs import MARKER
+
+log = logging.getLogger(__name__)
 
 TITLES = {
     "accuracy": "Accuracy (%)",
@@ -70,7 +74,10 @@ class Study:
             stored, measured = store.records(), store.overlaps()
             found = store.results(record.row for record in stored).to_dict("records")
             if not found and not measured:
-                raise _no_results(store.folder)
+                # A command that was refused leaves a marked, empty folder, which `runs/*` names.
+                if not (store.folder / MARKER).exists():
+                    raise _no_results(store.folder)
+                log.warning("%s holds no results, so it is left out.", store.folder)
             if sum(bool(record.confusion) for record in stored) < len(found):
                 per_class |= store.per_class()
             records += stored
@@ -78,6 +85,8 @@ class Study:
             overlaps += measured
             setups |= store.setups()
             histograms |= store.histograms(measured)
+        if not (rows or overlaps):
+            raise _no_results(folders[0])
         study = cls(as_results(rows), records, setups, display_names)
         study.histograms, study.per_class = histograms, per_class
         study.overlaps = pd.DataFrame(overlaps, columns=OVERLAP_COLUMNS).drop_duplicates(

@@ -36,8 +36,8 @@ def test_only_methods_on_the_same_episodes_are_ranked(lira, bank):
     lira("eval --data toy.npz --shots 1 2 --methods zero-shot lira")
     tables = Path("runs/eval/tables.md").read_text("utf-8")
     assert "toy (split bank+test10): Accuracy" in tables
-    assert "toy (split bank): Accuracy" in tables
-    assert "over K = 1, 2 on toy (split bank)." in tables
+    assert "## toy: Accuracy" in tables
+    assert "over K = 1, 2 on toy." in tables
     assert "results on toy (split bank+test10) are left out (6 of 18" in tables
     assert "Paired tests of lira" in tables
 
@@ -98,6 +98,23 @@ def test_constants_files_do_not_supersede_across_backbones_or_hide_the_tests(lir
 
 
 def test_more_seeds_make_a_condition_the_latest(lira, bank):
-    for more in ("--seeds 1", "--seeds 1 --max-test 10", "--seeds 2"):
+    for more in ("--seeds 1", "--seeds 1 --max-per-class 4", "--seeds 2"):
         lira(f"eval --data toy.npz --shots 1 --methods zero-shot {more}")
     assert "on toy (split bank)." in Path("runs/eval/tables.md").read_text("utf-8")
+
+
+def test_a_trial_on_some_test_images_leaves_the_whole_runs_files_as_they_were(lira, bank):
+    lira("eval --data toy.npz --shots 1 --seeds 1 --methods zero-shot lira")
+    files = ["tables/overall.csv", "tables/toy-accuracy.csv", "figures/toy-accuracy.csv"]
+    before = [rows(f"runs/eval/{file}") for file in files]
+    printed = lira("eval --data toy.npz --shots 1 --seeds 1 --methods lira --max-test 10")
+    assert "on toy (split bank+test10)." in printed
+    assert [rows(f"runs/eval/{file}") for file in files] == before
+
+
+def test_the_folder_of_a_refused_command_does_not_stop_a_merge(lira, write_run, bank):
+    write_run("run")
+    lira("eval --data toy.npz --shots 99 --out refused", status=1)
+    assert "refused holds no results, so it is left out" in lira("report run refused")
+    lira("report refused", status=1)
+    assert "mistyped holds no results" in lira("report run mistyped", status=1)
