@@ -6,6 +6,7 @@ import time
 import webbrowser
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from threading import Thread
 
 from tqdm import tqdm
@@ -17,7 +18,7 @@ from lira_pl.labelling.pile import Progress
 from lira_pl.labelling.server import Server
 from lira_pl.labelling.sheet import take_sheet, words, write_sheet
 from lira_pl.settings.labelling import Labelling
-from lira_pl.storage.sorting import claim_sorting
+from lira_pl.storage.sorting import LEDGER, claim_sorting
 
 _PASSED_ON = ("classes", "labels", "out", *OF_THE_MACHINE, *REMEMBERED)
 
@@ -33,7 +34,18 @@ def _open(settings: Labelling, progress: Progress | None = None) -> Labeller:
     return Labeller(settings.pile, progress=progress, **arguments)
 
 
+def _sorting(labeller: Labeller, settings: Labelling) -> tuple[Path | None, bool]:
+    """Without --sort-into, the last sorted folder is kept up to date for as long as it exists."""
+    if not settings.sort_into and (last := labeller.record.sorting):
+        folder = (labeller.out / last["folder"]).resolve()
+        if (folder / LEDGER).exists():
+            return folder, last["copy"] or settings.copy_files
+    return settings.sort_into, settings.copy_files
+
+
 def _catch_up(labeller: Labeller, settings: Labelling) -> None:
+    if outside := len(labeller.pile.pictures) - labeller.pile.size:
+        print(f"Also learning from {outside} labelled images outside the pile.")
     if (answers := take_sheet(labeller)) is not None:
         print(f"Saved {answers} answers.")
     if settings.audit:
@@ -45,7 +57,7 @@ def _catch_up(labeller: Labeller, settings: Labelling) -> None:
 def _one_round(settings: Labelling) -> None:
     with _open(settings) as labeller:
         _catch_up(labeller, settings)
-        print(f"{labeller.status()}\n{labeller.finish(settings.sort_into, settings.copy_files)}")
+        print(f"{labeller.status()}\n{labeller.finish(*_sorting(labeller, settings))}")
         if not labeller.status().done:
             sheet = write_sheet(labeller, settings.batch)
             print(
@@ -69,7 +81,7 @@ def _serve(settings: Labelling) -> None:
 
         with _open(settings, progress) as labeller:
             _catch_up(labeller, settings)
-            server.serve(labeller, settings.sort_into, settings.copy_files)
+            server.serve(labeller, *_sorting(labeller, settings))
             print("Ready. Each answer is saved at once. Press Ctrl-C to stop.", flush=True)
             with suppress(KeyboardInterrupt):
                 while True:

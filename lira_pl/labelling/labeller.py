@@ -1,5 +1,6 @@
 """The `Labeller`, which `lira label` serves."""
 
+import logging
 import os
 import secrets
 import threading
@@ -11,7 +12,7 @@ import torch
 
 from lira_pl.classifier.model import Prediction
 from lira_pl.encoders.names import canonical_name
-from lira_pl.errors import LiraError
+from lira_pl.errors import LiraError, listed
 from lira_pl.labelling import changes, finishing, opening
 from lira_pl.labelling.evidence import Evidence, content_of
 from lira_pl.labelling.journal import JOURNAL, Event, Journal, is_journal
@@ -21,6 +22,8 @@ from lira_pl.labelling.pile import Pile, Progress, absolute, list_pile
 from lira_pl.labelling.record import Answer, Record
 from lira_pl.labelling.snapshot import Snapshot, Status
 from lira_pl.storage.outputs import claim_output_folder
+
+log = logging.getLogger(__name__)
 
 SHEET = "to_label.csv"
 
@@ -97,6 +100,8 @@ class Labeller:
         Set `unprompted` if you picked the images after seeing their guesses, as when you correct
         errors. They then teach the model, but are no fair test of it.
         """
+        if not hasattr(answers, "items"):
+            raise LiraError('Give each answer with its path, as in {"a.jpg": "cat"}.')
         rows = {self.pile.row(path): answer for path, answer in answers.items()}
         given = [
             changes.Given(self.pile.digests[row], self.pile.pictures[row].name, answer)
@@ -105,7 +110,9 @@ class Labeller:
         with self._answering:
             if given:
                 event = changes.answers(self.record, given, "chose" if unprompted else "offered")
-                self._commit(event, event["new_classes"])
+                self._commit(event, added := event["new_classes"])
+                if added:
+                    log.warning("These answers have made a new class: %s", listed(added))
 
     def add_class(self, name: str) -> None:
         with self._answering:
@@ -159,7 +166,11 @@ class Labeller:
             digests = finishing.write_tables(snapshot, self.out, self.record.tables)
             self._commit({"event": "tables", "digests": digests})
             folder = Path(sort_into).expanduser() if sort_into else None
-            return finishing.sort_and_save(snapshot, self.out, folder, copy)
+            written = finishing.sort_and_save(snapshot, self.out, folder, copy)
+            if folder:  # Relative, so that a copy of the project sorts into its own folder.
+                place = finishing.path_from(self.out, absolute(folder))
+                self._commit({"event": "sorting", "folder": place, "copy": bool(copy)})
+            return written
 
     def snapshot(self) -> Snapshot:
         """The pile as the answers so far sort it. Other threads may answer during the fit."""

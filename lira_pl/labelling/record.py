@@ -64,6 +64,7 @@ class Record:
     audit: Event | None = None
     audits: int = 0
     tables: dict[str, str] = field(default_factory=dict)  # The digests of the results, by name.
+    sorting: Event | None = None  # The folder that was last sorted into, and whether by copies.
     steps: list[_Step] = field(default_factory=list)
     revision: int = 0  # Rises with every event that could change a prediction.
 
@@ -71,7 +72,7 @@ class Record:
         content = dict(event)
         kind = content.pop("event")
         getattr(self, f"_on_{kind}")(**content)
-        self.revision += kind not in ("offers", "tables")
+        self.revision += kind not in ("offers", "tables", "sorting")
 
     def current(self, number: int) -> int:
         """The class that this one has been merged into, or itself."""
@@ -149,6 +150,9 @@ class Record:
 
     def _on_tables(self, digests: dict[str, str]) -> None:
         self.tables = digests
+
+    def _on_sorting(self, **sorting: Any) -> None:
+        self.sorting = sorting
 
     def _on_undo(self) -> None:
         self.classes, self.merged, self.past_names, replies = self.steps.pop()

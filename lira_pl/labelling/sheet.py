@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from lira_pl.errors import LiraError
+from lira_pl.errors import LiraError, printable
 from lira_pl.labelling import changes
 from lira_pl.labelling.finishing import path_from, write_table
 from lira_pl.labelling.labeller import SHEET, Labeller
@@ -51,28 +51,7 @@ def take_sheet(labeller: Labeller) -> int | None:
     """Save the new answers in the work folder's sheet, if it has one, and remove it. Count them."""
     if not (file := labeller.out / SHEET).exists():
         return None
-    table = read_table(file, lambda cells: sum(cell.lower() in COLUMNS for cell in cells))
-    header = [name.lower() for name in table.header]
-    if header.count("label") != 1 or not {"path", "id"} & set(header):
-        raise LiraError(f"{file} must keep its header: {', '.join(COLUMNS)}. Put it back.")
-    by_id = {_id(image): row for row, image in enumerate(labeller.pile.digests)}
-    answers, asked_again = dict[int, int](), set[int]()
-    for at, line in enumerate(table.rows):
-        cells = dict.fromkeys(COLUMNS, "") | dict(zip(header, line, strict=True))
-        others = [cell for name, cell in zip(header, line, strict=True) if name not in _READ]
-        try:
-            if (answer := _answer(labeller.record, cells, others)) is None:
-                continue
-        except LiraError as error:
-            raise table.fault(at, str(error)) from error
-        # By its id, an image is found even if it has been moved since the sheet was written.
-        by_path = labeller.pile.rows.get(absolute(labeller.out.resolve() / cells["path"]))
-        if (row := by_id.get(cells["id"].partition("-")[0], by_path)) is None:
-            raise table.fault(at, f"{cells['path']} is not in the pile. Remove the row.")
-        if answers.setdefault(row, answer) != answer:
-            raise table.fault(at, f"{cells['path']} has another label above. Keep one.")
-        if cells["note"].startswith(_ASKED_AGAIN):
-            asked_again.add(row)
+    answers, asked_again = _read_sheet(labeller, file)
     # To give an answer twice stands by it, which a sheet that is merely read twice must not do.
     new = {
         labeller.path(row): labeller.record.name(answer)
@@ -82,6 +61,37 @@ def take_sheet(labeller: Labeller) -> int | None:
     labeller.label(new)
     file.unlink()
     return len(new)
+
+
+def _read_sheet(labeller: Labeller, file: Path) -> tuple[dict[int, int], set[int]]:
+    """The answers by the pile's rows, and the rows whose earlier answer the sheet had doubted."""
+    table = read_table(file, lambda cells: sum(cell.lower() in COLUMNS for cell in cells))
+    header = [name.lower() for name in table.header]
+    if header.count("label") != 1 or not {"path", "id"} & set(header):
+        raise LiraError(f"{file} must keep its header: {', '.join(COLUMNS)}. Put it back.")
+    by_id = {_id(image): row for row, image in enumerate(labeller.pile.digests)}
+    answers, asked_again, faults = dict[int, int](), set[int](), []
+    for at, line in enumerate(table.rows):
+        cells = dict.fromkeys(COLUMNS, "") | dict(zip(header, line, strict=True))
+        others = [cell for name, cell in zip(header, line, strict=True) if name not in _READ]
+        try:
+            answer = _answer(labeller.record, cells, others)
+        except LiraError as error:
+            faults.append(table.fault(at, str(error)))
+            continue
+        if answer is None:
+            continue
+        # By its id, an image is found even if it has been moved since the sheet was written.
+        by_path = labeller.pile.rows.get(absolute(labeller.out.resolve() / cells["path"]))
+        if (row := by_id.get(cells["id"].partition("-")[0], by_path)) is None:
+            faults.append(table.fault(at, f"{cells['path']} is not in the pile. Remove the row."))
+        elif answers.setdefault(row, answer) != answer:
+            faults.append(table.fault(at, f"{cells['path']} has another label above. Keep one."))
+        elif cells["note"].startswith(_ASKED_AGAIN):
+            asked_again.add(row)
+    if faults:
+        raise LiraError("\n".join(map(printable, faults)))
+    return answers, asked_again
 
 
 def _answer(record: Record, cells: dict[str, str], others: list[str]) -> int | None:

@@ -125,6 +125,7 @@ def test_classes_are_added_renamed_and_merged_and_every_step_can_be_undone(start
         (lambda one: one.rename_class("blue", "red"), "already a class"),
         (lambda one: one.merge_classes("blue", "blue"), "two different"),
         (lambda one: one.add_class(" "), "not a class's name"),
+        (lambda one: one.label(["blue"]), "with its path"),
         (lambda one: one.suggest(0), "one or more"),
         (lambda one: one.add_class(TOO_LONG), "Shorten"),
         (lambda one: one.rename_class("blue", TOO_LONG), "Shorten"),

@@ -19,6 +19,7 @@ VERSION_1 = """\
 {"event":"answers","origin":"brought","new_classes":["fxo"],"answers":[]}
 {"event":"drop","numbers":[3]}
 {"event":"tables","digests":{"labels.csv":"4567"}}
+{"event":"sorting","folder":"../sorted","copy":false}
 """
 
 

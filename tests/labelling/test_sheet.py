@@ -1,4 +1,5 @@
 import csv
+import shutil
 from pathlib import Path
 
 import pytest
@@ -43,7 +44,7 @@ def test_the_loop_and_its_audit_run_through_a_spreadsheet(command, truth, lira):
             fill(label_of, "utf-16", ";")
             printed = lira(f"{command} {flags} --sort-into sorted")
         assert ending in printed
-    assert "audit" not in lira(f"{command} --no-audit")
+    assert "the audit" not in lira(f"{command} --no-audit")
     assert len(list(Path("sorted").glob("*/*"))) == 90
     assert all(truth[Path("pile", path.name)] == "red" for path in Path("sorted/red").iterdir())
 
@@ -116,6 +117,24 @@ def test_a_sheet_that_is_read_twice_does_not_stand_by_its_slips(start, truth):
         SHEET.write_text("path,label\n../pile/00.png,red\n")
         take_sheet(labeller)
     assert labeller.suggest(1) == [Path("pile/00.png")]
+
+
+def test_every_faulty_line_is_named_at_once(start):
+    write_sheet(labeller := start(), 2)
+    fill(lambda _: "gren")
+    with pytest.raises(LiraError, match=r"line 2: .*\n.*line 3: "):
+        take_sheet(labeller)
+
+
+def test_the_sorted_folder_is_kept_up_to_date_until_it_is_deleted(command, lira):
+    lira(f"{command} --sort-into sorted --copy")
+    fill(lambda _: "none of these")
+    lira(command)
+    unknown = list(Path("sorted/unknown").iterdir())
+    assert len(unknown) >= 10
+    assert not any(path.is_symlink() for path in unknown)
+    shutil.rmtree("sorted")
+    assert "Sorted" not in lira(command)
 
 
 def test_a_class_called_ok_is_not_offered_as_the_word_for_the_guess(command, lira):
