@@ -60,8 +60,8 @@ def claim_output_folder(
             raise LiraError(f"{target} is one of the inputs, or holds one. Choose another folder.")
     if foreign := [t for t in existing if t.name not in claimed and not is_ours(t)]:
         raise LiraError(
-            f"{listed(foreign)} would be replaced, and was not written by lira-pl. "
-            "Move it away, or choose another folder."
+            f"{listed(foreign)} would be replaced, although not written by lira-pl. "
+            f"Move {'them' if len(foreign) > 1 else 'it'} away, or choose another folder."
         )
     if not claimed.issuperset(target.name for target in targets):
         listing = sorted(claimed | {target.name for target in targets})
