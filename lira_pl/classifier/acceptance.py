@@ -31,8 +31,8 @@ class Acceptance:
                 "images drawn like the validation images."
             )
         return (
-            f"{rule}\nThat {target} is an estimate, not certified, and takes every image to be of "
-            f"one of the classes.\n{self.remark}"
+            f"{rule}\nIf every image belongs to one of the classes, {target}. This is an "
+            f"estimate, not certified.\n{self.remark}"
         ).strip()
 
 

@@ -87,7 +87,7 @@ class ArrayReader:
             self._origin,
             support=examples[0] if support else None,
             validation=examples[-1] if validation else None,
-            unlabelled=read_unlabelled(self.pile, reader, self._origin, self.skip_unreadable),
+            unlabelled=read_unlabelled(self.pile, reader, self._origin),
             encoder_adapter=reader.loaded_adapter,
             raw_prototypes=reader.evaluation_protocol.raw_prototypes,
         )

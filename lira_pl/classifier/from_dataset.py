@@ -58,7 +58,7 @@ def gather_dataset(
         origin,
         support,
         validation=held_out[0] if held_out else None,
-        unlabelled=read_unlabelled(unlabelled, reader, origin, skip_unreadable),
+        unlabelled=read_unlabelled(unlabelled, reader, origin),
         encoder_adapter=reader.loaded_adapter,
         raw_prototypes=source.protocol.raw_prototypes,
     )

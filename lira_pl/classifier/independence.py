@@ -70,7 +70,7 @@ def distinct_support(support: Examples) -> Examples:
     best_first = typical.round(decimals=_TIE_DECIMALS).argsort(descending=True, stable=True).numpy()
     kept = np.zeros(len(support), bool)
     kept[best_first[np.unique(which[best_first], return_index=True)[1]]] = True
-    return _only(support, kept, "support images as near-copies of others in their class")
+    return _only(support, kept, "support images, as near-copies of others in their class")
 
 
 def independent_validation(validation: Examples, support: Examples | None) -> Examples:
@@ -81,7 +81,7 @@ def independent_validation(validation: Examples, support: Examples | None) -> Ex
             "Every validation image is a support image too, or a near-copy of one, or in the "
             "group of one. Give other images."
         )
-    validation = _only(validation, unseen, "validation images that the support set has seen")
+    validation = _only(validation, unseen, "validation images, as the support set has seen them")
     validation = validation.take(_shuffled_by_content(validation))
     first = np.zeros(len(validation), bool)
     first[np.unique(validation.groups, return_index=True)[1]] = True
@@ -109,5 +109,5 @@ def _in_content_order(support: Examples) -> Examples:
 def _only(images: Examples, kept: np.ndarray, why: str) -> Examples:
     if not kept.all():
         names = listed(images.take(~kept).items, _NAMES_SHOWN)
-        log.warning("Left out %d %s: %s", (~kept).sum(), why, names)
+        log.warning("Left out %d of %d %s: %s", (~kept).sum(), len(kept), why, names)
     return images if kept.all() else images.take(kept)

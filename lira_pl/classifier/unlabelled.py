@@ -16,9 +16,7 @@ from lira_pl.sources.opening import SourceReader
 from lira_pl.sources.origin import FeatureOrigin
 
 
-def read_unlabelled(
-    pile: Any, reader: SourceReader, origin: FeatureOrigin, skip_unreadable: bool
-) -> Features | None:
+def read_unlabelled(pile: Any, reader: SourceReader, origin: FeatureOrigin) -> Features | None:
     """`pile` is anything that `predict` takes. It is encoded as the labelled images were."""
     if pile is None:
         return None
@@ -33,7 +31,7 @@ def read_unlabelled(
         origin.require_same(extractor.name, FeatureOrigin.of(extractor, origin.pixels))
         features, unreadable = extractor.images(pictures)
         reasons = {pictures[row].name: why for row, why in unreadable.items()}
-        report_unreadable(reasons, skip_unreadable)
+        report_unreadable(reasons, skip=True)  # No label is lost, and `predict` marks them.
         parts.append(first_views(features))
     if not sum(len(part["original"]) for part in parts):
         raise LiraError("There are no readable images among the unlabelled ones.")

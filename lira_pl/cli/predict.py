@@ -39,6 +39,7 @@ from lira_pl.sources.manifest_columns import Columns
 from lira_pl.storage.sorting import claim_sorting, sort_into
 
 _QUIET_SECONDS = 2
+_MANY_UNSURE = 0.25  # The share of the images above which more labels are advised.
 _LARGE_BLOCK = 31 * 2**20  # Bytes. glibc goes by a freed block of up to 32 MiB.
 
 
@@ -83,6 +84,11 @@ def _reuse_freed_memory() -> None:
 
 
 def _check_paths(settings: Predicting) -> None:
+    if not settings.model.is_file():
+        raise LiraError(
+            f"There is no classifier file at {settings.model}. Name the .safetensors file first, "
+            "and then the images."
+        )
     require_existing(settings.inputs)
     inputs = [*settings.inputs, settings.model, settings.config_file]
     check_predictions_path(settings.out, inputs)
@@ -169,6 +175,9 @@ class _Watcher:
         settings, model = self.settings, self.model
         tally = ", ".join(f"{count} {decision}" for decision, count in sorted(self.counts.items()))
         print(f"Wrote {printable(settings.out)}: {tally}.\n{model.promise}")
+        is_of_files = not any(map(is_bank, settings.inputs))
+        if is_of_files and self.counts["unsure"] > _MANY_UNSURE * self.counts.total():
+            print("Many images are unsure. `lira label` asks for the labels that would help most.")
         if self.outcomes:
             scores = Scorecard.of(model.classes, self.outcomes)
             print(f"Against the manifest's labels, {scores}\n{scores.details()}")

@@ -62,6 +62,21 @@ def test_skipping_unreadable_images_never_empties_a_class(lira, shapes, vit):
         classifier.fit(paths[:4], ["a", "b"] * 2)
 
 
+def test_a_broken_file_in_a_pile_is_skipped(lira, shapes, vit):
+    (shapes / "test/red/broken.png").write_bytes(b"no image")
+    printed = lira("adapt --data shapes/train --unlabelled shapes/test --backbone", vit)
+    assert "Skipped 1 unreadable" in printed
+    assert "lira-plus-pile" in printed
+
+
+def test_predict_says_what_to_do_next(lira, shapes, vit):
+    lira("adapt --classes cat dog bird --backbone", vit)
+    assert ".safetensors file first" in lira("predict shapes model.safetensors", status=1)
+    command = "predict model.safetensors shapes --target-accuracy"
+    assert "lira label" in lira(command, 0.999999)
+    assert "lira label" not in lira(command, 0.01)
+
+
 def test_with_names_alone_the_pile_settles_the_value_range(lira, vit):
     Path("pile").mkdir()
     for index, colour in enumerate([*COLOURS.values()] * 2):

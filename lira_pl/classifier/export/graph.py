@@ -11,7 +11,7 @@ from lira_pl.classifier.model import Model
 from lira_pl.encoders.image_encoders import PixelEncoder
 
 INPUT, OUTPUTS = "images", ("probabilities", "novelty", "decision")
-DECISIONS = ("accept", "unsure", "unknown")  # The output `decision` is a place in this list.
+DECISIONS = ("accept", "unsure", "unknown")  # The output `decision` is an index into this list.
 
 Outputs = tuple[Tensor, Tensor, Tensor]
 
