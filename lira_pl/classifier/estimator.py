@@ -35,7 +35,7 @@ Inputs = Any  # Paths, PIL images or uint8 arrays; or float features, with one r
 
 
 class FewShotClassifier(ScikitLearnClassifier):
-    """Classify images from a few labelled ones. Each parameter is a flag of `lira adapt`."""
+    """Classify images from a few labelled ones. Each parameter is also a flag of `lira adapt`."""
 
     _extractor: FeatureExtractor | None = None
 

@@ -58,6 +58,11 @@ def save_model(model: Model, path: Path, cache: Path | None = None) -> None:
 
 def load_model(path: Path, device: torch.device, allowed_modules: Collection[str] = ()) -> Model:
     """A user's adapter class is imported only from `allowed_modules`."""
+    if path.suffix.lower() == ".onnx":
+        raise LiraError(
+            f"{path} is an exported model, which ONNX Runtime runs. Give the .safetensors file "
+            "that it was exported from."
+        )
     header, tensors = load_tensors(path, KIND, FORMAT_VERSION)
     if "vision" in header:
         header = _from_version_1(header)

@@ -31,6 +31,7 @@ def run(settings: Export) -> None:
     megabytes = settings.out.stat().st_size / 1e6
     print(f"Wrote {printable(settings.out)} ({megabytes:,.1f} MB). {_input_of(exported.resize)}")
     print(exported.agreement)
+    print("Next: run it with the short script in the manual's page docs/export.md.")
 
 
 def _input_of(resize: dict[str, Any]) -> str:

@@ -72,6 +72,8 @@ def test_a_broken_file_in_a_pile_is_skipped(lira, shapes, vit):
 def test_predict_says_what_to_do_next(lira, shapes, vit):
     lira("adapt --classes cat dog bird --backbone", vit)
     assert ".safetensors file first" in lira("predict shapes model.safetensors", status=1)
+    Path("model.onnx").touch()
+    assert "is an exported model" in lira("predict model.onnx shapes", status=1)
     command = "predict model.safetensors shapes --target-accuracy"
     assert "lira label" in lira(command, 0.999999)
     assert "lira label" not in lira(command, 0.01)
