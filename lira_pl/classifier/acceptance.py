@@ -94,8 +94,8 @@ def _shortfall(confidence: np.ndarray, errors: np.ndarray, target: float, certai
         more_errors = np.append(0, np.cumsum(np.diff(errors).repeat(times)))
         if _lowest_certified(confidence.repeat(times), more_errors, target, risk) is not None:
             return (
-                f"The {count} validation images that are not unknown are too few to certify it: "
-                f"if more went the same way, it would take about {count * times}."
+                f"The {count} validation images are too few to certify it, since only those that "
+                f"are accepted count. With such results, it would take about {count * times}."
             )
     return (
         f"The {count} validation images show too many confident errors to certify it. Add support "
