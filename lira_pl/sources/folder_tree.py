@@ -96,7 +96,8 @@ def class_folders(parent: Folder, is_split: bool = False) -> list[Folder]:
     inner = [one.unwrapped() for one in classes if one.filled and not one.has_own_images]
     wrapped = [one for one in inner if any(split.filled for _, split in split_folders(one))]
     remedy = "list their images in a manifest"
-    if all(_BATCH.fullmatch(folded(one.name)) for one in classes):
+    has_wrappers = not set(inner) <= set(classes)
+    if has_wrappers or all(_BATCH.fullmatch(folded(one.name)) for one in classes):
         wrapped = wrapped or _with_same_classes(inner, len(classes), _BATCH)
     elif not (wrapped or is_split or plain_split(parent.name)):  # A split's folders are classes.
         wrapped = _with_same_classes(inner, len(classes), _BATCH_OR_VIEW)

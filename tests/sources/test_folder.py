@@ -93,6 +93,7 @@ def test_classes_that_resemble_other_folders(tree, paths, classes):
     [
         (train("d/Pets") + train("d/archive/Pets"), "holds the classes: d/Pets, d/archive/Pets"),
         (train("d/colour") + train("d/grey"), "d/colour, d/grey.* move them into d/train"),
+        (train("d/train/Pets") + train("d/train/archive/Pets"), "d/train/archive/Pets"),
         (train("d/train/batch1") + train("d/train/batch2"), "d/train/batch1, d/train/batch2"),
         ("d/day1/left/1.png d/day1/right/2.png d/day2/left/3.png d/day2/right/4.png", "d/day1"),
         (train("d/a/train") + "d/b/train/oak/1.png", "d/a, d/b"),
