@@ -224,6 +224,8 @@ class Labeller:
         self.pile = Pile(listing, opening.examples(self.record, brought), reader, progress)
         groups = torch.from_numpy(self.pile.groups)
         self._learner = Learner(self.pile.features, groups, self.pile.size)
+        if afresh := opening.new_trials(self.record, settings, self.pile):
+            self._commit(afresh, [*self.classes, *added])
         if settings != self.record.settings:
             self._commit({"event": "settings", **settings}, [*self.classes, *added])
         if added:

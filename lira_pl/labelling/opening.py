@@ -43,6 +43,9 @@ REMEMBERED = (
     "value_range",
     "bands",
 )
+_KEEP_THE_MODEL = ("target_accuracy", "precision")  # Any other setting changes the guesses.
+_MOST_UNTESTED = 0.2  # The share of a pile that may be newer than the tests of its estimate.
+_SHORT_DIGEST = 10  # Characters. Enough to count the new images, and short in the journal.
 
 
 def open_reader(record: Record, options: Mapping[str, Any]) -> tuple[SourceReader, dict[str, Any]]:
@@ -140,6 +143,21 @@ def check_same_pile(record: Record, listing: Sequence[Picture], out: Path) -> No
             "kept, and count again if they come back.",
             len(missing),
         )
+
+
+def new_trials(record: Record, settings: Mapping[str, Any], pile: Pile) -> Event | None:
+    """Start testing the estimate afresh, if the answers so far tested another model or pile."""
+    images = {digest[:_SHORT_DIGEST] for digest in pile.digests[: pile.size]}
+    of_the_model = (name for name in REMEMBERED if name not in _KEEP_THE_MODEL)
+    if any(settings.get(name) != record.settings.get(name) for name in of_the_model):
+        cause = "The backbone, the template or the reading of the images has changed"
+    elif (new := len(images - record.tested_pile)) > _MOST_UNTESTED * len(images):
+        cause = f"{new} of the {len(images)} images are new"
+    else:
+        return None
+    if record.trials:
+        log.warning("%s. Your answers still teach, but new ones must test the estimate.", cause)
+    return {"event": "new_trials", "pile": sorted(images)}
 
 
 def examples(record: Record, labels: Mapping[Path, Any]) -> set[Path]:

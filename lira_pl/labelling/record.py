@@ -59,6 +59,7 @@ class Record:
     brought: dict[str, Event] = field(default_factory=dict)  # Their paths and labels, as given.
     offers: dict[str, Forecast] = field(default_factory=dict)
     trials: dict[str, Forecast] = field(default_factory=dict)  # Offers that were then answered.
+    tested_pile: frozenset[str] = frozenset()  # Its short digests, from when the trials began.
     seen: set[str] = field(default_factory=set)  # Images whose label the model has ever had.
     history: dict[int, list[float]] = field(default_factory=dict)  # Estimates, by labels given.
     audit: Event | None = None
@@ -106,6 +107,10 @@ class Record:
 
     def _on_settings(self, **settings: Any) -> None:
         self.settings |= settings
+
+    def _on_new_trials(self, pile: list[str]) -> None:
+        """The forecasts so far were another model's, or were about another pile."""
+        self.tested_pile, self.offers, self.trials = frozenset(pile), {}, {}
 
     def _on_offers(self, offers: dict[str, list[Any]], labels: int, estimate: list[float]) -> None:
         self.history[labels] = estimate

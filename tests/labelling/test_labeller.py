@@ -184,6 +184,28 @@ def test_answers_follow_their_images_when_the_pile_changes(start, truth, paint, 
         Labeller(["heap/added.png"], out="work")
 
 
+@pytest.mark.parametrize(
+    ("added", "options", "is_still_reached"),
+    [
+        (5, {"target_accuracy": 0.9}, True),
+        (40, {}, False),
+        (0, {"template": "a painting of {}."}, False),
+    ],
+)
+def test_answers_do_not_vouch_for_another_pile_or_model(
+    start, truth, paint, added, options, is_still_reached
+):
+    labeller = start()
+    while not labeller.status().done:
+        labeller.label({path: truth[path] for path in labeller.suggest(10)})
+    before = labeller.status()
+    for at in range(added):
+        paint(f"pile/new{at}.png", COLOURS["red"], 1000 + at)
+    after = start(**options).status()
+    assert before.reached
+    assert (after.reached, after.labels) == (is_still_reached, before.labels)
+
+
 def test_labels_that_a_user_brings_teach_but_neither_test_nor_pad_the_pile(start, truth, paint):
     for at, name in enumerate([*COLOURS] * 3):
         paint(f"known/{name}/{at}.png", COLOURS[name], 200 + at)
@@ -330,7 +352,7 @@ def test_a_torn_last_line_is_dropped_and_other_damage_is_named(start, truth):
     start().add_class("grey")
     assert labelled(start()) == expected
     JOURNAL.write_bytes(whole.replace(b'"offers"', b"offers", 1))
-    with pytest.raises(LiraError, match="line 4, is damaged"):
+    with pytest.raises(LiraError, match="line 5, is damaged"):
         start()
     JOURNAL.write_text(json.dumps({"format_version": 2}) + "\n")
     with pytest.raises(LiraError, match="Upgrade"):
