@@ -12,7 +12,7 @@ import io
 import tempfile
 import time
 from collections.abc import Callable
-from itertools import islice, product
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -49,23 +49,36 @@ def frames(image: Image.Image, random: Random) -> list[Image.Image]:
     return [cropped(image, share, step, step * y) for step in np.linspace(0, 1, FRAMES)]
 
 
+def turned(image: Image.Image, random: Random) -> list[Image.Image]:
+    turns = list(Image.Transpose)
+    return [image, resaved(image.transpose(turns[random.randint(len(turns))]), 75)]
+
+
 KINDS: dict[str, Callable[[Image.Image, Random], list[Image.Image]]] = {
     "re-saved": lambda image, _: [image, resaved(image, 75)],
     "half size": lambda image, _: [image, image.resize((image.width // 2, image.height // 2))],
     "cropped": lambda image, r: [image, cropped(image, r.uniform(0.8, 0.95), *r.uniform(size=2))],
     "frames": frames,
+    "mirrored or turned": turned,
 }
 
 
+def mosaic(images: list[Image.Image], random: Random) -> Image.Image:
+    """A new picture, made of a quarter from each of four of these."""
+    parts = [images[row] for row in random.randint(len(images), size=4)]
+    whole, (width, height) = parts[0].copy(), parts[0].size
+    for part, (x, y) in zip(parts, product((0, width // 2), (0, height // 2)), strict=True):
+        whole.paste(part.crop((x, y, x + width // 2, y + height // 2)), (x, y))
+    return whole
+
+
 def originals(folder: Path, size: int | None) -> list[Picture]:
-    """In a random order. A size beyond the folder's is made up with turned and mirrored images."""
-    files = [Picture.at(path) for path in walk_inputs(folder)]
-    files = [files[row] for row in Random(0).permutation(len(files))]
-    turned = (
-        Picture(f"{one.name} {turn.name}", one.open().transpose(turn))
-        for turn, one in product(Image.Transpose, files)
-    )
-    return [*files[:size], *islice(turned, max(0, (size or 0) - len(files)))]
+    """In a random order. A size beyond the folder's is made up with mosaics of its images."""
+    files, random = [Picture.at(path) for path in walk_inputs(folder)], Random(0)
+    files = [files[row] for row in random.permutation(len(files))][:size]
+    missing = (size or 0) - len(files)
+    images = [one.open() for one in files] if missing > 0 else []
+    return files + [Picture(f"mosaic {n}", mosaic(images, random)) for n in range(missing)]
 
 
 def measure(folder: Path, size: int | None) -> tuple[list[object], list[list[str]]]:
