@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import logging
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +24,8 @@ TEXT, WORKBOOKS, JSON = (".csv", ".tsv", ".txt"), (".xlsx", ".xls", ".ods"), (".
 # little text to tell other pages from that one: with them allowed, "thé" is read as "thй".
 _WESTERN = "Windows-1252"
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", _WESTERN)
+# Another alphabet, read as Western: a run of accented letters, or a word with no plain letter.
+_GARBLED = re.compile(r"[^\x00-\x7f]{3}|(?<!\w)[^\x00-\x7f]{2}(?!\w)")
 _SEPARATORS = ",;\t"
 _MOST_TITLE_LINES = 20
 
@@ -85,12 +88,16 @@ def _text(file: Path) -> str:
 
     content = file.read_bytes()
     found = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS)
-    if found["encoding"] == _WESTERN:
-        log.warning('Read %s as %s. If a name looks wrong, save it as "CSV UTF-8".', file, _WESTERN)
+    refusal = LiraError(f'{file} is not text in Unicode or {_WESTERN}. Save it as "CSV UTF-8".')
     try:
-        return content.decode(str(found["encoding"]))
+        text = content.decode(str(found["encoding"]))
     except (LookupError, UnicodeDecodeError) as error:
-        raise LiraError(f'{file} cannot be read as text. Save it as "CSV UTF-8".') from error
+        raise refusal from error
+    if found["encoding"] == _WESTERN:
+        if _GARBLED.search(text):
+            raise refusal
+        log.warning('Read %s as %s. If a name looks wrong, save it as "CSV UTF-8".', file, _WESTERN)
+    return text
 
 
 def _csv_rows(

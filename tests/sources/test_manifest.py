@@ -157,8 +157,16 @@ def test_only_a_code_page_brings_a_warning(caplog):
     for text in ("cat", "thé"):
         read(f"path,label\n1.png,{text}")
     assert not caplog.text
-    read("path,label\n1.png,кошка".encode("cp1251"))
+    read("path,label\n1.png,thé".encode("cp1252"))
     assert "as Windows-1252" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("encoding", "name"), [("cp1251", "кошка"), ("gbk", "狗"), ("cp949", "개"), ("cp1253", "γάτα")]
+)
+def test_another_alphabets_code_page_is_refused_and_not_garbled(encoding, name):
+    with pytest.raises(LiraError, match="CSV UTF-8"):
+        read(f"path,label\n1.png,{name}".encode(encoding))
 
 
 def test_a_column_of_labels_beside_a_switch_is_not_one_hot(contents):
