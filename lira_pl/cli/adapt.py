@@ -4,6 +4,7 @@ from pathlib import Path
 
 from lira_pl.classifier.estimator import FewShotClassifier
 from lira_pl.classifier.model_file import check_model_path
+from lira_pl.cli.memory import reuse_freed_memory
 from lira_pl.errors import LiraError, listed, printable
 from lira_pl.settings.classifier import Adaptation
 from lira_pl.sources.opening import locate
@@ -19,6 +20,7 @@ def run(settings: Adaptation) -> None:
         raise LiraError('--classes takes two names or more, with spaces between: cat "guinea pig".')
     data = locate(settings.data, settings.root) if settings.data else None
     check_model_path(settings.out, ".safetensors", inputs=[data, settings.encoder_adapter])
+    reuse_freed_memory()
     given, classifier = dict(settings), FewShotClassifier()
     classifier.set_params(**{name: given[name] for name in classifier.get_params()})
     more = {name: given[name] for name in ("validation", "unlabelled")}

@@ -28,6 +28,7 @@ from lira_pl.classifier.model import Model, Prediction
 from lira_pl.classifier.model_file import load_model
 from lira_pl.classifier.outputs import check_predictions_path, write_predictions
 from lira_pl.classifier.scorecard import Scorecard
+from lira_pl.cli.memory import reuse_freed_memory
 from lira_pl.cli.sharing import join_processes
 from lira_pl.errors import LiraError, listed, printable
 from lira_pl.hardware import adapter_device
@@ -40,12 +41,11 @@ from lira_pl.storage.sorting import claim_sorting, sort_into
 
 _QUIET_SECONDS = 2
 _MANY_UNSURE = 0.25  # The share of the images above which more labels are advised.
-_LARGE_BLOCK = 31 * 2**20  # Bytes. glibc goes by a freed block of up to 32 MiB.
 
 
 def run(settings: Predicting) -> int:
     _check_paths(settings)
-    _reuse_freed_memory()
+    reuse_freed_memory()
     process = join_processes(settings.accelerator, settings.devices)
     device, is_first = process.device, process.rank == 0
     model = _load(settings, device)
@@ -73,14 +73,6 @@ def run(settings: Predicting) -> int:
     write_predictions(settings.out, chain.from_iterable(watcher.watch(batches)), top_k)
     watcher.finish()
     return 1 if watcher.counts["unreadable"] else 0
-
-
-def _reuse_freed_memory() -> None:
-    """Once it has freed a large block, glibc keeps twice that much free memory for reuse.
-
-    Otherwise it hands each batch's scores back to the system, and a sixth of the time is lost.
-    """
-    bytes(_LARGE_BLOCK)
 
 
 def _check_paths(settings: Predicting) -> None:
