@@ -20,9 +20,7 @@ from lira_pl.sources.near_copies import group_features, group_pictures
 log = logging.getLogger(__name__)
 
 _NAMES_SHOWN = 5
-_TIE_DECIMALS = (
-    5  # Two copies are equally typical, and rounding must not choose between them.
-)
+_TIE_DECIMALS = 5  # Two copies are equally typical, and rounding must not choose between them.
 
 
 @dataclass(frozen=True)
