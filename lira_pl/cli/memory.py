@@ -1,4 +1,4 @@
-"""How a short command's process treats the memory that it frees. The library leaves this alone."""
+"""How a command's process treats the memory that it frees. The library leaves this alone."""
 
 import ctypes
 import platform
@@ -10,7 +10,7 @@ _MOST_KEPT = 2**30  # Bytes.
 def reuse_freed_memory() -> None:
     """glibc hands each large tensor's memory back to the system, which must clear it again.
 
-    With many classes, that takes a sixth to a quarter of a command's time.
+    With many classes, that takes up to a quarter of a command's time.
     """
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
