@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -61,7 +62,7 @@ class FewShotClassifier(ScikitLearnClassifier):
         certainty: float = 0.95,
         encoder_adapter: PathLike | None = None,
         constants: PathLike | Sequence[PathLike] | None = None,
-        precision: str = "float32",
+        precision: str = "auto",
         accelerator: str = "auto",
         cache: PathLike | None = None,
         seed: int = 1,
@@ -172,15 +173,19 @@ class FewShotClassifier(ScikitLearnClassifier):
         path: PathLike,
         *,
         backbone: str | None = None,
+        precision: str | None = None,
         accelerator: str = "auto",
         cache: PathLike | None = None,
     ) -> Self:
         """`backbone` says where the classifier's weights are now, if they have moved.
 
-        It predicts as it did when it was saved. Parameters that matter only to `fit`, such as
-        `template`, are at their defaults. If it uses your own adapter, import that first.
+        It predicts as it did when it was saved, unless you choose another `precision`. Parameters
+        that matter only to `fit`, such as `template`, are at their defaults. If it uses your own
+        adapter, import that first.
         """
         model = load_model(Path(path).expanduser(), adapter_device(choose_device(accelerator)))
+        if precision:
+            model.origin = replace(model.origin, precision=precision)
         classifier = cls(
             model.method,
             backbone=backbone or model.origin.locate(Path(cache).expanduser() if cache else None),

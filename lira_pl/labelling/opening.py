@@ -30,7 +30,7 @@ Labels = Mapping[Any, str | Answer] | Location
 _DEFAULTS: dict[str, Any] = {
     "target_accuracy": 0.95,
     "backbone": DEFAULT_BACKBONE,
-    "precision": "float32",
+    "precision": "auto",
 }
 OF_THE_MACHINE = ("cache", "accelerator")
 # The work folder remembers these, so that a later run need not give them again.

@@ -31,8 +31,8 @@ class Adaptation(Encoding):
     """Folders, manifests or banks of unlabelled images, which the classifier also learns from."""
     backbone: str | None = None
     """siglip2+dinov2 (the default), siglip2, RN50, ViT-B-16, A+B, MODEL:TAG or a folder."""
-    precision: Precision | Literal["auto"] = "float32"  # type: ignore[assignment]
-    """Of the image encoders. auto is faster: bfloat16 for a ViT, if the hardware has it."""
+    precision: Precision | Literal["auto"] = "auto"  # type: ignore[assignment]
+    """Of the image encoders. auto is bfloat16 for a ViT if the hardware has it, or else float32."""
     method: Method = Field(DEFAULT_METHOD)  # type: ignore[assignment]
     """A method's name or class path, with optional settings."""
     constants: Several[Location] | None = None

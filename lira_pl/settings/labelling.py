@@ -40,4 +40,4 @@ class Labelling(Pixels, Machine):
     backbone: str | None = None
     """siglip2+dinov2 (the default), siglip2, RN50, ViT-B-16, A+B, MODEL:TAG or a folder."""
     precision: Precision | Literal["auto"] | None = None
-    """Of the image encoders. By default float32. auto is bfloat16 where that is faster."""
+    """Of the image encoders. By default auto: bfloat16 for a ViT if the hardware has it."""
