@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterable
 
-# Control codes, and the marks that turn the direction of the text after them.
-_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+# Control codes, the marks that turn the direction of the text after them, and the stand-ins for a
+# file name's undecodable bytes, which no UTF-8 log can write.
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 class LiraError(ValueError):

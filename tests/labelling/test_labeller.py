@@ -408,8 +408,9 @@ def test_finishing_again_keeps_a_table_that_a_person_has_edited(start, truth, na
 
 
 @pytest.mark.parametrize("name", ["caf\udce9", "{x} {} \0 %s"], ids=["bytes", "codes"])
-def test_no_class_name_spoils_the_work_folder(start, name):
+def test_no_class_name_spoils_the_work_folder(start, name, caplog):
     start().label({"pile/00.png": name})
+    assert all(message.isprintable() for message in caplog.messages)
     labeller = start()
     assert labelled(labeller) == {Path("pile/00.png"): name}
     assert sum(labeller.finish("sorted").sorted.values()) == 90
