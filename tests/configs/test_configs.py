@@ -36,6 +36,9 @@ def test_config_runs(lira, config, vit, tmp_path):
     if "encoder_adapter" in settings:
         encoder_adapter(vit, "bottleneck", trained=True).save(Path(settings["encoder_adapter"]))
     write_shapes(tmp_path / "shapes", val=2)
+    if command == "calibrate":  # It refuses a pool with no errors to learn from.
+        for image in sorted(tmp_path.glob("shapes/train/red/*"))[:2]:
+            image.rename(tmp_path / "shapes/train/blue" / f"stray-{image.name}")
     lira(f"{command} --config {name} --data shapes {SMALL[command]} --backbone", vit)
     out = Path(settings["out"])
     assert out.is_file() or len(
