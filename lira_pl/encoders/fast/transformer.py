@@ -13,7 +13,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lira_pl import onednn
-from lira_pl.encoders.fast.attention import rounded_attention
 from lira_pl.encoders.fast.layers import Dense, Norm, Weights
 from lira_pl.encoders.fast.layout import Layout
 
@@ -83,13 +82,12 @@ class Block(nn.Module):
         return y + insert(h) if insert and insert.beside == "mlp" else y
 
     def use_bfloat16_kernels(self) -> None:
-        """The norms and sums then convert to and from bfloat16, which saves four passes."""
-        from lira_pl.encoders.fast import residual_stream  # It imports Numba.
+        from lira_pl.encoders.fast import bfloat16  # It imports Numba.
 
-        self.attention_norm.kernel = self.mlp_norm.kernel = residual_stream.rounded_layer_norm
-        self.out.add = self.mlp.down.add = residual_stream.add_rounded
+        self.attention_norm.kernel = self.mlp_norm.kernel = bfloat16.rounded_layer_norm
+        self.out.add = self.mlp.down.add = bfloat16.add_rounded
         if not self.is_causal:
-            self.attention = rounded_attention
+            self.attention = bfloat16.rounded_attention
 
 
 class Blocks(nn.ModuleList):
