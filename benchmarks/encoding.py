@@ -1,5 +1,6 @@
 """The parts of `benchmarks.speed` that time the encoders and their cache."""
 
+import shutil
 import sys
 from functools import partial
 
@@ -10,7 +11,7 @@ import torch.nn.functional as F
 
 from benchmarks import plain
 from benchmarks.peers import installed_peers
-from benchmarks.timing import command, script, timed
+from benchmarks.timing import command, script, timed, timed_in_turns
 from lira_pl.configs import shipped
 from lira_pl.encoders.cache import FeatureCache
 from lira_pl.encoders.encoder_adapter import Design, EncoderAdapter
@@ -24,7 +25,8 @@ from lira_pl.sources.opening import SourceReader
 CPU = torch.device("cpu")
 # How many images each backbone is timed on. Half are from each dataset.
 IMAGES = {"RN50": 128, "ViT-B-16": 64, "siglip2": 64, "dinov2": 128, "siglip2+dinov2": 64}
-PEER_IMAGES = 32
+PEER_IMAGES = 48
+PRECISIONS = ("float32", "bfloat16")
 DRIFT_LIMIT = 0.01
 LOGIT_SCALE = 100  # CLIP's, at which drift is measured for every set.
 SHARD_SIZE = 256  # As the encoders write them.
@@ -43,6 +45,8 @@ def sample(root, count):
 
 
 def encode_files(extractor, paths):
+    """With nothing in the cache. Filling it is part of the work."""
+    shutil.rmtree(extractor.cache_folder / "images", ignore_errors=True)
     sets, _ = extractor.images([Picture.at(path) for path in paths])
     return torch.cat([views[:, 0] for views in sets.values()], 1)
 
@@ -61,7 +65,7 @@ def worst_drift(extractor, features, exact):
 
 
 def files_to_features(preset, arguments, scratch):
-    """Loading a model is left out on both sides. `start` has it."""
+    """The shortest round leaves loading a model out on both sides. `start` has it."""
     count, towers = IMAGES[preset], [plain.EagerTower(name) for name in preset.split("+")]
 
     def eager(paths):
@@ -69,12 +73,12 @@ def files_to_features(preset, arguments, scratch):
 
     datasets = list(sample(arguments.root, count))
     paths = [path for _, some in datasets for path in some]
-    eager(paths[:2])
-    theirs, exact = timed(partial(eager, paths))
-    for precision in ("float32", "bfloat16"):
-        extractor = FeatureExtractor(preset, scratch, CPU, precision)
-        extractor.images(datasets[0][0].splits["train"].pictures[:8])
-        ours, features = timed(partial(encode_files, extractor, paths))
+    extractors = {one: FeatureExtractor(preset, scratch, CPU, one) for one in PRECISIONS}
+    jobs = {one: partial(encode_files, extractors[one], paths) for one in PRECISIONS}
+    results = timed_in_turns(jobs | {"eager": partial(eager, paths)})
+    theirs, exact = results["eager"]
+    for precision, extractor in extractors.items():
+        ours, features = results[precision]
         show(f"{preset} {precision}, {count / ours:.1f} images/s", ours, theirs, "eager float32")
         drifts = {"images, in the worst set": worst_drift(extractor, features, exact)}
         if extractor.has_text:
@@ -90,18 +94,19 @@ def files_to_features(preset, arguments, scratch):
 
 
 def beside_peers(preset, arguments, scratch):
-    tower, seconds = plain.EagerTower(preset), {}
-    paths = [path for _, some in sample(arguments.root, PEER_IMAGES + 4) for path in some]
-    warm_up, paths = paths[:4], paths[4:]
-    for precision in ("bfloat16", "float32"):
-        extractor = FeatureExtractor(preset, scratch, CPU, precision)
-        encode_files(extractor, warm_up)
-        seconds[precision], exact = timed(partial(encode_files, extractor, paths))
-    for peer, precision, encode in installed_peers(tower, scratch):
-        encode(warm_up)
-        theirs, features = timed(partial(encode, paths))
-        show(f"{preset} {precision}, {len(paths)} images", seconds[precision], theirs, peer)
-        print(f"  Its drift, in the worst set: {worst_drift(extractor, features, exact):.1e}")
+    paths = [path for _, some in sample(arguments.root, PEER_IMAGES) for path in some]
+    extractors = {one: FeatureExtractor(preset, scratch, CPU, one) for one in PRECISIONS}
+    ours = {one: partial(encode_files, extractors[one], paths) for one in PRECISIONS}
+    peers = {
+        (peer, precision): partial(encode, paths)
+        for peer, precision, encode in installed_peers(plain.EagerTower(preset), scratch)
+    }
+    results = timed_in_turns(ours | peers)
+    for peer, precision in peers:
+        theirs, features = results[peer, precision]
+        show(f"{preset} {precision}, {len(paths)} images", results[precision][0], theirs, peer)
+        worst = worst_drift(extractors["float32"], features, results["float32"][1])
+        print(f"  Its drift, in the worst set: {worst:.1e}")
 
 
 def prompts(arguments, scratch):

@@ -22,6 +22,12 @@ def timed(work, repeats=1):
     return min(times), result
 
 
+def timed_in_turns(jobs, rounds=3):
+    """Each job's shortest time and last result. They take turns, so a slow minute slows all."""
+    runs = [{name: timed(job) for name, job in jobs.items()} for _ in range(rounds)]
+    return {name: (min(run[name][0] for run in runs), runs[-1][name][1]) for name in jobs}
+
+
 def script(code, *words):
     """The seconds and peak gigabytes of a whole Python process."""
     line = [sys.executable, "-c", _PRINT_PEAK + code, *map(str, words)]
