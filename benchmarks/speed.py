@@ -71,7 +71,13 @@ def fits(arguments, scratch):
 
 
 def everything(arguments, scratch):
-    methods = [name for name, entry in shipped("methods").items() if "adapted" not in str(entry)]
+    """Every method that needs neither an encoder adapter nor unlabelled images."""
+    adapters = {name: create_adapter(name) for name in shipped("methods")}
+    methods = [
+        name
+        for name, adapter in adapters.items()
+        if not (adapter.needs_adapted or adapter.learns_from_unlabelled)
+    ]
     bank = arguments.banks / "eurosat-RN50.npz"
     seconds, _ = command(
         "eval", "--data", bank, "--methods", *methods, "--wandb", "offline", "--out", scratch
