@@ -2,6 +2,7 @@
 
 import logging
 import signal
+import time
 import zipfile
 from collections.abc import Collection
 from pathlib import Path
@@ -49,6 +50,22 @@ class LastCheckpoint(ModelCheckpoint):
         super().on_train_start(trainer, module)
         # Lightning forgets this on resuming, and would save again in the middle of the next step.
         self._last_global_step_saved = trainer.global_step
+
+
+class TimedCheckpoint(LastCheckpoint):
+    """Saves at the end of an epoch, once `seconds` have passed. It is for a single process.
+
+    Lightning's own interval of time saves in the middle of an epoch.
+    """
+
+    def __init__(self, folder: Path, own_keys: Collection[str], seconds: float):
+        super().__init__(folder, own_keys, save_on_train_epoch_end=True)
+        self.seconds, self._saved_at = seconds, time.monotonic()
+
+    def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
+        if time.monotonic() - self._saved_at >= self.seconds:
+            super().on_train_epoch_end(trainer, module)
+            self._saved_at = time.monotonic()
 
 
 class OwnSigterm(Callback):

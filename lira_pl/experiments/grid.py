@@ -14,7 +14,7 @@ from lira_pl.adapters.recipes import Recipe
 from lira_pl.callbacks.base import GridCallback
 from lira_pl.callbacks.console import ConsoleTable
 from lira_pl.callbacks.result_files import ResultFiles
-from lira_pl.callbacks.resuming import LastCheckpoint
+from lira_pl.callbacks.resuming import TimedCheckpoint
 from lira_pl.callbacks.series import Series
 from lira_pl.datamodules.episodes import EpisodeSampler
 from lira_pl.datamodules.few_shot import FewShotDataModule
@@ -34,7 +34,7 @@ from lira_pl.sources.source import Source
 
 log = logging.getLogger(__name__)
 
-_EPOCHS_PER_CHECKPOINT = 50  # Saving takes longer than several epochs of a small adapter.
+_SECONDS_PER_CHECKPOINT = 5  # Saving takes longer than several epochs of a small adapter.
 _SECONDS_PER_COLLECTION = 1.0  # A collection takes longer than a small episode.
 
 
@@ -174,7 +174,7 @@ class EpisodeGrid:
         module = FewShotModule(recipe.build(), whole_epoch_steps=True, log_metrics=False)
         if self._trains(recipe):
             folder = self._checkpoints(job)
-            saver = LastCheckpoint(folder, [CHECKPOINT_KEY], every_n_epochs=_EPOCHS_PER_CHECKPOINT)
+            saver = TimedCheckpoint(folder, [CHECKPOINT_KEY], _SECONDS_PER_CHECKPOINT)
             trainer = episode_trainer(self.device, [saver], max_epochs=module.adapter.epochs)
             trainer.fit(module, datamodule=data, ckpt_path=saver.resumable, weights_only=True)
             trainer.save_checkpoint(saver.file)

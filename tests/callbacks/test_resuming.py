@@ -27,9 +27,10 @@ def test_fine_tuning_under_the_trainer_equals_the_plain_fit_and_resumes(lira, ba
         original(module)
 
     monkeypatch.setattr(FewShotModule, "on_train_epoch_end", stop_once)
+    monkeypatch.setattr("lira_pl.experiments.grid._SECONDS_PER_CHECKPOINT", 0)
     lira(f"train {common}", status=1)
     assert "Overall" in lira(f"train {common}")
-    assert epochs == [*range(70), *range(50, 120)]
+    assert epochs == [*range(70), *range(69, 120)]
     frozen, trained = (float(row["nll"]) for row in rows("runs/train/results.csv"))
     assert trained == pytest.approx(float(rows(RESULTS)[1]["nll"]), rel=1e-4)
     assert trained != pytest.approx(frozen, rel=1e-3)

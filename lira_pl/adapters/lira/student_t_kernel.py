@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from lira_pl.kernels import kernel
@@ -22,9 +23,11 @@ _ONE = np.float32(1)
 
 
 def sum_of_logs(z: Tensor, location: Tensor, inverse_width: Tensor) -> Tensor:
-    points, padding = z.float().contiguous().numpy(), ((0, 0), (0, -z.shape[1] % _FACTORS))
+    points, padding = z.float().contiguous().numpy(), (0, -z.shape[1] % _FACTORS)
     # A padded dimension's factor is 1.
-    centres, slopes = (np.pad(x.numpy().astype("f4"), padding) for x in (location, inverse_width))
+    centres, slopes = (
+        F.pad(x.float(), padding).contiguous().numpy() for x in (location, inverse_width)
+    )
     sums = np.empty((len(z), len(location)))
 
     def work(start: int) -> None:
