@@ -12,7 +12,7 @@ from torch import Tensor
 
 from lira_pl.kernels import kernel
 
-_VECTORISED = {"fastmath": {"reassoc", "contract", "nsz", "arcp"}, "error_model": "numpy"}
+_vectorised = kernel(fastmath={"reassoc", "contract", "nsz", "arcp"}, error_model="numpy")
 _HALF, _ROUNDING = uint32(16), uint32(0x8000)  # A bfloat16 is the upper half of a float32's bits.
 _MANTISSA_BITS, _EXPONENT_OF_ONE, _SIGN_BIT, _MAGNITUDE = np.array([23, 127, 31, 2**31 - 1], "i4")
 _LOG_2, _ONE = float32(math.log(2)), float32(1)
@@ -77,7 +77,7 @@ def _exp(x: float32) -> float32:
     return series * int32((n + _EXPONENT_OF_ONE) << _MANTISSA_BITS).view(float32)
 
 
-@kernel(**_VECTORISED)
+@_vectorised
 def _layer_norm(
     x: np.ndarray, gain: np.ndarray, bias: np.ndarray, epsilon: float, out: np.ndarray
 ) -> None:
@@ -101,7 +101,7 @@ def _add(residual: np.ndarray, y: np.ndarray, out: np.ndarray) -> None:
             out[row, at] = residual[row, at] + _widened(y[row, at])
 
 
-@kernel(**_VECTORISED)
+@_vectorised
 def _softmax(scores: np.ndarray, scale: float32) -> None:
     """Of each row times `scale`, in place."""
     rows, width = scores.shape
