@@ -224,13 +224,13 @@ class Labeller:
         self.pile = Pile(listing, opening.examples(self.record, brought), reader, progress)
         groups = torch.from_numpy(self.pile.groups)
         self._learner = Learner(self.pile.features, groups, self.pile.size)
+        names = [*self.classes, *added]
         if afresh := opening.new_trials(self.record, settings, self.pile):
-            self._commit(afresh, [*self.classes, *added])
+            self._commit(afresh, names)
         if settings != self.record.settings:
-            self._commit({"event": "settings", **settings}, [*self.classes, *added])
+            self._commit({"event": "settings", **settings}, names)
         if added:
-            event = changes.new_classes(self.record, added, "brought")
-            self._commit(event, [*self.classes, *added])
+            self._commit(changes.new_classes(self.record, added, "brought"), names)
         if dropped:
             self._commit({"event": "drop", "numbers": dropped})
         if (event := opening.new_labels(self.record, brought, self.pile))["answers"]:

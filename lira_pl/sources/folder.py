@@ -46,7 +46,8 @@ def read_folder(
 
 def is_flat(path: Path) -> bool:
     """Whether this is a folder with no folders in it, and with no table of its own labels."""
-    return path.is_dir() and not (Folder(path).folders or _tables(Folder(path)))
+    folder = Folder(path)
+    return path.is_dir() and not (folder.folders or _tables(folder))
 
 
 @dataclass
