@@ -11,6 +11,7 @@ import torch.nn.functional as F
 
 from benchmarks import plain
 from benchmarks.peers import installed_peers
+from benchmarks.precision import PRECISIONS
 from benchmarks.timing import command, script, timed, timed_in_turns
 from lira_pl.configs import shipped
 from lira_pl.encoders.cache import FeatureCache
@@ -26,7 +27,6 @@ CPU = torch.device("cpu")
 # How many images each backbone is timed on. Half are from each dataset.
 IMAGES = {"RN50": 128, "ViT-B-16": 64, "siglip2": 64, "dinov2": 128, "siglip2+dinov2": 64}
 PEER_IMAGES = 48
-PRECISIONS = ("float32", "bfloat16")
 DRIFT_LIMIT = 0.01
 LOGIT_SCALE = 100  # CLIP's, at which drift is measured for every set.
 SHARD_SIZE = 256  # As the encoders write them.
@@ -51,6 +51,12 @@ def encode_files(extractor, paths):
     return torch.cat([views[:, 0] for views in sets.values()], 1)
 
 
+def in_each_precision(preset, cache, paths):
+    """The extractors, and the job of encoding the files with each, both by precision."""
+    extractors = {one: FeatureExtractor(preset, cache, CPU, one) for one in PRECISIONS}
+    return extractors, {one: partial(encode_files, extractors[one], paths) for one in PRECISIONS}
+
+
 def drift(features, exact, directions):
     """The RMS change of the class-centred logits."""
     change = LOGIT_SCALE * (F.normalize(features) - F.normalize(exact)) @ F.normalize(directions).T
@@ -73,8 +79,7 @@ def files_to_features(preset, arguments, scratch):
 
     datasets = list(sample(arguments.root, count))
     paths = [path for _, some in datasets for path in some]
-    extractors = {one: FeatureExtractor(preset, scratch, CPU, one) for one in PRECISIONS}
-    jobs = {one: partial(encode_files, extractors[one], paths) for one in PRECISIONS}
+    extractors, jobs = in_each_precision(preset, scratch, paths)
     results = timed_in_turns(jobs | {"eager": partial(eager, paths)})
     theirs, exact = results["eager"]
     for precision, extractor in extractors.items():
@@ -95,8 +100,7 @@ def files_to_features(preset, arguments, scratch):
 
 def beside_peers(preset, arguments, scratch):
     paths = [path for _, some in sample(arguments.root, PEER_IMAGES) for path in some]
-    extractors = {one: FeatureExtractor(preset, scratch, CPU, one) for one in PRECISIONS}
-    ours = {one: partial(encode_files, extractors[one], paths) for one in PRECISIONS}
+    extractors, ours = in_each_precision(preset, scratch, paths)
     peers = {
         (peer, precision): partial(encode, paths)
         for peer, precision, encode in installed_peers(plain.EagerTower(preset), scratch)

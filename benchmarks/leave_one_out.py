@@ -108,6 +108,14 @@ def measure(adapter: Adapter, task: Task, queries: Features, labels: Tensor) -> 
     }
 
 
+def left_out_with(dataset: str) -> set[str]:
+    return RELATED if dataset in RELATED else {dataset}
+
+
+def constants_file(left_out: set[str]) -> str:
+    return f"{'+'.join(sorted(left_out)) or 'whole-pool'}.yaml"
+
+
 @dataclass(eq=False)
 class Study:
     root: Path
@@ -121,13 +129,10 @@ class Study:
 
     def constants(self, dataset: str, name: str) -> Path:
         variant = VARIANTS[name]
-        left_out = RELATED if dataset in RELATED else {dataset}
-        if name != "lira-plus":  # An ablation is fitted once, on the whole pool.
-            left_out = set()
+        # An ablation is fitted once, on the whole pool.
+        left_out = left_out_with(dataset) if name == "lira-plus" else set()
         folder = name if variant.without or variant.fitting else "lira-plus"
-        path = (
-            self.out / "constants" / folder / f"{'+'.join(sorted(left_out)) or 'whole-pool'}.yaml"
-        )
+        path = self.out / "constants" / folder / constants_file(left_out)
         if not path.exists():
             classes, tasks = self.pool
             kept = [

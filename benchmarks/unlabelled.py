@@ -13,7 +13,7 @@ from pathlib import Path
 import pandas as pd
 import torch
 
-from benchmarks.leave_one_out import RELATED
+from benchmarks.leave_one_out import constants_file, left_out_with
 from lira_pl.adapters import create_adapter
 from lira_pl.adapters.lira_plus.model import LiraPlus
 from lira_pl.adapters.pile.calibration import fit_coefficients
@@ -99,11 +99,11 @@ def episodes(data, foreign, build, arguments):
 
 
 def builder(domain, pool, folder):
-    left_out = RELATED if domain in RELATED else {domain}
+    left_out = left_out_with(domain)
     others = [task for task in pool if task.dataset not in left_out]
     with torch.enable_grad():
         settings = fit_coefficients(others).settings
-    constants = folder / f"{'+'.join(sorted(left_out))}.yaml"
+    constants = folder / constants_file(left_out)
     return lambda: create_adapter("lira-plus-pile", constants=constants, **settings)
 
 
