@@ -14,7 +14,6 @@ from benchmarks.peers import installed_peers
 from benchmarks.precision import PRECISIONS
 from benchmarks.timing import command, script, timed, timed_in_turns
 from lira_pl.configs import shipped
-from lira_pl.encoders.cache import FeatureCache
 from lira_pl.encoders.encoder_adapter import Design, EncoderAdapter
 from lira_pl.encoders.extractor import FeatureExtractor
 from lira_pl.encoders.image_encoders import ImageTower
@@ -22,6 +21,7 @@ from lira_pl.encoders.prompts import class_prompts
 from lira_pl.encoders.protocols import POOLED
 from lira_pl.images.picture import Picture
 from lira_pl.sources.opening import SourceReader
+from lira_pl.storage.cache import FeatureCache
 
 CPU = torch.device("cpu")
 # How many images each backbone is timed on. Half are from each dataset.

@@ -14,7 +14,7 @@ import torch
 
 from benchmarks.labelling_runs import SLIPS, KnownPile, label, label_by_logistic_regression
 from lira_pl.classifier import DEFAULT_BACKBONE
-from lira_pl.labelling.learner import Learner
+from lira_pl.labelling.learning.learner import Learner
 from lira_pl.sources.opening import SourceReader
 
 CASES = {

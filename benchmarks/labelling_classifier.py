@@ -13,7 +13,7 @@ from lira_pl.adapters.algebra import unit
 from lira_pl.adapters.task import take
 from lira_pl.classifier.examples import Examples, TrainingData
 from lira_pl.classifier.fitting import choose_recipe, fit_classifier
-from lira_pl.labelling.learner import UNLABELLED
+from lira_pl.labelling.learning.learner import UNLABELLED
 from lira_pl.settings.classifier import DEFAULT_METHOD
 
 TARGET = 0.95

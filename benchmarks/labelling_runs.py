@@ -10,10 +10,10 @@ from sklearn.linear_model import LogisticRegression
 
 from lira_pl.adapters.algebra import unit
 from lira_pl.adapters.task import take
-from lira_pl.labelling.estimate import Estimate, Trials
-from lira_pl.labelling.learner import UNLABELLED, Assessment, Learner
-from lira_pl.sources.groupings import numbered
-from lira_pl.sources.near_copies import group_pictures
+from lira_pl.images.related.groupings import numbered
+from lira_pl.images.related.pictures import group_pictures
+from lira_pl.labelling.learning.estimate import Estimate, Trials
+from lira_pl.labelling.learning.learner import UNLABELLED, Assessment, Learner
 from lira_pl.sources.opening import SourceReader
 
 ROUND = 10

@@ -9,8 +9,8 @@ import time
 
 import torch
 
-from lira_pl.labelling.estimate import Trials
-from lira_pl.labelling.learner import UNLABELLED, Learner
+from lira_pl.labelling.learning.estimate import Trials
+from lira_pl.labelling.learning.learner import UNLABELLED, Learner
 
 WIDTHS = (
     {"original": 768} | {f"siglip{n}": 768 for n in range(3)} | {f"dino{n}": 384 for n in range(4)}

@@ -9,8 +9,8 @@ import torch
 from sklearn.linear_model import LogisticRegression
 
 from benchmarks.labelling import open_piles, parser_of, rounds_of
-from lira_pl.labelling.leads import WEIGHTS
-from lira_pl.labelling.learner import UNLABELLED
+from lira_pl.labelling.learning.leads import WEIGHTS
+from lira_pl.labelling.learning.learner import UNLABELLED
 
 TARGET, FEWEST_ANSWERS = 0.96, 40  # A run goes a little beyond where it would usually stop.
 NEAR, FAR_WEIGHT = 0.88, 0.4  # The estimate matters most once the accuracy is near a target.

@@ -19,7 +19,7 @@ import numpy as np
 from PIL import Image
 
 from lira_pl.images.picture import Picture
-from lira_pl.sources.near_copies import group_pictures
+from lira_pl.images.related.pictures import group_pictures
 from lira_pl.sources.walking import walk_inputs
 from lira_pl.storage.atomic import write_text
 from lira_pl.storage.spreadsheets import csv_text

@@ -15,7 +15,7 @@ from sklearn.metrics import roc_auc_score
 
 from lira_pl.adapters import create_adapter
 from lira_pl.adapters.task import take
-from lira_pl.classifier.unknown.novelty import Novelty
+from lira_pl.classifier.decisions.novelty import Novelty
 from lira_pl.datamodules.episodes import EpisodeSampler
 from lira_pl.sources.opening import SourceReader
 

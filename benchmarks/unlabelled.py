@@ -16,7 +16,7 @@ import torch
 from benchmarks.leave_one_out import constants_file, left_out_with
 from lira_pl.adapters import create_adapter
 from lira_pl.adapters.lira_plus.model import LiraPlus
-from lira_pl.adapters.pile.calibration import fit_coefficients
+from lira_pl.adapters.lira_plus.pile.calibration import fit_coefficients
 from lira_pl.adapters.task import take
 from lira_pl.configs import shipped
 from lira_pl.datamodules.episodes import EpisodeSampler

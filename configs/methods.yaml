@@ -15,7 +15,7 @@ lira-plus:
   constants: lira-plus
   with_unlabelled: lira-plus-pile
 lira-plus-pile:
-  class: lira_pl.adapters.pile.model.LiraPlusPile
+  class: lira_pl.adapters.lira_plus.pile.model.LiraPlusPile
   constants: lira-plus-pile
   builds_on: lira-plus
 

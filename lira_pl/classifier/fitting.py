@@ -11,13 +11,13 @@ from torch import Tensor
 
 from lira_pl.adapters.recipes import Recipe, method_recipes
 from lira_pl.adapters.task import Features, Task, first_views, in_batches, take
-from lira_pl.classifier.acceptance import Acceptance, certify
+from lira_pl.classifier.decisions.acceptance import Acceptance, certify
+from lira_pl.classifier.decisions.novelty import Novelty
 from lira_pl.classifier.examples import Examples, TrainingData
 from lira_pl.classifier.independence import distinct_support, independent_validation
 from lira_pl.classifier.model import Model
 from lira_pl.classifier.scorecard import Scorecard, Suspect
 from lira_pl.classifier.texture import Texture
-from lira_pl.classifier.unknown.novelty import Novelty
 from lira_pl.errors import LiraError, listed
 from lira_pl.settings.classifier import DEFAULT_METHOD
 

@@ -14,8 +14,9 @@ from lira_pl.adapters.task import Features
 from lira_pl.classifier.examples import Examples
 from lira_pl.errors import LiraError, listed
 from lira_pl.images.picture import Picture
-from lira_pl.sources.groupings import joined, named_groups
-from lira_pl.sources.near_copies import group_features, group_pictures
+from lira_pl.images.related.features import group_features
+from lira_pl.images.related.groupings import joined, named_groups
+from lira_pl.images.related.pictures import group_pictures
 
 log = logging.getLogger(__name__)
 

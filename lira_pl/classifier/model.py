@@ -12,10 +12,10 @@ from torch import Tensor
 
 from lira_pl.adapters import Adapter, Features
 from lira_pl.adapters.task import in_batches, moved
-from lira_pl.classifier.acceptance import Acceptance
+from lira_pl.classifier.decisions.acceptance import Acceptance
+from lira_pl.classifier.decisions.first_novelty import NoveltyV1
+from lira_pl.classifier.decisions.novelty import Novelty
 from lira_pl.classifier.texture import Texture
-from lira_pl.classifier.unknown.novelty import Novelty
-from lira_pl.classifier.unknown.version_1 import NoveltyV1
 from lira_pl.encoders.encoder_adapter import EncoderAdapter
 from lira_pl.encoders.extractor import FeatureExtractor
 from lira_pl.errors import LiraError, listed

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from lira_pl.adapters.registry import stored_adapter_class
-from lira_pl.classifier.acceptance import Acceptance
+from lira_pl.classifier.decisions.acceptance import Acceptance
+from lira_pl.classifier.decisions.novelty import stored_novelty
 from lira_pl.classifier.model import Model
 from lira_pl.classifier.texture import Texture
-from lira_pl.classifier.unknown.novelty import stored_novelty
 from lira_pl.encoders.encoder_adapter import EncoderAdapter
 from lira_pl.errors import LiraError
 from lira_pl.sources.origin import FeatureOrigin

@@ -1,7 +1,9 @@
 """`lira cache`."""
 
-from lira_pl.encoders.cache import default_cache
-from lira_pl.encoders.cache_limit import (
+from lira_pl.errors import LiraError
+from lira_pl.settings.encoders import Cache
+from lira_pl.storage.cache import default_cache
+from lira_pl.storage.cache_limit import (
     GIGABYTE,
     KINDS,
     LIMIT_VARIABLE,
@@ -9,8 +11,6 @@ from lira_pl.encoders.cache_limit import (
     delete,
     size_limit,
 )
-from lira_pl.errors import LiraError
-from lira_pl.settings.encoders import Cache
 
 _MEGABYTE = 10**6
 

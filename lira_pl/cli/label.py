@@ -15,8 +15,8 @@ from lira_pl.errors import listed, printable
 from lira_pl.labelling.labeller import Labeller
 from lira_pl.labelling.opening import OF_THE_MACHINE, REMEMBERED
 from lira_pl.labelling.pile import Progress
-from lira_pl.labelling.server import Server
 from lira_pl.labelling.sheet import take_sheet, words, write_sheet
+from lira_pl.labelling.web.server import Server
 from lira_pl.settings.labelling import Labelling
 from lira_pl.storage.sorting import LEDGER, claim_sorting
 

@@ -15,7 +15,7 @@ from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from lira_pl.classifier import contact_sheet
-from lira_pl.classifier.acceptance import Acceptance
+from lira_pl.classifier.decisions.acceptance import Acceptance
 from lira_pl.classifier.inputs import (
     Chunk,
     chunk_predictions,

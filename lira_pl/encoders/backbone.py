@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from lira_pl.encoders.cache import default_cache
 from lira_pl.encoders.checkpoint import Checkpoint, stamp
 from lira_pl.encoders.locations import OPEN_CLIP_CONFIG, folder_files, hub_file
 from lira_pl.encoders.names import (
@@ -22,6 +21,7 @@ from lira_pl.encoders.names import (
 )
 from lira_pl.encoders.records import read_record, record_file, write_record
 from lira_pl.errors import LiraError
+from lira_pl.storage.cache import default_cache
 
 __all__ = ["Backbone", "canonical_name", "display_name", "locate_backbone"]
 

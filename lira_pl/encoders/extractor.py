@@ -13,8 +13,6 @@ import torch
 from torch import Tensor
 
 from lira_pl.encoders.backbone import Backbone, display_name
-from lira_pl.encoders.cache import default_cache
-from lira_pl.encoders.cache_limit import size_limit, trim
 from lira_pl.encoders.encoder_adapter import EncoderAdapter
 from lira_pl.encoders.image_encoders import ImageTower, PixelEncoder
 from lira_pl.encoders.image_features import ImageFeatures, Progress
@@ -27,6 +25,8 @@ from lira_pl.hardware import choose_device, has_native_bfloat16
 from lira_pl.images.picture import Picture
 from lira_pl.images.views import CENTRE, View
 from lira_pl.settings.common import Precision
+from lira_pl.storage.cache import default_cache
+from lira_pl.storage.cache_limit import size_limit, trim
 
 ORIGINAL, ADAPTED = "original", "adapted"
 

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from torch import nn
 
-from lira_pl.encoders.cache import FeatureCache
 from lira_pl.encoders.encoder_adapter import EncoderAdapter
 from lira_pl.encoders.image_encoders import ImageTower, PixelEncoder
 from lira_pl.encoders.protocols import ImageEncoder
 from lira_pl.images.decoding import DECODING_VERSION
+from lira_pl.storage.cache import FeatureCache
 from lira_pl.storage.hashing import fingerprint
 
 

@@ -22,7 +22,6 @@ from lira_pl.datamodules.encoder_training import (
     read_training_images,
 )
 from lira_pl.encoders.backbone import Backbone, display_name
-from lira_pl.encoders.cache import default_cache
 from lira_pl.encoders.encoder_adapter import Design, EncoderAdapter, is_encoder_adapter
 from lira_pl.encoders.image_encoders import ImageTower
 from lira_pl.encoders.protocols import POOLED
@@ -35,6 +34,7 @@ from lira_pl.modules.processes import NO_ROOT_FOLDER, PATIENCE, cluster_layout
 from lira_pl.settings.encoders import DEFAULT_VIT, EncoderTraining
 from lira_pl.sources.image_set import Split
 from lira_pl.sources.opening import SourceReader, locate
+from lira_pl.storage.cache import default_cache
 from lira_pl.storage.hashing import fingerprint
 from lira_pl.storage.outputs import check_output_file, claim_output_folder
 

@@ -13,7 +13,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 from scipy.special import gammaln, logsumexp
 
-from lira_pl.labelling.record import Answer
+from lira_pl.labelling.journal.record import Answer
 
 # "Fewer" is an even mixture of these shares of the number. Nearer to 1, it would take more draws to
 # tell the two apart than anyone would make.

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from lira_pl.labelling.audit import Audit
-from lira_pl.labelling.estimate import Trials
-from lira_pl.labelling.learner import UNLABELLED
+from lira_pl.labelling.journal.record import Answer, Record
+from lira_pl.labelling.learning.estimate import Trials
+from lira_pl.labelling.learning.learner import UNLABELLED
 from lira_pl.labelling.pile import Pile
-from lira_pl.labelling.record import Answer, Record
 from lira_pl.storage.hashing import fingerprint
 
 

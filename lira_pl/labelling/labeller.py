@@ -13,13 +13,14 @@ import torch
 from lira_pl.classifier.model import Prediction
 from lira_pl.encoders.names import canonical_name
 from lira_pl.errors import LiraError, listed
-from lira_pl.labelling import changes, finishing, opening
+from lira_pl.labelling import finishing, opening
 from lira_pl.labelling.evidence import Evidence, content_of
-from lira_pl.labelling.journal import JOURNAL, Event, Journal, is_journal
-from lira_pl.labelling.learner import Learner
+from lira_pl.labelling.journal import changes
+from lira_pl.labelling.journal.file import JOURNAL, Event, Journal, is_journal
+from lira_pl.labelling.journal.record import Answer, Record
+from lira_pl.labelling.learning.learner import Learner
 from lira_pl.labelling.opening import Labels, Location
 from lira_pl.labelling.pile import Pile, Progress, absolute, list_pile
-from lira_pl.labelling.record import Answer, Record
 from lira_pl.labelling.snapshot import Snapshot, Status
 from lira_pl.storage.outputs import claim_output_folder
 

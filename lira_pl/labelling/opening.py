@@ -12,10 +12,10 @@ from lira_pl.classifier import DEFAULT_BACKBONE
 from lira_pl.encoders.prompts import class_prompts
 from lira_pl.errors import LiraError, listed
 from lira_pl.images.picture import Picture
-from lira_pl.labelling import changes
-from lira_pl.labelling.journal import Event
+from lira_pl.labelling.journal import changes
+from lira_pl.labelling.journal.file import Event
+from lira_pl.labelling.journal.record import Answer, Record
 from lira_pl.labelling.pile import Pile, absolute
-from lira_pl.labelling.record import Answer, Record
 from lira_pl.sources.listing import require_existing
 from lira_pl.sources.manifest import is_manifest, listed_images
 from lira_pl.sources.names import folded, tidy

@@ -14,11 +14,11 @@ from lira_pl.adapters.algebra import unit
 from lira_pl.adapters.task import first_views
 from lira_pl.errors import LiraError, listed
 from lira_pl.images.picture import Picture, report_unreadable
+from lira_pl.images.related.pictures import group_pictures
 from lira_pl.images.rules import PixelRules
 from lira_pl.images.survey import settled_rules
 from lira_pl.matrices import dots
 from lira_pl.sources.listing import pictures_in, require_existing
-from lira_pl.sources.near_copies import group_pictures
 from lira_pl.sources.opening import SourceReader
 
 Progress = Callable[[str, int, int], None]  # The stage, and how many of how many images are done.

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import torch
 
-from lira_pl.labelling.record import Answer
+from lira_pl.labelling.journal.record import Answer
 from lira_pl.labelling.snapshot import Snapshot
 
 _PAIRS, _LIKELIEST, _NEAREST = 4, 3, 6  # As many as the page has room for.

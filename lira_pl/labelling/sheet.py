@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from lira_pl.errors import LiraError, printable
-from lira_pl.labelling import changes
 from lira_pl.labelling.finishing import path_from, write_table
+from lira_pl.labelling.journal import changes
+from lira_pl.labelling.journal.record import Record
 from lira_pl.labelling.labeller import SHEET, Labeller
 from lira_pl.labelling.pile import absolute
-from lira_pl.labelling.record import Record
 from lira_pl.sources.manifest_tables import read_table
 from lira_pl.storage.hashing import fingerprint
 

@@ -12,9 +12,9 @@ from torch import Tensor
 from lira_pl.classifier.model import Decision, Prediction
 from lira_pl.labelling.audit import Certificate
 from lira_pl.labelling.evidence import Evidence
-from lira_pl.labelling.learner import UNLABELLED, Learner
+from lira_pl.labelling.journal.record import Answer, Forecast
+from lira_pl.labelling.learning.learner import UNLABELLED, Learner
 from lira_pl.labelling.pile import Pile
-from lira_pl.labelling.record import Answer, Forecast
 
 _MORE_LIKELY_THAN_NOT = 0.5  # No guess under this confidence is accepted.
 

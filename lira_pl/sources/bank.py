@@ -14,8 +14,8 @@ from lira_pl.adapters import Features
 from lira_pl.adapters.task import checked_features, take, with_views
 from lira_pl.encoders.backbone import display_name
 from lira_pl.errors import listed
+from lira_pl.images.related.groupings import named_groups
 from lira_pl.sources.bank_file import BankFile, array_name, open_bank
-from lira_pl.sources.groupings import named_groups
 from lira_pl.sources.leaks import by_split, unleaked_rows
 from lira_pl.sources.names import SPLITS
 from lira_pl.sources.source import EvaluationProtocol, Limits, Source

@@ -11,8 +11,8 @@ import numpy as np
 from lira_pl.encoders.prompts import DEFAULT_TEMPLATES
 from lira_pl.errors import LiraError
 from lira_pl.images.picture import Picture
+from lira_pl.images.related.groupings import joined, named_groups, numbered
 from lira_pl.images.rules import PixelRules
-from lira_pl.sources.groupings import joined, named_groups, numbered
 from lira_pl.sources.leaks import by_split, unleaked_rows
 from lira_pl.sources.names import SPLITS
 from lira_pl.sources.sampling import SPLIT_SEED, split_rows
@@ -134,7 +134,7 @@ class ImageSet:
     def _with_copies(self, cache: Path | None) -> "ImageSet":
         if self.splits["train"].copies is not None:
             return self
-        from lira_pl.sources.near_copies import group_pictures  # Listing images needs no torch.
+        from lira_pl.images.related.pictures import group_pictures  # Listing needs no torch.
 
         copies = self._by_split(group_pictures(self.pictures, cache))
         splits = {name: replace(split, copies=copies[name]) for name, split in self.splits.items()}

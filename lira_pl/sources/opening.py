@@ -12,7 +12,6 @@ from pydantic.dataclasses import dataclass
 
 from lira_pl.configs import shipped
 from lira_pl.encoders.backbone import display_name
-from lira_pl.encoders.cache import default_cache
 from lira_pl.encoders.encoder_adapter import EncoderAdapter
 from lira_pl.encoders.extractor import FeatureExtractor
 from lira_pl.encoders.prompts import DEFAULT_TEMPLATES
@@ -42,6 +41,7 @@ from lira_pl.sources.image_set import SPLITS, ImageSet
 from lira_pl.sources.manifest_columns import Columns
 from lira_pl.sources.origin import FeatureOrigin
 from lira_pl.sources.source import EvaluationProtocol, Limits, Source
+from lira_pl.storage.cache import default_cache
 
 _VALIDATION_ORDER = ("val", "test", "train")
 

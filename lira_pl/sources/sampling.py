@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from lira_pl.sources.groupings import numbered
+from lira_pl.images.related.groupings import numbered
 
 SPLIT_SEED = 0
 

@@ -13,8 +13,8 @@ from torch import Tensor
 from lira_pl.adapters import Features
 from lira_pl.errors import LiraError, listed
 from lira_pl.images.picture import Picture
+from lira_pl.images.related.groupings import joined, named_groups, numbered
 from lira_pl.images.views import View, augmented_views
-from lira_pl.sources.groupings import joined, named_groups, numbered
 from lira_pl.sources.origin import FeatureOrigin
 from lira_pl.sources.sampling import SPLIT_SEED, subset_rows, support_rows
 

@@ -14,8 +14,8 @@ from sklearn.model_selection import cross_val_score
 
 from lira_pl import FewShotClassifier, LiraError
 from lira_pl.adapters.registry import adapter_class
-from lira_pl.classifier.acceptance import certify
 from lira_pl.classifier.contact_sheet import ContactSheet
+from lira_pl.classifier.decisions.acceptance import certify
 from lira_pl.configs import shipped
 from lira_pl.images.rules import PixelRules
 from tests.helpers import COLOURS, World, picture, rows, run, write_bank, write_shapes

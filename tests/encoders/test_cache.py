@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 import torch
 
-from lira_pl.encoders import cache as cache_module
-from lira_pl.encoders.cache import INDEX_NAME, FeatureCache
-from lira_pl.encoders.cache_limit import LIMIT_VARIABLE, cached_files
 from lira_pl.encoders.extractor import FeatureExtractor
 from lira_pl.errors import LiraError
+from lira_pl.storage import cache as cache_module
+from lira_pl.storage.cache import INDEX_NAME, FeatureCache
+from lira_pl.storage.cache_limit import LIMIT_VARIABLE, cached_files
 from tests.helpers import CPU, PICTURES
 
 

@@ -10,7 +10,7 @@ from lira_pl.adapters import create_adapter
 from lira_pl.adapters.calibration import best_under_guard
 from lira_pl.adapters.constants import Constants
 from lira_pl.adapters.lira.fusion import Lira
-from lira_pl.adapters.pile.model import LiraPlusPile
+from lira_pl.adapters.lira_plus.pile.model import LiraPlusPile
 from lira_pl.adapters.recipes import method_recipes
 from lira_pl.configs import shipped
 from lira_pl.experiments.pool import Pool

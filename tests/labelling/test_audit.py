@@ -3,7 +3,7 @@ import pytest
 from scipy.stats import hypergeom
 
 from lira_pl.labelling.audit import _FEWER, Audit, most_errors
-from lira_pl.labelling.record import Answer
+from lira_pl.labelling.journal.record import Answer
 
 
 def test_the_bound_is_the_last_count_that_the_likelihood_ratio_leaves():

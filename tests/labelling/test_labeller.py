@@ -372,7 +372,7 @@ def test_an_answer_that_could_not_be_saved_is_not_taken(start, monkeypatch):
 
 
 def test_one_process_at_a_time_and_in_it_the_newest_labeller(start):
-    code = "import pathlib, lira_pl.labelling.journal as j\ntry: j.Journal(pathlib.Path('work'))\nexcept ValueError as e: print(e)"
+    code = "import pathlib, lira_pl.labelling.journal.file as j\ntry: j.Journal(pathlib.Path('work'))\nexcept ValueError as e: print(e)"
     older, newer = start(), start()
     assert "Another process" in run(sys.executable, "-c", code)
     with pytest.raises(LiraError, match="newer one"):

@@ -4,11 +4,11 @@ import torch
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF
 
-from lira_pl.labelling import estimate, scoring
-from lira_pl.labelling.estimate import Calibration, Trials
-from lira_pl.labelling.geometry import Geometry
-from lira_pl.labelling.herding import _POOL, Herd, _priority_sample
-from lira_pl.labelling.learner import UNLABELLED, Learner
+from lira_pl.labelling.learning import estimate, scoring
+from lira_pl.labelling.learning.estimate import Calibration, Trials
+from lira_pl.labelling.learning.geometry import Geometry
+from lira_pl.labelling.learning.herding import _POOL, Herd, _priority_sample
+from lira_pl.labelling.learning.learner import UNLABELLED, Learner
 from tests.helpers import World
 
 NO_TRIALS = Trials.of([])

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from lira_pl.labelling.server import Server
+from lira_pl.labelling.web.server import Server
 
 MARKUP = "<img src=x onerror=alert(1)>"
 OFFLINE = [

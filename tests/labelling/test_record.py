@@ -1,7 +1,7 @@
 from pathlib import Path
 
-from lira_pl.labelling.journal import Journal
-from lira_pl.labelling.record import Answer, Record
+from lira_pl.labelling.journal.file import Journal
+from lira_pl.labelling.journal.record import Answer, Record
 
 # A journal as users have it on disk. Later releases must go on reading it.
 VERSION_1 = """\

@@ -10,9 +10,9 @@ from urllib.parse import urlsplit
 import pytest
 
 from lira_pl import LiraError
-from lira_pl.labelling import page
-from lira_pl.labelling.learner import Learner
-from lira_pl.labelling.server import Server
+from lira_pl.labelling.learning.learner import Learner
+from lira_pl.labelling.web import page
+from lira_pl.labelling.web.server import Server
 from tests.helpers import LIRA
 
 

@@ -9,14 +9,14 @@ import torch
 from torch import nn
 
 from lira_pl.adapters import list_adapters
-from lira_pl.classifier.acceptance import Acceptance
+from lira_pl.classifier.decisions.acceptance import Acceptance
+from lira_pl.classifier.decisions.novelty import Novelty
 from lira_pl.classifier.export.check import compare
 from lira_pl.classifier.export.graph import DECISIONS, OUTPUTS, Head
 from lira_pl.classifier.export.onnx_file import serialised, to_onnx
 from lira_pl.classifier.export.runtime import run_onnx
 from lira_pl.classifier.model import Model
 from lira_pl.classifier.model_file import load_model
-from lira_pl.classifier.unknown.novelty import Novelty
 from lira_pl.errors import LiraError
 from lira_pl.sources.origin import FeatureOrigin
 from tests.helpers import CPU, REPOSITORY, World, both_sets, fitted

@@ -1,1 +1,0 @@
-"""Finding the images that belong to none of the classes."""

@@ -1,0 +1,1 @@
+"""Finding the images that are too alike to count as separate evidence."""

@@ -1,0 +1,127 @@
+"""Whether two pictures show the very same scene, and do not merely look alike.
+
+Once they are aligned, what is left of their difference must be no more than re-saving and
+resampling leave, everywhere. docs/data.md has the measurements behind the limits.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from lira_pl.images.related import alignment
+from lira_pl.images.related.alignment import STILL, fine_detail, overlap
+from lira_pl.images.related.miniatures import SIDE, Miniatures, blurred, moved, places, slopes
+
+_LEAST_ROUGH_CORRELATION = 0.5  # Nearly every copy has 0.6, so pairs below this are not refined.
+_LEAST_OVERLAP = 0.35  # Of the picture. Without its border, a whole picture has 0.77.
+_LEAST_DETAIL_CORRELATION = 0.8  # Two tiles of open sea differ by little, but share no detail.
+
+# A copy differs by noise, and by a fraction of a pixel's shift wherever there is a slope.
+_NOISE = 0.5  # In levels, for a large picture.
+_PLAIN_NOISE = 0.8  # JPEG rings round the hard edges of a flat shape.
+_MEAN_SLIP, _MEAN_LIMIT = 0.05, 1.2  # In pixels, and in multiples of that expected difference.
+_WORST_SLIP, _WORST_LIMIT = 0.15, 3.5  # One defect in a like part makes it another picture.
+_MOST_COLOUR_CHANGE = 7.0  # In levels. JPEG stores colour coarsely.
+_MOST_EXPOSURE_CHANGE = 25.0  # In levels, as a camera adjusts between frames.
+
+# A simple or very faint picture can be moved to fit many others, so it must fit where it is.
+_CLEAR_DETAIL_CORRELATION = 0.93
+_FEWEST_CORNERS = 6
+_MOST_SIMPLE_SHIFT = 0.15  # In pixels. One pixel of a 224-pixel picture makes 0.2.
+_MOST_SIMPLE_SHADE_CHANGE = 0.06  # As a share of the picture's contrast.
+
+_WINDOW = 1.5  # The sigma of a local average, in pixels.
+
+
+def are_near_copies(first: Miniatures, second: Miniatures) -> Tensor:
+    """For each pair of rows."""
+    moves, correlations = alignment.rough_moves(
+        alignment.outlines(first.grey), alignment.outlines(second.grey)
+    )
+    hopeful = correlations > _LEAST_ROUGH_CORRELATION
+    if not hopeful.any():
+        return hopeful
+    first, second = first.take(hopeful), second.take(hopeful)
+    moves = alignment.exact_moves(first.grey, second.grey, moves[hopeful])
+    return hopeful.masked_scatter(hopeful, _match(first, second, moves))
+
+
+def _match(first: Miniatures, second: Miniatures, moves: Tensor) -> Tensor:
+    inside, aligned = overlap(moves, SIDE), moved(second.grey, moves, "bicubic")
+    one, other = blurred(first.grey, 1), blurred(aligned, 1)
+    scene = (one + other) / 2
+    exposure, residual = _exposure_and_residual(one - other, scene, inside)
+    plain = first.plain | second.plain
+    noise = torch.where(plain, _PLAIN_NOISE, _NOISE) * first.coarseness.maximum(second.coarseness)
+    correlation = _detail_correlation(first.grey, aligned, inside)
+    faint = correlation < _CLEAR_DETAIL_CORRELATION
+    simple = plain | faint | (_corners(scene, inside) < _FEWEST_CORNERS)
+    return (
+        (inside.mean((1, 2, 3)) > _LEAST_OVERLAP)
+        & (correlation > _LEAST_DETAIL_CORRELATION)
+        & _is_only_noise(residual, scene, inside, noise)
+        & (_colour_change(first.colour, second.colour, moves) < _MOST_COLOUR_CHANGE)
+        & (_largest(exposure) < _MOST_EXPOSURE_CHANGE)
+        & (~simple | _is_unchanged(scene, moves, exposure))
+    )
+
+
+def _exposure_and_residual(
+    difference: Tensor, scene: Tensor, inside: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The change of exposure, and the difference that it and sharpness do not explain."""
+    x, y = slopes(scene)
+    centred = scene - scene.mean((2, 3), keepdim=True)
+    terms = torch.cat([torch.ones_like(scene), centred, slopes(x)[0], slopes(y)[1]], 1)
+    terms, target = (terms * inside).flatten(2), (difference * inside).flatten(2)
+    weights = alignment.least_squares(terms, target)
+    return weights[:, :, :2] @ terms[:, :2], (target - weights @ terms).view_as(scene)
+
+
+def _is_only_noise(residual: Tensor, scene: Tensor, inside: Tensor, noise: Tensor) -> Tensor:
+    x, y = slopes(scene)
+    error, steepness = blurred(residual.square(), _WINDOW), blurred(x * x + y * y, _WINDOW)
+
+    def excess(slip: float) -> Tensor:
+        return inside * (error / (noise.view(-1, 1, 1, 1) ** 2 + slip**2 * steepness)).sqrt()
+
+    mean = excess(_MEAN_SLIP).sum((1, 2, 3)) / inside.sum((1, 2, 3))
+    return (mean < _MEAN_LIMIT) & (_largest(excess(_WORST_SLIP)) < _WORST_LIMIT)
+
+
+def _is_unchanged(scene: Tensor, moves: Tensor, exposure: Tensor) -> Tensor:
+    """Whether the edges are in the same place, and the shades are the same."""
+    gradient = torch.stack(slopes(scene[:, 0]), -1)
+    across_edges = (gradient * places(moves - STILL, SIDE) * SIDE / 2).sum(-1)
+    contrast = scene - scene.mean((2, 3), keepdim=True)
+    return (_norm(across_edges) < _MOST_SIMPLE_SHIFT * _norm(gradient)) & (
+        _norm(exposure) < _MOST_SIMPLE_SHADE_CHANGE * _norm(contrast)
+    )
+
+
+def _detail_correlation(one: Tensor, other: Tensor, inside: Tensor) -> Tensor:
+    one, other = ((fine_detail(grey) * inside).flatten(1) for grey in (one, other))
+    # The 1 outweighs the rounding errors that are all the detail of a flat picture.
+    return (one * other).sum(1) / (_norm(one) * _norm(other) + 1)
+
+
+def _colour_change(one: Tensor, other: Tensor, moves: Tensor) -> Tensor:
+    return _largest(blurred((one - moved(other, moves)) * overlap(moves, one.shape[-1]), _WINDOW))
+
+
+def _corners(scene: Tensor, inside: Tensor) -> Tensor:
+    """How many spots have detail in two directions, as Shi and Tomasi count them."""
+    x, y = slopes(scene - blurred(scene, 2))
+    xx, yy, xy = (blurred(product, _WINDOW) for product in (x * x, y * y, x * y))
+    mean, spread = (xx + yy) / 2, torch.hypot((xx - yy) / 2, xy)
+    weaker, stronger = mean - spread, mean + spread
+    distinct = (weaker > 0.1 * stronger) & (weaker > 0.01)  # Not an edge, and not rounding.
+    return (inside * (distinct & (weaker == F.max_pool2d(weaker, 3, 1, 1)))).sum((1, 2, 3))
+
+
+def _norm(values: Tensor) -> Tensor:
+    return values.flatten(1).norm(dim=1)
+
+
+def _largest(values: Tensor) -> Tensor:
+    return values.abs().flatten(1).amax(1)
