@@ -13,6 +13,7 @@ from torch import Tensor
 from lira_pl.adapters import Adapter, Features
 from lira_pl.adapters.task import in_batches, moved
 from lira_pl.classifier.decisions.acceptance import Acceptance
+from lira_pl.classifier.decisions.decide import DECISIONS, decide
 from lira_pl.classifier.decisions.first_novelty import NoveltyV1
 from lira_pl.classifier.decisions.novelty import Novelty
 from lira_pl.classifier.texture import Texture
@@ -112,14 +113,15 @@ class Model:
     ) -> Iterator[Prediction]:
         """Column by column, since Python's work on each row would cost more than the adapter's."""
         chances, labels = self._probabilities(batch).topk(min(top_k or 1, len(self.classes)))
-        decisions = np.where(chances[:, 0].cpu() >= self.acceptance.threshold, "accept", "unsure")
         nothing = [None] * len(chances)
         scores: Sequence[Any] = nothing
         tops: Sequence[Any] = nothing
+        excess = None
         if self.novelty:
-            novelty = self.novelty.score(batch).cpu().double().numpy()
-            scores = novelty.tolist()
-            decisions = np.where(novelty <= self.novelty.threshold, decisions, "unknown")
+            novelty = self.novelty.score(batch).double()
+            scores, excess = novelty.tolist(), novelty - self.novelty.threshold
+        decided = decide(chances[:, 0], excess, self.acceptance.threshold)
+        decisions = np.array(DECISIONS, object)[decided.cpu().numpy()]
         classes = np.array(self.classes, object)[labels.cpu().numpy()]
         if top_k:
             rows = zip(classes.tolist(), chances.tolist(), strict=True)

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lira_pl.classifier.decisions.decide import LEAST_CONFIDENCE
+
 _STEPS = 20  # The thresholds that are tried accept 100%, 95%, ... 5% of the validation images.
 _MULTIPLES = (2, 3, 5, 10, 20, 50)  # Of too small a validation set, tried for the advice.
 _ROUNDING = 1e-12  # So that 1 error in 10 meets a target of 0.9.
@@ -17,13 +19,16 @@ class Acceptance:
     certainty: float | None = None  # The probability that the target is met, if it is certified.
     remark: str = ""
 
+    def __post_init__(self) -> None:
+        """The threshold that is shown and stored is the one in force."""
+        object.__setattr__(self, "threshold", max(self.threshold, LEAST_CONFIDENCE))
+
     @classmethod
     def estimate(cls, target: float) -> "Acceptance":
         return cls(target, target)
 
     def __str__(self) -> str:
-        sure = f"confidence ≥ {self.threshold:.4g}" if self.threshold else "any confidence"
-        rule = f"An image is accepted at {sure}, unless it is unknown."
+        rule = f"An image is accepted at confidence ≥ {self.threshold:.4g}, unless it is unknown."
         target = f"at least {100 * self.target:g}% of the accepted images are right"
         if self.certainty:
             return (

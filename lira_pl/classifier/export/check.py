@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from lira_pl.classifier.export.graph import DECISIONS, INPUT, OUTPUTS
+from lira_pl.classifier.decisions.decide import DECISIONS
+from lira_pl.classifier.export.graph import INPUT, OUTPUTS
 from lira_pl.classifier.export.runtime import Arrays, OnnxRuntimeError, run_onnx
 from lira_pl.classifier.inputs import predictions, probabilities, read_inputs
 from lira_pl.classifier.model import Model

@@ -14,6 +14,7 @@ import torch
 from PIL import Image
 from torch import nn
 
+from lira_pl.classifier.decisions.decide import DECISIONS
 from lira_pl.classifier.export.check import (
     Agreement,
     check_export,
@@ -21,7 +22,7 @@ from lira_pl.classifier.export.check import (
     own_pictures,
     patterns,
 )
-from lira_pl.classifier.export.graph import DECISIONS, OUTPUTS, Head, WholeClassifier
+from lira_pl.classifier.export.graph import OUTPUTS, Head, WholeClassifier
 from lira_pl.classifier.export.onnx_file import check_export_path, require_room, serialised, to_onnx
 from lira_pl.classifier.export.resizing import Resizer, Rule, shared_rule
 from lira_pl.classifier.model import Model

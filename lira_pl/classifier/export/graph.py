@@ -7,11 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from lira_pl.adapters import Features
+from lira_pl.classifier.decisions.decide import decide
 from lira_pl.classifier.model import Model
 from lira_pl.encoders.image_encoders import PixelEncoder
 
 INPUT, OUTPUTS = "images", ("probabilities", "novelty", "decision")
-DECISIONS = ("accept", "unsure", "unknown")  # The output `decision` is an index into this list.
 
 Outputs = tuple[Tensor, Tensor, Tensor]
 
@@ -30,13 +30,12 @@ class Head(nn.Module):
         features = {name: features[name] for name in self.sets}
         probabilities = self.adapter(features).double().softmax(1)
         confidence = probabilities.amax(1)
-        accept, unsure, unknown = range(len(DECISIONS))
-        decision = torch.where(confidence >= self.threshold, accept, unsure)
         if self.novelty is None:
-            return probabilities.float(), torch.full_like(confidence.float(), torch.nan), decision
-        novelty = self.novelty.score(features)
-        decision = torch.where(novelty <= self.novelty.threshold, decision, unknown)
-        return probabilities.float(), novelty.float(), decision
+            novelty, excess = torch.full_like(confidence, torch.nan), None
+        else:
+            novelty = self.novelty.score(features)
+            excess = novelty - self.novelty.threshold
+        return probabilities.float(), novelty.float(), decide(confidence, excess, self.threshold)
 
 
 class WholeClassifier(nn.Module):

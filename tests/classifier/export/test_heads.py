@@ -10,9 +10,10 @@ from torch import nn
 
 from lira_pl.adapters import list_adapters
 from lira_pl.classifier.decisions.acceptance import Acceptance
+from lira_pl.classifier.decisions.decide import DECISIONS
 from lira_pl.classifier.decisions.novelty import Novelty
 from lira_pl.classifier.export.check import compare
-from lira_pl.classifier.export.graph import DECISIONS, OUTPUTS, Head
+from lira_pl.classifier.export.graph import OUTPUTS, Head
 from lira_pl.classifier.export.onnx_file import serialised, to_onnx
 from lira_pl.classifier.export.runtime import run_onnx
 from lira_pl.classifier.model import Model
