@@ -22,6 +22,7 @@ from lira_pl.images.survey import settled_rules
 from lira_pl.images.views import ROOM_TO_CROP, View
 from lira_pl.sources.folder_tree import Folder, NoClassesError, split_folders
 from lira_pl.sources.image_set import ImageSet, Split
+from lira_pl.sources.names import class_key
 from lira_pl.sources.opening import SourceReader, locate
 from lira_pl.sources.rows import Row, image_set
 from lira_pl.sources.sampling import subset_rows
@@ -72,7 +73,7 @@ def merge_training_images(
     """The training splits as one. Classes of the same name are one class."""
     pictures = [picture for images in sets for picture in images.splits["train"].pictures]
     names = [
-        images.class_names[label].casefold().replace("_", " ")
+        class_key(images.class_names[label])
         for images in sets
         for label in images.splits["train"].labels
     ]

@@ -10,7 +10,7 @@ from typing import Any
 from lira_pl.encoders.extractor import FeatureExtractor
 from lira_pl.encoders.prompts import DEFAULT_TEMPLATES, class_prompts
 from lira_pl.errors import LiraError, listed
-from lira_pl.sources.names import folded
+from lira_pl.sources.names import classes_called
 from lira_pl.storage.yaml_files import read_yaml
 
 log = logging.getLogger(__name__)
@@ -68,8 +68,9 @@ def _are_only_numbers(names: Sequence[str], templates: Sequence[str]) -> bool:
 
 def _read_descriptions(file: Path, names: Sequence[str]) -> list[list[str]]:
     given = {str(name): sentences for name, sentences in read_yaml(file).items()}
-    loosely = {_loose(name): sentences for name, sentences in given.items()}
-    found = [given.get(name) or loosely.get(_loose(name)) for name in names]
+    described, entries = list(given), list(given.values())
+    places = (classes_called(name, described) for name in names)
+    found = [entries[at[0]] if at else None for at in places]
     if missing := [name for name, sentences in zip(names, found, strict=True) if not sentences]:
         raise LiraError(f"{file} has no descriptions of {listed(missing)}. Add at least one each.")
     rows: list[Any] = [one if isinstance(one, list) else [one] for one in found]
@@ -80,7 +81,3 @@ def _read_descriptions(file: Path, names: Sequence[str]) -> list[list[str]]:
                 "sentence in quotes if it holds a colon."
             )
     return rows
-
-
-def _loose(name: str) -> str:
-    return folded(name).replace("_", " ")

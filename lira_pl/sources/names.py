@@ -1,11 +1,15 @@
 """The names of splits and classes, however they are spelt."""
 
+import logging
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from lira_pl.errors import LiraError, listed
+
+log = logging.getLogger(__name__)
 
 SPLITS = ("train", "val", "test")
 _SPLIT_WORDS = {
@@ -51,17 +55,53 @@ def folded(name: str) -> str:
     return tidy(name).casefold()
 
 
+@lru_cache(maxsize=2**16)
+def class_key(name: str) -> str:
+    """The one rule for class names: two that have the same key are one class.
+
+    The key ignores letter case, Unicode form and width, invisible characters, underscores in place
+    of spaces, a final full stop, and the ".0" that a spreadsheet adds to a whole number. A lone
+    letter keeps its case, since "letter A" and "letter a" are two classes. 001 is not 1.
+    """
+    visible = (c for c in unicodedata.normalize("NFKC", name) if unicodedata.category(c) != "Cf")
+    key = re.sub(r"(?<=[^\s_])[\s_]+(?=[^\s_])", " ", "".join(visible).strip())
+    key = re.sub(r"(?<=\w)[.。]\Z", "", key)
+    key = re.sub(r"\A(-?\d+)\.0+\Z", r"\1", key)
+    return re.sub(r"[^\W\d_]{2,}", lambda word: word[0].casefold(), key)
+
+
+def classes_called(name: str, class_names: Sequence[str]) -> list[int]:
+    """The places of the classes that a name could mean. Several places mean that it is unclear.
+
+    The closest spelling wins, so a stored file that has both "glass" and "glass." keeps both, and
+    "a" means the class "A" unless there is a class "a".
+    """
+    for spelling in (tidy, class_key, lambda text: class_key(text).casefold()):
+        wanted = spelling(name)
+        if found := [at for at, one in enumerate(class_names) if spelling(one) == wanted]:
+            return found
+    return []
+
+
 def match_classes(names: Iterable[str], class_names: Sequence[str], where: str) -> list[int]:
-    """Each name's label. Letter case is ignored, unless it is all that parts two classes."""
-    exact = {tidy(name): label for label, name in enumerate(class_names)}
-    by_case: dict[str, list[int]] = {}
-    for name, label in exact.items():
-        by_case.setdefault(name.casefold(), []).append(label)
-    tidied = [tidy(name) for name in names]
-    found = [[exact[n]] if n in exact else by_case.get(n.casefold(), []) for n in tidied]
-    if unknown := sorted({n for n, labels in zip(tidied, found, strict=True) if len(labels) != 1}):
+    """Each name's label."""
+    given = list(names)
+    labels = {name: label for label, name in enumerate(class_names)}
+    found = {name: classes_called(name, class_names) for name in set(given) - labels.keys()}
+    if unknown := sorted(name for name, places in found.items() if len(places) != 1):
         raise LiraError(
             f"{where} has classes with no training images: {listed(unknown)}. "
             "Add images of them, correct their names, or remove them."
         )
-    return [labels[0] for labels in found]
+    labels |= {name: places[0] for name, places in found.items()}
+    return [labels[name] for name in given]
+
+
+def usual_spellings(uses: Mapping[str, int]) -> dict[str, str]:
+    """Each name's class, which is called by the commonest of its spellings."""
+    usual: dict[str, str] = {}
+    commonest_first = sorted(uses, key=lambda name: (-uses[name], name))
+    spellings = {name: usual.setdefault(class_key(name), tidy(name)) for name in commonest_first}
+    if changed := [f"{name} as {new}" for name, new in spellings.items() if tidy(name) != new]:
+        log.warning("Names that differ only in spelling are one class. Read %s.", listed(changed))
+    return spellings
