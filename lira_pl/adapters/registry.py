@@ -3,13 +3,16 @@
 import importlib
 import inspect
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from functools import cache
 from typing import Any
 
 from lira_pl.adapters.base import Adapter
 from lira_pl.configs import shipped
 from lira_pl.errors import LiraError, listed
+
+# A method that was given by its class's path is stored under that path.
+_MOVED = {"lira_pl.adapters.pile.model.LiraPlusPile": "lira-plus-pile"}
 
 
 @cache
@@ -30,7 +33,7 @@ def method_entry(name: str) -> dict[str, Any]:
             f"Unknown method {name!r}. Choose from {', '.join(methods)}, or give the path of "
             "your own class, such as my_module.MyAdapter."
         )
-    return methods.get(name, {"class": name})
+    return methods.get(name, {"class": methods[_MOVED[name]]["class"] if name in _MOVED else name})
 
 
 def adapter_class(name: str) -> type[Adapter]:
@@ -64,6 +67,13 @@ def stored_adapter_class(name: str, allowed_modules: Collection[str] = ()) -> ty
             f"If you trust it, add `--import {module}`, or in Python import it before loading."
         )
     return _concrete(vars(sys.modules[module]).get(attribute), name)
+
+
+def stored_adapter(
+    name: str, settings: Mapping[str, Any], allowed_modules: Collection[str] = ()
+) -> Adapter:
+    """The blank adapter that a file's state loads into."""
+    return stored_adapter_class(name, allowed_modules)(**settings)
 
 
 def class_path(kind: type[Adapter]) -> str:
