@@ -1,13 +1,17 @@
-"""A page of thumbnails, which opens on the predictions that most need a look."""
+"""A page of thumbnails, which opens on the images that most need a look."""
 
 import bisect
 import io
+import os
 from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+from urllib.parse import quote
 
 from lira_pl.classifier.model import Prediction
-from lira_pl.errors import UnreadableImageError
+from lira_pl.classifier.scorecard import Suspect
+from lira_pl.errors import UnreadableImageError, printable
 from lira_pl.images.picture import Picture
 from lira_pl.images.rules import PixelRules
 from lira_pl.storage.atomic import write_text
@@ -18,10 +22,24 @@ from lira_pl.threads import map_on_cores
 TOP_K = 2  # The sheet shows each image's runner-up.
 
 _DOUBTFUL = ("unsure", "unknown", "unreadable")  # These come first, in this order.
-_MOST_DOUBTFUL = 200  # Of each decision.
+_MOST_DOUBTFUL = 2000  # Of each decision. So many thumbnails take about 10 MB.
 _MOST_ACCEPTED, _PER_CLASS = 1000, (4, 60)  # In all, and the least and most of each class.
 _SIDE, _JPEG_QUALITY = 128, 80
-_SIGNATURE, _HEAD_BYTES = (b"<title>Predictions</title>", b".decision {"), 4096
+_PREDICTIONS, _SUSPECTS = "Predictions", "Labels to check"  # The titles, by which a sheet is known.
+_HEAD_BYTES = 4096
+
+
+class _Card(NamedTuple):
+    path: str
+    verdict: str
+    detail: str = ""
+
+
+class _Section(NamedTuple):
+    kind: str  # A decision, or "suspect".
+    name: Any  # A class, or None.
+    images: int  # It may have fewer cards.
+    cards: list[_Card]
 
 
 def check_sheet_path(path: Path, inputs: Inputs = ()) -> None:
@@ -30,8 +48,9 @@ def check_sheet_path(path: Path, inputs: Inputs = ()) -> None:
 
 def _is_a_sheet(path: Path) -> bool:
     with path.open("rb") as file:
-        head = file.read(_HEAD_BYTES)
-    return all(part in head for part in _SIGNATURE)
+        head = file.read(_HEAD_BYTES).decode(errors="replace")
+    titles = (f"<title>{title}</title>" for title in (_PREDICTIONS, _SUSPECTS))
+    return ".decision {" in head and any(title in head for title in titles)
 
 
 class ContactSheet:
@@ -50,25 +69,102 @@ class ContactSheet:
         bisect.insort(self.shown[group], prediction, key=lambda one: one.confidence or 0)
         del self.shown[group][_MOST_DOUBTFUL if is_doubtful else self.per_class :]
 
-    def write(self, path: Path, promise: str) -> None:
+    def write(self, path: Path, promise: str, table: Path, is_warning: bool = False) -> None:
+        """`table` is the file that has a row for every image."""
         doubtful = [(decision, None) for decision in _DOUBTFUL if (decision, None) in self.shown]
         accepted = sorted(self.shown.keys() - set(doubtful), key=str)
-        groups = [
-            {
-                "decision": decision,
-                "name": name,
-                "count": self.counts[decision, name],
-                "images": list(map_on_cores(self._with_thumbnail, self.shown[decision, name])),
-            }
-            for decision, name in [*doubtful, *accepted]
+        sections = [
+            _Section(*group, self.counts[group], [*map(_card, self.shown[group])])
+            for group in [*doubtful, *accepted]
         ]
-        write_text(path, render("contact_sheet", groups=groups, promise=promise))
+        _write(path, sections, self.rules, table, _PREDICTIONS, promise, is_warning)
 
-    def _with_thumbnail(self, prediction: Prediction) -> tuple[Prediction, bytes | None]:
-        try:
-            thumbnail = Picture(prediction.path, Path(prediction.path), self.rules).thumbnail(_SIDE)
-        except UnreadableImageError:
-            return prediction, None
-        jpeg = io.BytesIO()
-        thumbnail.save(jpeg, "JPEG", quality=_JPEG_QUALITY, comment=b"")
-        return prediction, jpeg.getvalue()
+
+def write_suspects_sheet(
+    path: Path, suspects: Iterable[Suspect], rules: PixelRules, table: Path
+) -> None:
+    """A section for each label, with the surest mistakes first."""
+    cards = defaultdict(list)
+    for item, label, looks_like, confidence in suspects:
+        cards[label].append(
+            _Card(item, f"Looks like {looks_like} ({confidence:.2f})", f"Labelled {label}")
+        )
+    sections = [_Section("suspect", label, len(its), its) for label, its in cards.items()]
+    summary = (
+        "These support images may be mislabelled, or just hard. Correct those that are wrong, "
+        "and run `lira adapt` again."
+        if sections
+        else "No support image was found to look mislabelled."
+    )
+    _write(path, sections, rules, table, _SUSPECTS, summary, is_warning=False)
+
+
+def _card(one: Prediction) -> _Card:
+    if one.reason:
+        return _Card(one.path, one.reason)
+    if one.decision == "unknown":  # Its confidence only compares classes that it is not of.
+        return _Card(one.path, "Like no class", f"Nearest: {one.predicted}")
+    runner_up = "".join(f"{chance:.2f} {name}" for name, chance in (one.top or [])[1:TOP_K])
+    return _Card(one.path, f"{one.confidence:.2f} {one.predicted}", runner_up)
+
+
+def _write(
+    path: Path,
+    sections: Sequence[_Section],
+    rules: PixelRules,
+    table: Path,
+    title: str,
+    summary: str,
+    is_warning: bool,
+) -> None:
+    images = list({card.path: None for section in sections for card in section.cards})
+    jpegs = dict(zip(images, map_on_cores(lambda one: _jpeg(one, rules), images), strict=True))
+    # A browser knows nothing of a range of values or of bands, so it would show another picture.
+    enlargeable = [] if rules.value_range or rules.bands else filter(jpegs.get, images)
+    totals: Counter[str] = Counter()
+    for section in sections:
+        totals[section.kind] += section.images
+    page = render(
+        "contact_sheet",
+        title=title,
+        summary=summary,
+        is_warning=is_warning,
+        totals=totals,
+        sections=sections,
+        jpegs=jpegs,
+        captions=_distinct_endings(images),
+        originals={image: _link(Path(image), path.parent) for image in enlargeable},
+        table=printable(table.name),
+        table_link=_link(table, path.parent),
+    )
+    write_text(path, page)
+
+
+def _jpeg(image: str, rules: PixelRules) -> bytes | None:
+    try:
+        thumbnail = Picture(image, Path(image), rules).thumbnail(_SIDE)
+    except UnreadableImageError:
+        return None
+    jpeg = io.BytesIO()
+    thumbnail.save(jpeg, "JPEG", quality=_JPEG_QUALITY, comment=b"")
+    return jpeg.getvalue()
+
+
+def _distinct_endings(paths: Iterable[str]) -> dict[str, str]:
+    """Each file's name, with as many of its folders as tell it from the others."""
+    parts = {path: Path(path).parts for path in paths}
+    uses = Counter(its[start:] for its in parts.values() for start in range(len(its)))
+
+    def shortest(its: tuple[str, ...]) -> tuple[str, ...]:
+        endings = (its[start:] for start in reversed(range(len(its))))
+        return next((ending for ending in endings if uses[ending] == 1), its)
+
+    return {path: printable(Path(*shortest(its))) for path, its in parts.items()}
+
+
+def _link(file: Path, folder: Path) -> str:
+    """Relative, so that it survives a move of both, and reveals no folder above them."""
+    file, folder = file.resolve(), folder.resolve()
+    if file.anchor != folder.anchor:  # No path leads to another Windows drive.
+        return file.as_uri()
+    return quote(os.fsencode(Path(os.path.relpath(file, folder)).as_posix()))

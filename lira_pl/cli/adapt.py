@@ -1,11 +1,16 @@
 """`lira adapt`."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
+from lira_pl.classifier.contact_sheet import check_sheet_path, write_suspects_sheet
 from lira_pl.classifier.estimator import FewShotClassifier
 from lira_pl.classifier.model_file import check_model_path
+from lira_pl.classifier.scorecard import Suspect
+from lira_pl.classifier.suspects import check_suspects_path, suspects_path, write_suspects
 from lira_pl.cli.memory import reuse_freed_memory
 from lira_pl.errors import LiraError, listed, printable
+from lira_pl.images.rules import PixelRules
 from lira_pl.settings.classifier import Adaptation
 from lira_pl.sources.opening import locate
 
@@ -19,7 +24,7 @@ def run(settings: Adaptation) -> None:
     if settings.classes and len(settings.classes) == 1:
         raise LiraError('--classes takes two names or more, with spaces between: cat "guinea pig".')
     data = locate(settings.data, settings.root) if settings.data else None
-    check_model_path(settings.out, ".safetensors", inputs=[data, settings.encoder_adapter])
+    _check_outputs(settings, [data, settings.encoder_adapter])
     reuse_freed_memory()
     given, classifier = dict(settings), FewShotClassifier()
     classifier.set_params(**{name: given[name] for name in classifier.get_params()})
@@ -30,9 +35,18 @@ def run(settings: Adaptation) -> None:
         classifier.fit(class_names=settings.classes, **more)
     classifier.save(settings.out)
     _print_summary(classifier, settings.out)
-    if settings.data:
-        _print_cross_validation(classifier)
+    suspects = _cross_validate(classifier) if settings.data else []
+    _report_suspects(suspects, classifier.model_.origin.pixels, settings)
     print(f"Next: lira predict {printable(settings.out)} IMAGES_OR_FOLDERS")
+
+
+def _check_outputs(settings: Adaptation, inputs: Sequence[Path | None]) -> None:
+    check_model_path(settings.out, ".safetensors", inputs=inputs)
+    check_suspects_path(suspects_path(settings.out), inputs)
+    if settings.contact_sheet and not settings.data:
+        raise LiraError("--contact-sheet shows labels that look wrong, so it needs --data.")
+    if settings.contact_sheet:
+        check_sheet_path(settings.contact_sheet, inputs)
 
 
 def _print_summary(classifier: FewShotClassifier, out: Path) -> None:
@@ -49,17 +63,27 @@ def _print_summary(classifier: FewShotClassifier, out: Path) -> None:
         print(f"Validated on {validated}\n{validated.details()}")
 
 
-def _print_cross_validation(classifier: FewShotClassifier) -> None:
+def _cross_validate(classifier: FewShotClassifier) -> list[Suspect]:
     if (scores := classifier.cross_validate()) is None:
         print(
             "No class has two separate images, so there is nothing to cross-validate. A second "
             "image of each class helps most."
         )
-        return
+        return []
     print(f"Cross-validated on {scores}")
     if not classifier.validation_:
         print(scores.details())
-    if scores.suspects:
-        print(f"Support images that may be mislabelled, or just hard ({len(scores.suspects)}):")
-    for item, label, looks_like, confidence in scores.suspects[:_SUSPECTS_SHOWN]:
-        print(printable(f"  {item}: labelled {label}, looks like {looks_like} ({confidence:.2f})"))
+    return scores.suspects
+
+
+def _report_suspects(suspects: Sequence[Suspect], rules: PixelRules, settings: Adaptation) -> None:
+    write_suspects(table := suspects_path(settings.out), suspects)
+    if suspects:
+        print(f"Support images that may be mislabelled, or just hard ({len(suspects)}):")
+        for item, label, other, confidence in suspects[:_SUSPECTS_SHOWN]:
+            print(printable(f"  {item}: labelled {label}, looks like {other} ({confidence:.2f})"))
+        advice = "" if settings.contact_sheet else " To see them, add --contact-sheet labels.html."
+        print(f"Wrote {printable(table)}, which lists all {len(suspects)}.{advice}")
+    if settings.contact_sheet:
+        write_suspects_sheet(settings.contact_sheet, suspects, rules, table)
+        print(f"Wrote {printable(settings.contact_sheet)}")

@@ -174,7 +174,7 @@ class _Watcher:
             scores = Scorecard.of(model.classes, self.outcomes)
             print(f"Against the manifest's labels, {scores}\n{scores.details()}")
         if settings.contact_sheet:
-            self.sheet.write(settings.contact_sheet, model.promise)
+            self.sheet.write(settings.contact_sheet, model.promise, settings.out)
             print(f"Wrote {printable(settings.contact_sheet)}")
         if settings.sort_into:
             placed = sort_into(settings.sort_into, model.classes, self.to_sort, settings.copy_files)

@@ -49,6 +49,8 @@ class Adaptation(Encoding):
     """The probability with which a certified threshold holds."""
     out: Location = Path("model.safetensors")
     """The classifier file to write."""
+    contact_sheet: Location | None = None
+    """An HTML file that shows the support images whose labels look wrong."""
 
 
 class Predicting(Distributed, Machine):
