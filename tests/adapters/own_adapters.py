@@ -6,7 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from lira_pl.adapters import Adapter, TrainableAdapter, create_adapter, learned
+from lira_pl.adapters import Adapter, TrainableAdapter, create_adapter
+from lira_pl.adapters.base import learned
 
 
 @dataclass
