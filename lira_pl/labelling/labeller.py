@@ -1,12 +1,13 @@
 """The `Labeller`, which `lira label` serves."""
 
+import itertools
 import logging
 import os
 import secrets
 import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import torch
 
@@ -117,7 +118,7 @@ class Labeller:
 
     def add_class(self, name: str) -> None:
         with self._answering:
-            self._commit(changes.new_classes(self.record, [name], "chose"), [name])
+            self._commit(changes.add(self.record, name), [name])
 
     def rename_class(self, name: str, to: str) -> None:
         with self._answering:
@@ -127,15 +128,29 @@ class Labeller:
         with self._answering:
             self._commit(changes.merge(self.record, name, into))
 
+    def delete_class(self, name: str) -> None:
+        """Delete a class that no image is labelled with."""
+        with self._answering:
+            self._commit(changes.delete(self.record, name))
+
     def undo(self) -> list[Any]:
         """Take back the last answers or change of classes. Return the paths that it affects."""
+        return [self.path(row) for row in self.reverse("undo")]
+
+    def redo(self) -> list[Any]:
+        """Bring back what `undo` last took back. Return the paths that it affects."""
+        return [self.path(row) for row in self.reverse("redo")]
+
+    def reverse(self, kind: Literal["undo", "redo"], place: int = -1) -> list[int]:
+        """For the step at this place in the record's `steps` or `undone`. Return its rows."""
         with self._answering:
-            if not self.record.steps:
-                raise LiraError("There is nothing to undo.")
-            images = self.record.steps[-1].replies
-            self._commit({"event": "undo"})
+            steps = self.record.steps if kind == "undo" else self.record.undone
+            if not steps or not changes.can_reverse(steps, place):
+                raise LiraError(f"There is nothing to {kind}.")
+            images = steps[place].replies
+            self._commit({"event": kind, "place": place})
         rows = {image: row for row, image in enumerate(self.pile.digests) if image in images}
-        return [self.path(rows[image]) for image in images if image in rows]
+        return [rows[image] for image in images if image in rows]
 
     def start_audit(self, certainty: float = 0.95) -> None:
         """Freeze the guesses, and have `suggest` draw at random until they are certified."""
@@ -164,8 +179,13 @@ class Labeller:
         self._journal.require_open()
         with self._fitting:
             snapshot = self.snapshot()
+            with self._answering:
+                answered = set(self.record.replies)
+            absent = len(answered - set(self.pile.digests))
+            if absent - self.record.absent > opening.SLIGHT_CHANGE * len(answered):
+                self._keep_earlier_results(absent)
             digests = finishing.write_tables(snapshot, self.out, self.record.tables)
-            self._commit({"event": "tables", "digests": digests})
+            self._commit({"event": "tables", "digests": digests, "absent": absent})
             folder = Path(sort_into).expanduser() if sort_into else None
             written = finishing.sort_and_save(snapshot, self.out, folder, copy)
             if folder:  # Relative, so that a copy of the project sorts into its own folder.
@@ -188,8 +208,10 @@ class Labeller:
         rows = snapshot.suggest(count)
         offers = {self.pile.digests[row]: snapshot.forecast(row) for row in rows}
         if not offers.items() <= self.record.offers.items():
-            tested = {"labels": snapshot.status.labels, "estimate": snapshot.assessment.estimate}
-            self._commit({"event": "offers", "offers": offers, **tested})
+            status = snapshot.status
+            tested = None if status.untested else [status.accuracy, status.low, status.high]
+            event = {"event": "offers", "offers": offers, "labels": status.labels}
+            self._commit(event | {"tested": tested})
         return rows
 
     def path(self, row: int) -> Any:
@@ -218,24 +240,36 @@ class Labeller:
         """Nothing is recorded until all has gone well, so a mistyped argument leaves no trace."""
         self._journal.replay(self.record.apply)
         reader, settings = opening.open_reader(self.record, options)
-        brought = opening.read_labels(labels, reader)
-        added, dropped = opening.class_changes(self.record, classes, brought)
         listing = list_pile(inputs, reader)
         opening.check_same_pile(self.record, listing, self.out)
+        brought = opening.read_labels(labels, reader)
+        added, dropped = opening.class_changes(self.record, classes, brought)
+        opening.check_names(self.record, added, brought, reader)
         self.pile = Pile(listing, opening.examples(self.record, brought), reader, progress)
         groups = torch.from_numpy(self.pile.groups)
         self._learner = Learner(self.pile.features, groups, self.pile.size)
-        names = [*self.classes, *added]
-        if afresh := opening.new_trials(self.record, settings, self.pile):
-            self._commit(afresh, names)
+        if period := opening.period_change(self.record, settings, self.pile):
+            self._commit(period)
+        if change := opening.pile_change(self.record, self.pile):
+            self._commit(change)
         if settings != self.record.settings:
-            self._commit({"event": "settings", **settings}, names)
+            self._commit({"event": "settings", **settings})
         if added:
-            self._commit(changes.new_classes(self.record, added, "brought"), names)
+            self._commit(changes.new_classes(added, "brought"))
         if dropped:
             self._commit({"event": "drop", "numbers": dropped})
         if (event := opening.new_labels(self.record, brought, self.pile))["answers"]:
-            self._commit(event, event["new_classes"])
+            self._commit(event)
+
+    def _keep_earlier_results(self, absent: int) -> None:
+        """The results of a pile that has shrunk hold less than those that they would replace."""
+        number = next(n for n in itertools.count(1) if not any(self.out.glob(f"*-earlier-{n}.*")))
+        files = filter(Path.exists, (self.out / name for name in finishing.FILES))
+        if kept := [one.rename(one.with_stem(f"{one.stem}-earlier-{number}")) for one in files]:
+            log.warning(
+                "%d answered images have left the pile, so the earlier results are kept as %s.",
+                *(absent, listed(kept)),
+            )
 
     def _commit(self, event: Event, names: Sequence[str] = ()) -> None:
         """`names` are encoded first: a prompt that the backbone refuses would stop every run."""

@@ -2,23 +2,23 @@
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from pathlib import Path
 from typing import Any
 
 import pydantic
 
 from lira_pl.classifier import DEFAULT_BACKBONE
-from lira_pl.encoders.prompts import class_prompts
+from lira_pl.encoders.prompts import DEFAULT_TEMPLATES, class_prompts
 from lira_pl.errors import LiraError, listed
 from lira_pl.images.picture import Picture
 from lira_pl.labelling.journal import changes
 from lira_pl.labelling.journal.file import Event
-from lira_pl.labelling.journal.record import Answer, Record
+from lira_pl.labelling.journal.record import Answer, Period, Record
 from lira_pl.labelling.pile import Pile, absolute
 from lira_pl.sources.listing import require_existing
 from lira_pl.sources.manifest import is_manifest, listed_images
-from lira_pl.sources.names import folded, tidy
+from lira_pl.sources.names import class_key, classes_called, tidy
 from lira_pl.sources.opening import SourceReader
 from lira_pl.storage.hashing import plain
 
@@ -44,7 +44,8 @@ REMEMBERED = (
     "bands",
 )
 _KEEP_THE_MODEL = ("target_accuracy", "precision")  # Any other setting changes the guesses.
-_MOST_UNTESTED = 0.2  # The share of a pile that may be newer than the tests of its estimate.
+# The share of a pile that may come or go before it counts as grown or shrunk.
+SLIGHT_CHANGE = 0.2
 _SHORT_DIGEST = 10  # Characters. Enough to count the new images, and short in the journal.
 
 
@@ -99,14 +100,14 @@ def class_changes(
     given = [] if classes is None else list(classes)
     spelled = {tidy(one) for one in given if isinstance(one, str)}
     # "Cat" is the earlier "cat", unless the two are named side by side.
-    respelled = {folded(one) for one in record.past_names.keys() - spelled}
-    known = {one for one in spelled if one in record.past_names or folded(one) in respelled}
+    respelled = {class_key(one) for one in record.past_names.keys() - spelled}
+    known = {one for one in spelled if one in record.past_names or class_key(one) in respelled}
     names = [one for one in given if not (isinstance(one, str) and tidy(one) in known)]
     added, dropped = changes.free_names(record, names), _left_out(record, known)
     kept = [name for number, name in record.classes.items() if number not in dropped]
     named = dict(enumerate([*kept, *added]))
     others = {one for one in set(labels.values()) if changes.find(named, one) is None}
-    if len(named) + len({folded(str(one)) for one in others}) < 2:
+    if len(named) + len({class_key(str(one)) for one in others}) < 2:
         raise LiraError(
             "Labelling takes at least two classes. Name them with spaces between them and no "
             'commas, as in --classes cat "guinea pig", or give the labels that you already have, '
@@ -125,17 +126,39 @@ def _left_out(record: Record, named_again: set[str]) -> list[int]:
     if not named_again:
         return []
     wanted = {record.now_called(name) for name in named_again}
-    unused = record.listed - {record.answer(image) for image in record.replies}
-    return [at for at, name in record.classes.items() if at in unused and name not in wanted]
+    used = {record.answer(image) for image in record.replies}
+    return [
+        number
+        for number, as_listed in record.listed.items()
+        if number in record.classes.keys() - used
+        and record.classes[number] not in wanted
+        and not classes_called(as_listed, list(named_again))
+    ]
+
+
+def check_names(
+    record: Record, added: Sequence[str], labels: Mapping[Path, Any], reader: SourceReader
+) -> None:
+    """A prompt that the backbone refuses shows before the images are encoded."""
+    names = {*record.classes.values(), *added, *(n for n in labels.values() if isinstance(n, str))}
+    if prompted := sorted(names.difference(reader.extractor.unreadable_names(list(names)))):
+        reader.extractor.text(class_prompts(prompted, reader.template or DEFAULT_TEMPLATES))
 
 
 def check_same_pile(record: Record, listing: Sequence[Picture], out: Path) -> None:
+    """A pile may grow or shrink. One that has done both is another, whatever the two share."""
+    if not record.periods:
+        return
     answered = record.replies.keys() - record.brought.keys()
-    present = {picture.digest_if_readable() for picture in listing}
-    if (shown := answered | record.offers.keys()) and shown.isdisjoint(present):
+    present = {digest for picture in listing if (digest := picture.digest_if_readable())}
+    images, shown = _short(present), answered.union(*(one.offers for one in record.periods))
+    known = [record.pile, *(one.pile for one in record.periods)]
+    is_known = any(_is_within(images, one) or _is_within(one, images) for one in known)
+    if (shown and shown.isdisjoint(present)) or ((shown or record.tables) and not is_known):
         raise LiraError(
-            f"{out} holds the answers for another pile: none of the {len(shown)} images that it "
-            "has asked about is in this one. Choose another --out, or name both piles."
+            f"{out} holds the answers for another pile, which shares "
+            f"{len(images & record.pile)} of its {len(record.pile)} images with "
+            "this one. Choose another --out, or name both piles."
         )
     if missing := answered - present:
         log.warning(
@@ -145,19 +168,46 @@ def check_same_pile(record: Record, listing: Sequence[Picture], out: Path) -> No
         )
 
 
-def new_trials(record: Record, settings: Mapping[str, Any], pile: Pile) -> Event | None:
-    """Start testing the estimate afresh, if the answers so far tested another model or pile."""
-    images = {digest[:_SHORT_DIGEST] for digest in pile.digests[: pile.size]}
-    of_the_model = (name for name in REMEMBERED if name not in _KEEP_THE_MODEL)
-    if any(settings.get(name) != record.settings.get(name) for name in of_the_model):
-        cause = "The backbone, the template or the reading of the images has changed"
-    elif (new := len(images - record.tested_pile)) > _MOST_UNTESTED * len(images):
-        cause = f"{new} of the {len(images)} images are new"
-    else:
-        return None
+def period_change(record: Record, settings: Mapping[str, Any], pile: Pile) -> Event | None:
+    """Only answers that tested this model on this pile test its estimate, so each has a period."""
+    digests = set(pile.digests[: pile.size])
+    images = _short(digests)
+
+    def has_this_model(period: Period) -> bool:
+        of_the_model = (name for name in REMEMBERED if name not in _KEEP_THE_MODEL)
+        return all(settings.get(name) == period.settings.get(name) for name in of_the_model)
+
+    def evidence(number: int) -> tuple[int, bool]:
+        period = record.periods[number]
+        return len(period.trials.keys() & digests), period is record.period
+
+    periods = enumerate(record.periods)
+    if fitting := [
+        at for at, one in periods if has_this_model(one) and _is_within(images, one.pile)
+    ]:
+        best = max(fitting, key=evidence)
+        is_current = record.periods[best] is record.period
+        return None if is_current else {"event": "earlier_trials", "period": best}
     if record.trials:
+        cause = "The backbone, the template or the reading of the images has changed"
+        if has_this_model(record.period):
+            cause = f"{len(images - record.period.pile)} of the {len(images)} images are new"
         log.warning("%s. Your answers still teach, but new ones must test the estimate.", cause)
     return {"event": "new_trials", "pile": sorted(images)}
+
+
+def pile_change(record: Record, pile: Pile) -> Event | None:
+    images = _short(set(pile.digests[: pile.size]))
+    came, went = sorted(images - record.pile), sorted(record.pile - images)
+    return {"event": "pile", "came": came, "went": went} if came or went else None
+
+
+def _short(digests: Set[str]) -> set[str]:
+    return {digest[:_SHORT_DIGEST] for digest in digests}
+
+
+def _is_within(images: Set[str], others: Set[str]) -> bool:
+    return len(images - others) <= SLIGHT_CHANGE * len(images)
 
 
 def examples(record: Record, labels: Mapping[Path, Any]) -> set[Path]:

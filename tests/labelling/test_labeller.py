@@ -354,7 +354,7 @@ def test_a_torn_last_line_is_dropped_and_other_damage_is_named(start, truth):
     JOURNAL.write_bytes(whole.replace(b'"offers"', b"offers", 1))
     with pytest.raises(LiraError, match="line 5, is damaged"):
         start()
-    JOURNAL.write_text(json.dumps({"format_version": 2}) + "\n")
+    JOURNAL.write_text(json.dumps({"format_version": 3}) + "\n")
     with pytest.raises(LiraError, match="Upgrade"):
         start()
 

@@ -1,15 +1,15 @@
 """From what a person says, in names, to the journal's events, in numbers."""
 
 import difflib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from lira_pl.errors import LiraError, listed
 from lira_pl.labelling.journal.file import Event
-from lira_pl.labelling.journal.record import Answer, Origin, Record
-from lira_pl.sources.names import tidy
+from lira_pl.labelling.journal.record import Answer, Origin, Record, Step
+from lira_pl.sources.names import class_key, classes_called, tidy
 
-WORDS = {"none of these": Answer.NONE_OF_THESE, "skip": Answer.SKIP}  # Unless a class has the name.
+WORDS = {answer.word: answer for answer in Answer}  # Unless a class has the name.
 
 
 class Given(NamedTuple):
@@ -42,22 +42,27 @@ def answers(record: Record, given: Iterable[Given], origin: Origin) -> Event:
     }
 
 
-def new_classes(record: Record, names: Iterable[str], origin: Origin) -> Event:
-    added = free_names(record, names)
-    return {"event": "answers", "origin": origin, "new_classes": added, "answers": []}
+def new_classes(names: Iterable[str], origin: Origin) -> Event:
+    return {"event": "answers", "origin": origin, "new_classes": [*names], "answers": []}
+
+
+def add(record: Record, name: str) -> Event:
+    return new_classes([_distinct(name, record.classes.values())], "chose")
 
 
 def free_names(record: Record, names: Iterable[str]) -> list[str]:
+    """A list may name classes that differ only in spelling, since it shows that both are meant."""
     checked = [_checked(name) for name in names]
     for at, name in enumerate(checked):
-        _require_free(name, [*record.classes.values(), *checked[:at]])
+        if name in (*record.classes.values(), *checked[:at]):
+            raise LiraError(f"The class {name!r} is named twice. Name it once.")
     return checked
 
 
 def rename(record: Record, name: str, to: str) -> Event:
     number = class_number(record, name)
-    _require_free(_checked(to), [one for at, one in record.classes.items() if at != number])
-    return {"event": "rename", "number": number, "name": _checked(to)}
+    others = [one for at, one in record.classes.items() if at != number]
+    return {"event": "rename", "number": number, "name": _distinct(to, others)}
 
 
 def merge(record: Record, name: str, into: str) -> Event:
@@ -67,17 +72,32 @@ def merge(record: Record, name: str, into: str) -> Event:
     return {"event": "merge", "number": number, "into": target}
 
 
+def delete(record: Record, name: str) -> Event:
+    number = class_number(record, name)
+    if any(record.answer(image) == number for image in record.replies):
+        raise LiraError(f"Images are labelled {name!r}. Merge it into another class instead.")
+    if len(record.classes) <= 2:
+        raise LiraError("Labelling takes at least two classes. Add another first.")
+    return {"event": "delete", "number": number}
+
+
+def can_reverse(steps: Sequence[Step], place: int) -> bool:
+    """Out of turn, only answers can be, and only past answers for other images."""
+    step, *later = steps[place:]
+    return not any(
+        step.classes or one.classes or step.replies.keys() & one.replies.keys() for one in later
+    )
+
+
 def find(classes: Mapping[int, str], answer: str | Answer) -> int | None:
-    """Letter case is ignored, unless it is all that parts two classes."""
     if isinstance(answer, Answer):
         return answer
-    name = _checked(answer)
-    exact = [number for number, one in classes.items() if one == name]
-    loose = [number for number, one in classes.items() if one.casefold() == name.casefold()]
-    if len(matches := exact or loose) > 1:
+    name, numbers = _checked(answer), list(classes)
+    matches = [numbers[at] for at in classes_called(name, list(classes.values()))]
+    if len(matches) > 1:
         alike = listed(classes[number] for number in matches)
         raise LiraError(f"{name!r} could be any of {alike}. Write it as the class is spelled.")
-    return matches[0] if matches else WORDS.get(name.casefold())
+    return matches[0] if matches else WORDS.get(class_key(name))
 
 
 def class_number(record: Record, name: str) -> int:
@@ -102,6 +122,12 @@ def _checked(name: object) -> str:
     return tidy(name)
 
 
-def _require_free(name: str, taken: Iterable[str]) -> None:
-    if name in taken:
-        raise LiraError(f"There is already a class {name!r}. Choose another name, or merge them.")
+def _distinct(name: str, others: Iterable[str]) -> str:
+    key = class_key(_checked(name))
+    if key == Answer.NONE_OF_THESE.word:
+        raise LiraError(f"{name!r} is the answer for an image of no class. Choose another name.")
+    if taken := [one for one in others if class_key(one) == key]:
+        raise LiraError(
+            f"There is already a class {taken[0]!r}. Choose another name, or merge them."
+        )
+    return _checked(name)

@@ -11,11 +11,11 @@ from weakref import WeakValueDictionary
 import filelock
 
 from lira_pl.errors import LiraError
-from lira_pl.storage.atomic import write_text
+from lira_pl.storage.atomic import write_bytes
 from lira_pl.storage.formats import require_format
 from lira_pl.storage.outputs import MARKER
 
-JOURNAL, KIND, FORMAT_VERSION = "journal.jsonl", "lira-pl labelling", 1
+JOURNAL, KIND, FORMAT_VERSION = "journal.jsonl", "lira-pl labelling", 2
 
 Event = dict[str, Any]
 
@@ -40,16 +40,17 @@ class Journal:
                 f"Another process is labelling in {folder}. Stop it, or choose another --out."
             ) from None
         _open_journals[self.path] = self
+        self._version = FORMAT_VERSION
         if not self.path.exists():
-            write_text(self.path, _line({"kind": KIND, "format_version": FORMAT_VERSION}))
+            write_bytes(self.path, _header())
 
     def replay(self, apply: Callable[[Event], None]) -> None:
         """A last line that a crash cut short was never acknowledged, so it is cut off."""
         content = self.path.read_bytes()
         header, *lines = content.splitlines(keepends=True) or [b""]
         with self._reading(1):
-            version = json.loads(header)["format_version"]
-        require_format(version, FORMAT_VERSION, self.path)
+            self._version = json.loads(header)["format_version"]
+        require_format(self._version, FORMAT_VERSION, self.path)
         if not content.endswith(b"\n"):
             if lines and not _is_whole(lines[-1]):
                 os.truncate(self.path, len(content) - len(lines.pop()))
@@ -58,7 +59,8 @@ class Journal:
                     file.write(b"\n")
         for number, line in enumerate(lines, 2):
             with self._reading(number):
-                apply(json.loads(line))
+                if line.strip():
+                    apply(json.loads(line))
 
     def require_open(self) -> None:
         if not self._lock.is_locked:
@@ -69,10 +71,14 @@ class Journal:
 
     def append(self, event: Event) -> None:
         self.require_open()
+        if self._version < FORMAT_VERSION:  # Its events still hold, and only gain new kinds.
+            events = self.path.read_bytes().splitlines(keepends=True)[1:]
+            write_bytes(self.path, b"".join([_header(), *events]))
+            self._version = FORMAT_VERSION
         size = self.path.stat().st_size
         try:
             with self.path.open("ab") as file:
-                file.write(_line(event).encode())
+                file.write(_line(event))
                 file.flush()
                 os.fsync(file.fileno())
         except OSError as error:
@@ -111,5 +117,9 @@ def _is_whole(line: bytes) -> bool:
         return False
 
 
-def _line(event: Event) -> str:
-    return json.dumps(event, separators=(",", ":")) + "\n"
+def _header() -> bytes:
+    return _line({"kind": KIND, "format_version": FORMAT_VERSION})
+
+
+def _line(event: Event) -> bytes:
+    return json.dumps(event, separators=(",", ":")).encode() + b"\n"

@@ -4,12 +4,16 @@ An image is known by the digest of its content, so it keeps its answer when it i
 A class is known by a number, so it keeps its answers when it is renamed or merged.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
+from pathlib import PurePath
 from typing import Any, Literal, NamedTuple
 
 from lira_pl.labelling.journal.file import Event
-from lira_pl.sources.names import folded, tidy
+from lira_pl.sources.names import classes_called, tidy
+
+_FEWEST_TRIALS_OF_VERSION_1 = 50
 
 
 class Answer(IntEnum):
@@ -17,6 +21,10 @@ class Answer(IntEnum):
 
     NONE_OF_THESE = -1
     SKIP = -2
+
+    @property
+    def word(self) -> str:
+        return self.name.lower().replace("_", " ")
 
 
 # An image that was `offered` tests the model fairly. One that a person `chose`, perhaps because it
@@ -38,13 +46,24 @@ class Reply(NamedTuple):
     origin: Origin
 
 
-class _Step(NamedTuple):
-    """What `undo` puts back."""
+class Step(NamedTuple):
+    """A change that can be undone, or redone, with what that puts back."""
 
-    classes: dict[int, str]
-    merged: dict[int, int]
-    past_names: dict[str, int]
+    revision: int  # That the change made. It keeps this number when it is undone and redone.
+    what: str  # In words.
     replies: dict[str, Reply | None]
+    classes: tuple[dict[int, str], dict[int, int], dict[str, int]] | None  # If it changes them.
+
+
+@dataclass
+class Period:
+    """A time in which the answers tested one model on one pile."""
+
+    pile: frozenset[str] = frozenset()  # Its short digests, from when the period began.
+    settings: dict[str, Any] = field(default_factory=dict)
+    offers: dict[str, Forecast] = field(default_factory=dict)
+    trials: dict[str, Forecast] = field(default_factory=dict)  # Offers that were then answered.
+    history: dict[int, list[float]] = field(default_factory=dict)  # Estimates, by labels given.
 
 
 @dataclass
@@ -54,26 +73,37 @@ class Record:
     merged: dict[int, int] = field(default_factory=dict)  # A former class, and its successor.
     past_names: dict[str, int] = field(default_factory=dict)  # Every name that a class has had.
     next_number: int = 0
-    listed: set[int] = field(default_factory=set)  # Classes that came from the arguments.
+    listed: dict[int, str] = field(default_factory=dict)  # The arguments' classes, as named there.
     replies: dict[str, Reply] = field(default_factory=dict)
+    changed: dict[str, int] = field(default_factory=dict)  # The revision of each last change.
     brought: dict[str, Event] = field(default_factory=dict)  # Their paths and labels, as given.
-    offers: dict[str, Forecast] = field(default_factory=dict)
-    trials: dict[str, Forecast] = field(default_factory=dict)  # Offers that were then answered.
-    tested_pile: frozenset[str] = frozenset()  # Its short digests, from when the trials began.
+    pile: frozenset[str] = frozenset()  # The short digests of the pile that was last opened.
+    period: Period = field(default_factory=Period)
+    periods: list[Period] = field(default_factory=list)
     seen: set[str] = field(default_factory=set)  # Images whose label the model has ever had.
-    history: dict[int, list[float]] = field(default_factory=dict)  # Estimates, by labels given.
     audit: Event | None = None
     audits: int = 0
+    audited_answers: dict[str, int] = field(default_factory=dict)  # From when the audit began.
     tables: dict[str, str] = field(default_factory=dict)  # The digests of the results, by name.
+    absent: int = 0  # The answered images that the results lack, since they had left the pile.
     sorting: Event | None = None  # The folder that was last sorted into, and whether by copies.
-    steps: list[_Step] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)
+    undone: list[Step] = field(default_factory=list)
     revision: int = 0  # Rises with every event that could change a prediction.
+
+    @property
+    def offers(self) -> dict[str, Forecast]:
+        return self.period.offers
+
+    @property
+    def trials(self) -> dict[str, Forecast]:
+        return self.period.trials
 
     def apply(self, event: Event) -> None:
         content = dict(event)
         kind = content.pop("event")
-        getattr(self, f"_on_{kind}")(**content)
         self.revision += kind not in ("offers", "tables", "sorting")
+        getattr(self, f"_on_{kind}")(**content)
 
     def current(self, number: int) -> int:
         """The class that this one has been merged into, or itself."""
@@ -89,16 +119,12 @@ class Record:
         return Answer(answer) if answer < 0 else self.classes[answer]
 
     def now_called(self, name: str) -> str:
-        """What has become of the class that was last given this name, in any letter case."""
+        """What has become of the class that was last given this name, however it is spelled."""
         if tidy(name) in self.classes.values():
             return name
-        number = self.past_names.get(tidy(name))
-        if number is None:
-            alike = {at for one, at in self.past_names.items() if folded(one) == folded(name)}
-            if len(alike) != 1:
-                return name
-            number = alike.pop()
-        return self.classes[self.current(number)]
+        past = list(self.past_names)
+        numbers = {self.current(self.past_names[past[at]]) for at in classes_called(name, past)}
+        return self.classes.get(numbers.pop(), name) if len(numbers) == 1 else name
 
     def was_answered_here(self, image: str) -> bool:
         """Whether its label was given in this work folder, and did not merely come from a file."""
@@ -107,22 +133,41 @@ class Record:
 
     def _on_settings(self, **settings: Any) -> None:
         self.settings |= settings
+        self.period.settings = dict(self.settings)
 
     def _on_new_trials(self, pile: list[str]) -> None:
         """The forecasts so far were another model's, or were about another pile."""
-        self.tested_pile, self.offers, self.trials = frozenset(pile), {}, {}
+        self.pile = frozenset(pile)
+        self.period = Period(self.pile, dict(self.settings))
+        self.periods.append(self.period)
 
-    def _on_offers(self, offers: dict[str, list[Any]], labels: int, estimate: list[float]) -> None:
-        self.history[labels] = estimate
-        self.offers |= {image: Forecast(*forecast) for image, forecast in offers.items()}
+    def _on_earlier_trials(self, period: int) -> None:
+        self.period = self.periods[period]
+
+    def _on_pile(self, came: list[str], went: list[str]) -> None:
+        self.pile = self.pile.difference(went).union(came)
+
+    def _on_offers(
+        self,
+        offers: dict[str, list[Any]],
+        labels: int,
+        tested: list[float] | None = None,
+        estimate: list[float] | None = None,  # Version 1 stored it even before it was tested.
+    ) -> None:
+        if estimate and len(self.trials) >= _FEWEST_TRIALS_OF_VERSION_1:
+            tested = estimate
+        if tested:
+            self.period.history[labels] = tested
+        self.offers.update({image: Forecast(*forecast) for image, forecast in offers.items()})
 
     def _on_answers(self, origin: Origin, new_classes: list[str], answers: list[Event]) -> None:
         """Adding classes is this event too, so one undo takes back an answer and its new class."""
-        self._remember([one["image"] for one in answers])
+        images = [one["image"] for one in answers]
+        self._remember(_in_words(answers, new_classes), images, of_classes=bool(new_classes))
         for name in new_classes:
             self._name(self.next_number, name)
             if origin == "brought":
-                self.listed.add(self.next_number)
+                self.listed[self.next_number] = name
             self.next_number += 1
         for one in answers:
             image, answer = one["image"], one["answer"]
@@ -130,46 +175,50 @@ class Record:
                 self.trials[image] = self.offers[image]
             if answer != Answer.SKIP:
                 self.seen.add(image)
-            self.replies[image] = Reply(answer, self.answer(image) == answer, origin)
+            self._reply(image, Reply(answer, self.answer(image) == answer, origin))
             if origin == "brought":
                 self.brought[image] = one
         if origin == "brought":
-            self.steps.clear()  # The command would only bring them again.
+            self._forget_steps()  # The command would only bring them again.
 
     def _on_rename(self, number: int, name: str) -> None:
-        self._remember([])
+        self._remember(f"the renaming of “{self.classes[number]}” to “{name}”")
         self._name(number, name)
 
     def _on_merge(self, number: int, into: int) -> None:
-        self._remember([])
+        self._remember(f"the merging of “{self.classes[number]}” into “{self.classes[into]}”")
         del self.classes[number]
         self.merged[number] = into
 
+    def _on_delete(self, number: int) -> None:
+        """Its name is remembered, so that the same command does not bring the class back."""
+        self._remember(f"the deleting of “{self.classes[number]}”")
+        del self.classes[number]
+
     def _on_drop(self, numbers: list[int]) -> None:
-        """Of classes that no image is labelled with."""
+        """Of classes that the arguments no longer name, and no image is labelled with."""
         self.classes = {at: name for at, name in self.classes.items() if at not in numbers}
         self.past_names = {
-            name: at for name, at in self.past_names.items() if self.current(at) in self.classes
+            name: at for name, at in self.past_names.items() if self.current(at) not in numbers
         }
-        self.steps.clear()
+        self._forget_steps()
 
-    def _on_tables(self, digests: dict[str, str]) -> None:
-        self.tables = digests
+    def _on_tables(self, digests: dict[str, str], absent: int = 0) -> None:
+        self.tables, self.absent = digests, absent
 
     def _on_sorting(self, **sorting: Any) -> None:
         self.sorting = sorting
 
-    def _on_undo(self) -> None:
-        self.classes, self.merged, self.past_names, replies = self.steps.pop()
-        for image, reply in replies.items():
-            if reply:
-                self.replies[image] = reply
-            else:
-                del self.replies[image]
+    def _on_undo(self, place: int = -1) -> None:
+        self.undone.append(self._put_back(self.steps.pop(place)))
+
+    def _on_redo(self, place: int) -> None:
+        self.steps.append(self._put_back(self.undone.pop(place)))
 
     def _on_audit(self, **audit: Any) -> None:
         self.audit, self.audits = audit, self.audits + 1
-        self.steps.clear()  # The audit rests on the answers that came before it.
+        self.audited_answers = {image: reply.answer for image, reply in self.replies.items()}
+        self._forget_steps()  # The audit rests on the answers that came before it.
 
     def _on_end_audit(self) -> None:
         self.audit = None
@@ -178,7 +227,39 @@ class Record:
         self.classes[number] = name
         self.past_names[name] = number
 
-    def _remember(self, images: list[str]) -> None:
+    def _reply(self, image: str, reply: Reply | None) -> None:
+        self.changed[image] = self.revision
+        if reply:
+            self.replies[image] = reply
+        else:
+            del self.replies[image]
+
+    def _remember(self, what: str, images: Sequence[str] = (), of_classes: bool = True) -> None:
         replies = {image: self.replies.get(image) for image in images}
-        step = _Step(dict(self.classes), dict(self.merged), dict(self.past_names), replies)
-        self.steps.append(step)
+        classes = dict(self.classes), dict(self.merged), dict(self.past_names)
+        self.steps.append(Step(self.revision, what, replies, classes if of_classes else None))
+        self.undone.clear()
+
+    def _put_back(self, step: Step) -> Step:
+        """Return the step that reverses this."""
+        replies = {image: self.replies.get(image) for image in step.replies}
+        classes = step.classes and (self.classes, self.merged, self.past_names)
+        if step.classes:
+            self.classes, self.merged, self.past_names = step.classes
+        for image, reply in step.replies.items():
+            self._reply(image, reply)
+        return step._replace(replies=replies, classes=classes)
+
+    def _forget_steps(self) -> None:
+        self.steps, self.undone = [], []
+
+
+def _in_words(answers: list[Event], new_classes: list[str]) -> str:
+    parts = [f"the new class “{name}”" for name in new_classes]
+    if len(answers) > 1:
+        parts.append(f"{len(answers)} answers")
+    elif answers:
+        label, file = answers[0]["label"], PurePath(answers[0]["path"]).name
+        said = label if isinstance(label, str) else Answer(label).word
+        parts.append(f"the answer “{said}” for {file}")
+    return " and ".join(parts)

@@ -176,7 +176,9 @@ class Page:
 
     def _overview(self, snapshot: Snapshot) -> Json:
         status = snapshot.status
-        earlier = {n: one for n, one in dict(self.record.history).items() if n < status.labels}
+        earlier = {
+            n: one for n, one in dict(self.record.period.history).items() if n < status.labels
+        }
         history = sorted((earlier | {status.labels: list(snapshot.assessment.estimate)}).items())
         return self._change([]) | {
             "status": asdict(status),
