@@ -27,7 +27,7 @@ from lira_pl.configs import shipped
 from lira_pl.datamodules.episodes import EpisodeSampler
 from lira_pl.experiments.pool import Pool
 from lira_pl.metrics import functional
-from lira_pl.settings.experiments import Calibration
+from lira_pl.settings.experiments import CalibrationRun
 from lira_pl.sources.opening import SourceReader
 
 CALIBRATION = shipped("calibration/lira-plus")
@@ -124,7 +124,7 @@ class Study:
 
     @cached_property
     def pool(self) -> tuple[dict[str, list[str]], list[ScoredTask]]:
-        pool, adapter = Pool(Calibration(**CALIBRATION, root=self.root)), LiraPlus()
+        pool, adapter = Pool(CalibrationRun(**CALIBRATION, root=self.root)), LiraPlus()
         return pool.classes, [adapter.score(task) for task in pool]
 
     def constants(self, dataset: str, name: str) -> Path:

@@ -22,7 +22,7 @@ from lira_pl.configs import shipped
 from lira_pl.datamodules.episodes import EpisodeSampler
 from lira_pl.experiments.pool import Pool
 from lira_pl.metrics import functional
-from lira_pl.settings.experiments import Calibration
+from lira_pl.settings.experiments import CalibrationRun
 from lira_pl.sources.opening import SourceReader
 
 CALIBRATION = shipped("calibration/lira-plus-pile")
@@ -132,7 +132,7 @@ def main():
     parser.add_argument("--out", type=Path, default=Path("runs/unlabelled.csv"))
     arguments = parser.parse_args()
 
-    tasks = Pool(Calibration(**CALIBRATION, root=arguments.root))
+    tasks = Pool(CalibrationRun(**CALIBRATION, root=arguments.root))
     pool = create_adapter("lira-plus-pile").score_with_piles(tasks)
     banks = sorted(arguments.root.glob(f"domains/*-{arguments.backbone}.npz"))
     seeds, rows = range(1, arguments.seeds + 1), []

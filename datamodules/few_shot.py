@@ -1,23 +1,22 @@
 """One few-shot episode, as a LightningDataModule."""
 
-import difflib
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import torch
 from lightning.pytorch import LightningDataModule
-from pydantic import BaseModel, BeforeValidator, PositiveInt, ValidationError
+from pydantic import PositiveInt
 from torch import Tensor
 
 from lira_pl.adapters import Features, Task
 from lira_pl.adapters.task import QUERIES_PER_BATCH, in_batches
 from lira_pl.datamodules.episodes import EpisodeSampler, Unlabelled
-from lira_pl.errors import LiraError
+from lira_pl.errors import LiraError, listed
 from lira_pl.hardware import adapter_device
-from lira_pl.settings.common import Seed
+from lira_pl.settings.common import Seed, Settings
 from lira_pl.sources.opening import SourceReader
 from lira_pl.sources.source import Source
 from lira_pl.storage.hashing import fingerprint, plain
@@ -42,12 +41,9 @@ class QueryBatches:
         return zip(in_batches(self.features, self.batch_size), labels, strict=True)
 
 
-_NotBoolean = BeforeValidator(lambda given: str(given) if isinstance(given, bool) else given)
-
-
-class _Choices(BaseModel, defer_build=True):
-    shots: Annotated[PositiveInt, _NotBoolean]
-    seed: Annotated[Seed, _NotBoolean]
+class _Choices(Settings):
+    shots: PositiveInt
+    seed: Seed
     tuning: Literal["none", "validation"]
     unlabelled: Unlabelled
     skip_unreadable: bool
@@ -57,13 +53,14 @@ class _Choices(BaseModel, defer_build=True):
 class FewShotDataModule(LightningDataModule):
     """A support set of `shots` images a class, drawn by `seed`, and the validation and test splits.
 
-    `data` is anything that `lira eval --data` takes, or a `Source` that is already open. The other
-    keywords are that command's flags for reading data, such as `root`, `backbone` and `template`.
+    `data` is anything that `lira eval --data` takes, a torchvision or Hugging Face dataset, a
+    DataFrame, or what `open_dataset` returns. Each keyword but `batch_size` is a flag of `eval`,
+    and None stands for that flag's default.
     """
 
     def __init__(
         self,
-        data: str | os.PathLike | Source | EpisodeSampler,
+        data: Any,
         *,
         shots: int = 4,
         seed: int = 1,
@@ -71,34 +68,54 @@ class FewShotDataModule(LightningDataModule):
         unlabelled: Unlabelled | None = "none",
         skip_unreadable: bool = False,
         batch_size: int = QUERIES_PER_BATCH,
-        **reading: Any,
+        root: str | os.PathLike | None = None,
+        download: bool | None = None,
+        backbone: str | os.PathLike | None = None,
+        encoder_adapter: str | os.PathLike | None = None,
+        precision: str | None = None,
+        accelerator: str | None = None,
+        cache: str | os.PathLike | None = None,
+        template: str | list[str] | None = None,
+        descriptions: str | os.PathLike | None = None,
+        protocol: Literal["clap", "tip"] | None = None,
+        views: int | None = None,
+        crop_area: float | None = None,
+        max_per_class: int | None = None,
+        max_val: int | None = None,
+        max_test: int | None = None,
+        framing: Literal["squash", "pad", "native"] | None = None,
+        value_range: tuple[float, float] | None = None,
+        bands: list[int] | None = None,
+        exclude: str | list[str] | None = None,
+        layout: str | None = None,
+        encoding: str | None = None,
+        path_column: str | None = None,
+        label_column: str | None = None,
+        split_column: str | None = None,
+        group_column: str | None = None,
     ):
+        given = dict(locals(), unlabelled=unlabelled or "none")
         super().__init__()
-        chosen = _validated(
-            _Choices,
-            shots=shots,
-            seed=seed,
-            tuning=tuning,
-            unlabelled=unlabelled or "none",
-            skip_unreadable=skip_unreadable,
-            batch_size=batch_size,
-        )
-        reading = {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in reading.items()}
-        self._chosen, self._reading = chosen, reading
-        self._data = os.fspath(data) if isinstance(data, os.PathLike) else data
-        if reading and not isinstance(self._data, str):
-            raise LiraError(f"The data is open already, so leave out {', '.join(reading)}.")
+        self._data = data
+        self._chosen = _Choices.checked({name: given.pop(name) for name in _Choices.model_fields})
+        self._reading = {
+            name: value
+            for name, value in given.items()
+            if name in SourceReader.model_fields and value is not None
+        }
+        if self._reading and isinstance(data, Source | EpisodeSampler):
+            raise LiraError(f"The data is open already, so leave out {listed(self._reading)}.")
         source = self.source  # A mistake shows now, and not inside the Trainer.
-        name = self._data if isinstance(self._data, str) else source.name
-        self.save_hyperparameters(plain({"data": name, **dict(chosen), **reading}))
+        name = data if isinstance(data, str | os.PathLike) else source.name
+        self.save_hyperparameters(plain({"data": name, **dict(self._chosen), **self._reading}))
 
     @cached_property
     def sampler(self) -> EpisodeSampler:
         data, chosen = self._data, self._chosen
         if isinstance(data, EpisodeSampler):
             return data
-        if isinstance(data, str):
-            data = _validated(SourceReader, **self._reading).open(data)
+        if not isinstance(data, Source):
+            data = SourceReader.checked(self._reading).open(data)
         options = chosen.tuning == "validation", chosen.skip_unreadable, chosen.unlabelled
         return EpisodeSampler(data, [chosen.shots], [chosen.seed], *options)
 
@@ -172,18 +189,3 @@ class FewShotDataModule(LightningDataModule):
     def _batches(self, split: str) -> QueryBatches:
         features, labels = self.sampler.labelled(split)
         return QueryBatches(features, labels, self._chosen.batch_size)
-
-
-def _validated(kind: Any, **values: Any) -> Any:
-    try:
-        return kind(**values)
-    except ValidationError as error:
-        first = error.errors()[0]
-        name, reason = str(first["loc"][0]), f"{first['msg']}."
-        if first["type"] == "unexpected_keyword_argument":
-            known = [*_Choices.model_fields, *(field.name for field in fields(kind))]
-            close = difflib.get_close_matches(name, known, 1)
-            reason = f"Did you mean {close[0]}?" if close else f"It takes {', '.join(known)}."
-        raise LiraError(
-            f"FewShotDataModule cannot take {name}={first['input']!r}. {reason}"
-        ) from error

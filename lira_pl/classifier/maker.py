@@ -15,9 +15,7 @@ from lira_pl.sources.opening import SourceReader
 class ClassifierMaker:
     def __init__(self, settings: Adaptation):
         self.settings = settings
-        self.reader = SourceReader(
-            **settings.reader_arguments(), centre_crop=True, default_backbone=DEFAULT_BACKBONE
-        )
+        self.reader = SourceReader.of(settings, centre_crop=True, default_backbone=DEFAULT_BACKBONE)
 
     def from_dataset(self, data: str, validation: str | None, unlabelled: Any) -> FitResult:
         settings, recipe = self.settings, self._recipe(True, unlabelled)

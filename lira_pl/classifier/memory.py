@@ -19,9 +19,7 @@ Scores = tuple[Tensor, Tensor]  # Q × C logits, and Q novelties.
 
 _DECAY = 2.0  # The kernel is exp(decay · (cosine − 1)).
 _RIDGE = 0.003  # Small, since the pile's answers are to be repeated and not smoothed.
-_FLOOR = (
-    0.002  # Shared among the classes. Differences far below it are not worth fitting.
-)
+_FLOOR = 0.002  # Shared among the classes. Differences far below it are not worth fitting.
 _ANCHORS_A_ROUND, _ROUNDS = 2048, 4  # They bound the fit's time and the file's size.
 
 

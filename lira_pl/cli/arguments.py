@@ -3,7 +3,6 @@
 import argparse
 import difflib
 import inspect
-import reprlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -17,13 +16,17 @@ from lira_pl import __version__, configs
 from lira_pl.errors import LiraError, listed, printable
 from lira_pl.settings import classifier, embedding, encoders, experiments, export, labelling
 from lira_pl.settings.common import Settings
+from lira_pl.settings.validation import explain
 from lira_pl.storage.yaml_files import read_yaml
 
 COMMANDS: dict[str, tuple[type[Settings], str]] = {
     "eval": (experiments.Evaluation, "Compare few-shot methods on accuracy and calibration."),
-    "train": (experiments.Training, "Train LiRA-CLIP-F, and compare it with LiRA-CLIP."),
+    "train": (experiments.TrainingRun, "Train LiRA-CLIP-F, and compare it with LiRA-CLIP."),
     "embed": (embedding.Embedding, "Encode a dataset into a feature bank."),
-    "calibrate": (experiments.Calibration, "Fit a method's global constants on a pool of tasks."),
+    "calibrate": (
+        experiments.CalibrationRun,
+        "Fit a method's global constants on a pool of tasks.",
+    ),
     "report": (experiments.Reporting, "Merge runs into tables, paired tests and figures."),
     "label": (labelling.Labelling, "Sort a pile of images at a known accuracy, from few labels."),
     "adapt": (classifier.Adaptation, "Make a classifier from a few labelled images."),
@@ -71,7 +74,11 @@ def parse(arguments: Sequence[str]) -> tuple[str, Settings]:
     try:
         return command, model.model_validate(values).read_from(path)
     except ValidationError as error:
-        raise LiraError(f"{_explain(error, model, file)} See `lira {command} --help`.") from error
+        message = explain(error, model.model_fields, _flag)
+        if message.removesuffix(" is required.").lower() in _POSITIONAL:
+            message += " Put it before any flag that takes a list."
+        where = f"With {file}: " if file else ""
+        raise LiraError(f"{where}{message} See `lira {command} --help`.") from error
 
 
 def _from_sweep_form(word: str, model: type[Settings]) -> list[str]:
@@ -168,22 +175,3 @@ def _find_config(name: str) -> Path:
     examples = sorted(configs.FOLDER.glob("experiments/*.yaml"))
     names = listed(f"configs/experiments/{path.name}" for path in examples)
     raise LiraError(f"The config {name} does not exist. These come with the package: {names}.")
-
-
-def _explain(error: ValidationError, model: type[Settings], file: str | None) -> str:
-    first = error.errors()[0]
-    name, *inner = map(str, first["loc"] or ["config"])
-    if first["type"] == "extra_forbidden":
-        key = [name, *inner][-1]
-        close = [] if inner else difflib.get_close_matches(key, model.model_fields, 1)
-        return f"{file} has an unknown key {key!r}." + "".join(
-            f" Did you mean {c!r}?" for c in close
-        )
-    if first["type"] == "missing" and name in _POSITIONAL:
-        return f"{_flag(name)} is required. Put it before any flag that takes a list."
-    if first["type"] == "missing":
-        return f"{_flag(name)} is required." if not inner else f"{_flag(name)} needs a {inner[-1]}."
-    if first["type"] == "string_type":  # YAML reads 1.10 as the number 1.1.
-        return f"{file}: {name} holds {first['input']!r}, which is not text. Put it in quotes."
-    reason = first["msg"].removeprefix("Value error, ")
-    return f"{_flag(name)} is {reprlib.repr(first['input'])}. {reason[:1].upper()}{reason[1:]}."

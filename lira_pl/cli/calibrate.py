@@ -2,10 +2,10 @@
 
 from lira_pl.adapters.constants import describe
 from lira_pl.experiments.calibration import calibrate
-from lira_pl.settings.experiments import Calibration
+from lira_pl.settings.experiments import CalibrationRun
 
 
-def run(settings: Calibration) -> None:
+def run(settings: CalibrationRun) -> None:
     constants = calibrate(settings)
     for name, entry in constants.methods.items():
         quality = f"NLL {entry.pool_nll:.3f} and accuracy {entry.pool_accuracy:.1f}%"

@@ -16,9 +16,7 @@ def run(settings: Embedding) -> None:
     if settings.ignore_labels and not path:
         raise LiraError("--ignore-labels takes a folder or a manifest as --data.")
     share = join_processes(settings.accelerator, settings.devices)
-    arguments = settings.reader_arguments()
-    arguments["accelerator"] = str(share.device)
-    reader = SourceReader(**arguments, centre_crop=True)
+    reader = SourceReader.of(settings, accelerator=str(share.device), centre_crop=True)
     if path and (settings.ignore_labels or is_flat(path)):
         embedding: DatasetEmbedding | PileEmbedding = PileEmbedding(reader, path)
     else:

@@ -6,14 +6,14 @@ from lira_pl.adapters.constants import Constants, Entry, is_constants_file
 from lira_pl.adapters.registry import adapter_class, list_adapters, method_entry
 from lira_pl.errors import LiraError, listed
 from lira_pl.experiments.pool import Pool
-from lira_pl.settings.experiments import Calibration
+from lira_pl.settings.experiments import CalibrationRun
 from lira_pl.sources.opening import locate
 from lira_pl.storage.outputs import check_output_file
 
 _ENCODING = {"protocol", "views", "crop_area", "template", "precision", "max_per_class"}
 
 
-def calibrate(settings: Calibration) -> Constants:
+def calibrate(settings: CalibrationRun) -> Constants:
     for name in settings.methods:
         _require_calibratable(name, settings)
     inputs = [settings.config_file, *(locate(data, settings.root) for data in settings.data)]
@@ -29,7 +29,7 @@ def calibrate(settings: Calibration) -> Constants:
             accuracy_guard=settings.accuracy_guard,
             average=settings.average,
         )
-    drawn = settings.model_dump(include=set(Calibration.__annotations__) - {"methods", "out"})
+    drawn = settings.model_dump(include=set(CalibrationRun.__annotations__) - {"methods", "out"})
     drawn |= settings.model_dump(include=_ENCODING, exclude_defaults=True)
     drawn |= {"backbones": pool.backbones, "tasks": len(pool)}
     constants = Constants(methods=methods, calibration=drawn, pool=pool.classes)
@@ -37,7 +37,7 @@ def calibrate(settings: Calibration) -> Constants:
     return constants
 
 
-def _require_calibratable(name: str, settings: Calibration) -> None:
+def _require_calibratable(name: str, settings: CalibrationRun) -> None:
     if method_entry(name).get("constants") != name:
         own = [other for other in list_adapters() if method_entry(other).get("constants") == other]
         raise LiraError(f"{name} has no constants of its own. Those that do are {listed(own)}.")

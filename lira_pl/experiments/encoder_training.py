@@ -66,7 +66,7 @@ def _train(settings: EncoderTraining) -> None:
     ranks = layout["devices"] * layout["num_nodes"]
     is_dino = settings.variant == "dino"
 
-    reader = SourceReader(**settings.reader_arguments())
+    reader = SourceReader.of(settings)
     sets = [read_training_images(data, reader, not is_dino) for data in settings.data]
     images = merge_training_images(sets, settings.max_images, settings.skip_unreadable)
     if not images.pictures:

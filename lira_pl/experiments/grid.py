@@ -28,7 +28,7 @@ from lira_pl.modules.scoring import clock
 from lira_pl.report.naming import parse_display_names
 from lira_pl.report.record import Record
 from lira_pl.report.rows import EpisodeKey
-from lira_pl.settings.experiments import Evaluation, Training
+from lira_pl.settings.experiments import Evaluation, TrainingRun
 from lira_pl.sources.opening import SourceReader
 from lira_pl.sources.source import Source
 
@@ -75,9 +75,7 @@ class EpisodeGrid:
         settings, self.fabric, self.device = self.settings, fabric, adapter_device(fabric.device)
         if settings.wandb != "disabled" and fabric.is_global_zero:
             self.callbacks.append(self._dashboard())
-        arguments = settings.reader_arguments()
-        arguments["accelerator"] = str(fabric.device)
-        reader = SourceReader(**arguments)
+        reader = SourceReader.of(settings, accelerator=str(fabric.device))
         # Every dataset is checked before the first is encoded, and let go of once it is done.
         waiting = [self._sampler(reader.open(data)) for data in settings.data]
         while waiting:
@@ -185,4 +183,4 @@ class EpisodeGrid:
         return self.files.store.path(*job.key, ".checkpoints")
 
     def _trains(self, recipe: Recipe) -> bool:
-        return isinstance(self.settings, Training) and recipe.is_trainable
+        return isinstance(self.settings, TrainingRun) and recipe.is_trainable

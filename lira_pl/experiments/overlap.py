@@ -40,7 +40,7 @@ _PRUNING_SHOTS, _PRUNING_SEED = 16, 1  # The episode on which APE chooses its ch
 def measure_overlap(settings: Overlap) -> None:
     inputs = [locate(data, settings.root) for data in settings.data]
     claim_results_folder(settings.out, [*inputs, settings.encoder_adapter, settings.config_file])
-    store, reader = ResultStore(settings.out), SourceReader(**settings.reader_arguments())
+    store, reader = ResultStore(settings.out), SourceReader.of(settings)
     tracker = Tracker(settings.out, settings.wandb, settings.wandb_project, settings.wandb_entity)
     for source in [reader.open(data) for data in settings.data]:
         metrics = _overlaps(source, settings, adapter_device(reader.device))

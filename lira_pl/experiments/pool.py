@@ -15,7 +15,7 @@ from lira_pl.adapters.task import first_views, further_sets, moved, take
 from lira_pl.errors import LiraError
 from lira_pl.hardware import adapter_device
 from lira_pl.images.picture import report_unreadable
-from lira_pl.settings.experiments import Calibration
+from lira_pl.settings.experiments import CalibrationRun
 from lira_pl.sources.opening import SourceReader
 from lira_pl.sources.sampling import shuffled_classes, subset_rows
 from lira_pl.sources.source import Source
@@ -53,9 +53,9 @@ class _Draw:
 class Pool:
     """The support and the queries are both training images, so no test label is read."""
 
-    def __init__(self, settings: Calibration):
+    def __init__(self, settings: CalibrationRun):
         self.settings = settings
-        reader = SourceReader(**settings.reader_arguments(), centre_crop=True)
+        reader = SourceReader.of(settings, centre_crop=True)
         self.device = adapter_device(reader.device)
         self.classes: dict[str, list[str]] = {}
         self.draws: list[_Draw] = []

@@ -9,7 +9,7 @@ from lira_pl.adapters.recipes import Recipe, method_recipes
 from lira_pl.encoders.backbone import canonical_name
 from lira_pl.errors import LiraError, listed
 from lira_pl.settings.common import DEFAULT_SHOTS
-from lira_pl.settings.experiments import Evaluation, Training
+from lira_pl.settings.experiments import Evaluation, TrainingRun
 from lira_pl.sources.opening import locate
 from lira_pl.storage.atomic import write_bytes
 from lira_pl.storage.hashing import file_digest, plain
@@ -31,7 +31,7 @@ def chosen_recipes(settings: Evaluation) -> list[Recipe]:
             )
     for recipe in chosen:
         recipe.kind.require_unlabelled(settings.unlabelled != "none")
-    if isinstance(settings, Training) and not any(recipe.is_trainable for recipe in chosen):
+    if isinstance(settings, TrainingRun) and not any(recipe.is_trainable for recipe in chosen):
         chosen += method_recipes("lira-f", constants=settings.constants)
     if settings.constants:
         takers = dict.fromkeys(recipe.name for recipe in chosen if recipe.constants)

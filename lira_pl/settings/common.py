@@ -1,6 +1,8 @@
 """The value types, and the settings that several commands share."""
 
+import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -13,11 +15,14 @@ from pydantic import (
     Field,
     FiniteFloat,
     PositiveInt,
+    ValidationError,
     ValidationInfo,
     field_validator,
     model_validator,
 )
 
+from lira_pl.errors import LiraError
+from lira_pl.settings.validation import explain
 from lira_pl.storage.yaml_files import parse_yaml
 
 MAX_VIEWS = 1000  # Published protocols use up to 20.
@@ -35,6 +40,14 @@ def _between_0_and_1(number: float) -> float:
     return number
 
 
+def _known_encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except LookupError as error:
+        raise ValueError("give an encoding that Python knows, such as cp1252") from error
+    return name
+
+
 Several = Annotated[
     list[Item],
     Field(min_length=1),
@@ -42,6 +55,8 @@ Several = Annotated[
     AfterValidator(_distinct),
 ]
 Location = Annotated[Path, AfterValidator(Path.expanduser)]
+# A name that may also be a path, as a backbone's is.
+Name = Annotated[str, BeforeValidator(lambda x: os.fspath(x) if isinstance(x, os.PathLike) else x)]
 Fraction = Annotated[float, AfterValidator(_between_0_and_1)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
@@ -84,6 +99,21 @@ class Settings(BaseModel):
         if not is_switch and any(isinstance(value, bool) for value in values):
             raise ValueError("it takes a value, not true or false. Put text in quotes")
         return given
+
+    @classmethod
+    def checked(cls, values: Mapping[str, Any], where: object = None) -> Self:
+        """From a caller's keywords, or from the keys of the file `where`."""
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            message = explain(error, cls.model_fields)
+            raise LiraError(f"{where}: {message}" if where else message) from error
+
+    @classmethod
+    def of(cls, settings: "Settings", **changes: Any) -> Self:
+        """From the fields that it shares with other settings."""
+        shared = cls.model_fields.keys() & type(settings).model_fields.keys()
+        return cls.checked({name: getattr(settings, name) for name in shared} | changes)
 
     def read_from(self, config: Path | None) -> Self:
         self._config = config
@@ -156,7 +186,15 @@ class Pixels(Settings):
     """The bands to show as red, green and blue, or one to show as grey. The first band is 1."""
 
 
-class ManifestColumns(Settings):
+class ReadOptions(Settings):
+    """What a folder or a table leaves open. Every command that reads images has these."""
+
+    exclude: Several[str] | None = None
+    """Files or folders to pass over, as in "*_mask.png" "*/masks/*"."""
+    layout: str | None = None
+    """What the folders mean, as in "{split}/{site}/{label}". Any other name becomes a column."""
+    encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
+    """Of a table's text, such as cp1252, if it is not Unicode."""
     path_column: str | None = None
     """The manifest's column of file names, if its header does not make that clear."""
     label_column: str | None = None
@@ -167,22 +205,20 @@ class ManifestColumns(Settings):
     """The manifest's column that names each image's patient, video or other group."""
 
 
-class Images(Pixels, ManifestColumns, Machine):
+class Locating(ReadOptions):
     root: Location = Path("data")
     """The folder that holds the benchmarks. A --data path is looked for here too."""
+
+
+class Images(Pixels, Locating, Machine):
     download: bool = False
     """Download a missing benchmark and its official split."""
-    backbone: str | None = None
+    backbone: Name | None = None
     """RN50 (the default), ViT-B-16, siglip2, A+B, MODEL:TAG, hf-hub:REPOSITORY or a folder."""
     precision: Precision = "float32"
     """Of the image encoder. Anything below float32 changes some predictions."""
     skip_unreadable: bool = False
     """Leave out unreadable images and count them, where the default is to stop."""
-
-    def reader_arguments(self) -> dict[str, Any]:
-        """The keywords of `SourceReader`, and so of `FewShotDataModule`."""
-        names = {*Encoding.model_fields, "max_per_class", "max_val", "max_test"}
-        return {name: value for name, value in self if name in names - {"skip_unreadable"}}
 
 
 class Encoding(Images):

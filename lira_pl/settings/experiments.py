@@ -75,14 +75,14 @@ class Evaluation(Naming, Tracking, Distributed, Datasets):
     """Upload the most confident mistakes to W&B, with their images and paths."""
 
 
-class Training(Evaluation):
+class TrainingRun(Evaluation):
     methods: Several[Method] = Field(["lira", "lira-f"])  # type: ignore[list-item]
     """Trainable methods are trained, and the others run beside them. With none, lira-f is added."""
     out: Location = Path("runs/train")
     """The folder for results and checkpoints. An interrupted run resumes from it."""
 
 
-class Calibration(Datasets):
+class CalibrationRun(Datasets):
     methods: Several[str] = ["lira", "lira-literal"]
     """The methods to calibrate. Each must have constants of its own."""
     shots: Several[Shots] = list(DEFAULT_SHOTS)

@@ -3,11 +3,8 @@
 import re
 from pathlib import Path
 
-from pydantic import ValidationError
-
 from lira_pl import configs
 from lira_pl.encoders.prompts import DEFAULT_TEMPLATES
-from lira_pl.errors import LiraError
 from lira_pl.settings.common import Fraction, Settings, Several
 from lira_pl.sources.image_set import DEFAULT_SHARES
 from lira_pl.storage.yaml_files import read_yaml
@@ -46,14 +43,7 @@ class Description(Settings):
 
     @classmethod
     def load(cls, path: Path) -> "Description":
-        try:
-            return cls.model_validate(read_yaml(path))
-        except ValidationError as error:
-            first = error.errors()[0]
-            reason = first["msg"]
-            if first["type"] == "extra_forbidden":
-                reason = f"unknown key. Use {', '.join(cls.model_fields)}"
-            raise LiraError(f"{path}: {first['loc'][0]}: {reason}.") from error
+        return cls.checked(read_yaml(path), path)
 
     @property
     def split_file_name(self) -> str:

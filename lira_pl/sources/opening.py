@@ -7,8 +7,6 @@ from pathlib import Path
 from typing import Literal
 
 import torch
-from pydantic import ConfigDict, PositiveInt
-from pydantic.dataclasses import dataclass
 
 from lira_pl.configs import shipped
 from lira_pl.encoders.backbone import display_name
@@ -17,18 +15,10 @@ from lira_pl.encoders.extractor import FeatureExtractor
 from lira_pl.encoders.prompts import DEFAULT_TEMPLATES
 from lira_pl.errors import LiraError
 from lira_pl.hardware import choose_device
-from lira_pl.images.rules import PUBLISHED, Framing, PixelRules
+from lira_pl.images.rules import PUBLISHED, PixelRules
 from lira_pl.images.survey import settled_rules
-from lira_pl.settings.common import (
-    DEFAULT_BACKBONE,
-    Area,
-    BandNumbers,
-    Location,
-    Precision,
-    Several,
-    ValueRange,
-    Views,
-)
+from lira_pl.settings.common import DEFAULT_BACKBONE, Precision
+from lira_pl.settings.experiments import Subsets
 from lira_pl.sources import manifest
 from lira_pl.sources.bank import Bank
 from lira_pl.sources.bank_file import is_bank
@@ -64,34 +54,11 @@ def locate(data: str, root: Path) -> Path | None:
     )
 
 
-@dataclass(
-    frozen=True, kw_only=True, config=ConfigDict(extra="forbid", arbitrary_types_allowed=True)
-)
-class SourceReader:
-    """Opens datasets in one way, with one encoder between them. Each field is a flag of `eval`."""
+class SourceReader(Subsets):
+    """Opens datasets in one way, with one encoder between them. Its fields are `eval`'s flags."""
 
-    root: Location = Path("data")
-    download: bool = False
-    backbone: str | None = None
-    cache: Location | None = None
-    precision: Precision | Literal["auto"] = "float32"
-    accelerator: str = "auto"  # A kind of device, or one device such as cuda:1.
-    encoder_adapter: Location | None = None
-    template: Several[str] | None = None
-    protocol: Literal["clap", "tip"] | None = None
-    views: Views | None = None
-    crop_area: Area | None = None
-    max_per_class: PositiveInt | None = None
-    max_val: PositiveInt | None = None
-    max_test: PositiveInt | None = None
-    descriptions: Location | None = None
-    framing: Framing | None = None
-    value_range: ValueRange | None = None
-    bands: BandNumbers | None = None
-    path_column: str | None = None
-    label_column: str | None = None
-    split_column: str | None = None
-    group_column: str | None = None
+    precision: Precision | Literal["auto"] = "float32"  # type: ignore[assignment]
+    accelerator: str = "auto"  # type: ignore[assignment]  # A kind, or one device such as cuda:1.
     centre_crop: bool = False  # Make view 0 of a support image the plain one in any protocol.
     default_backbone: str = DEFAULT_BACKBONE
     fixed_rules: PixelRules | None = None  # In place of those that the images would be given.
@@ -155,7 +122,7 @@ class SourceReader:
 
     def like(self, origin: FeatureOrigin) -> "SourceReader":
         """A reader of further images, which reads and encodes them as those of `origin` were."""
-        further = replace(
+        further = SourceReader.of(
             self,
             backbone=self.backbone or origin.locate(self.cache),
             precision=origin.precision,
@@ -198,7 +165,7 @@ class SourceReader:
 
     def open(self, data: str, splits: Collection[str] | None = None) -> Source:
         """Just these `splits`, or all, with a test split made by seed if there is none."""
-        path = locate(data, self.root)
+        path = locate(data := str(data), self.root)
         if path and is_bank(path):
             return self._open_bank(path)
         images = self.read_images(data, splits or SPLITS)

@@ -52,6 +52,8 @@ def test_a_config_means_what_it_looks_like():
     ("text", "message"),
     [
         ("shots: yes", "valid integer"),
+        ("shot: 1", "unknown key 'shot'. Did you mean 'shots'"),
+        ("layout: {label}", "Put it in quotes"),
         ("shots: [true]", "not true or false"),
         ("max_test: true", "not true or false"),
         ("shots: 1\nseeds: 1\nshots: 2", "line 3 repeats the key 'shots'"),

@@ -1,10 +1,16 @@
 """One episode as a datamodule, with no Trainer around it."""
 
+import inspect
+import json
+from pathlib import Path
+
 import pytest
 import torch
+from lightning.pytorch.cli import LightningCLI
 
-from lira_pl import FewShotDataModule
+from lira_pl import FewShotDataModule, FewShotModule
 from lira_pl.errors import LiraError
+from lira_pl.settings.experiments import Subsets
 
 
 def test_a_seed_draws_nested_support_sets(bank):
@@ -25,13 +31,26 @@ def test_the_batches_hold_each_test_image_once_and_in_order(bank):
     assert labels.tolist() == data.source.labels["test"].tolist()
 
 
-@pytest.mark.parametrize("wrong", [{"shots": 0}, {"shots": True}, {"bakcbone": "RN50"}])
-def test_a_wrong_keyword_is_named(bank, wrong):
-    with pytest.raises(LiraError, match=f"cannot take {next(iter(wrong))}"):
+@pytest.mark.parametrize("wrong", [{"shots": 0}, {"shots": True}, {"encoding": "latin-99"}])
+def test_a_wrong_value_is_named(bank, wrong):
+    with pytest.raises(LiraError, match=f"{next(iter(wrong))} is"):
         FewShotDataModule(bank, **wrong)
 
 
-@pytest.mark.parametrize(("name", "hint"), [("seeds", "mean seed"), ("num_workers", "takes shots")])
-def test_an_unknown_keyword_gets_a_hint(bank, name, hint):
-    with pytest.raises(LiraError, match=hint):
-        FewShotDataModule(bank, **{name: 1})
+def test_the_signature_names_every_flag_that_reads_data():
+    assert inspect.signature(FewShotDataModule).parameters.keys() >= Subsets.model_fields.keys()
+
+
+@pytest.mark.filterwarnings("ignore:::lightning.pytorch.cli")
+def test_a_lightning_cli_config(shapes, vit, capsys):
+    data = {"data": str(shapes), "backbone": str(vit), "shots": 2, "template": ["a {} block"]}
+    data |= {"exclude": ["*4.png"], "cache": "cache"}
+    config = {"model": {"adapter": "lira"}, "data": data, "trainer": {"logger": False}}
+    Path("episode.yaml").write_text(json.dumps(config))
+    cli = LightningCLI(FewShotModule, FewShotDataModule, args=["test", "--config", "episode.yaml"])
+    assert cli.datamodule.task().counts.tolist() == [2, 2, 2]
+    assert cli.datamodule.source.templates == ["a {} block"]
+    assert cli.trainer.callback_metrics["n_test"] == 9
+    with pytest.raises(SystemExit):
+        LightningCLI(FewShotModule, FewShotDataModule, args=["test", "--help"])
+    assert "--data.backbone" in capsys.readouterr().out

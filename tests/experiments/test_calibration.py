@@ -14,7 +14,7 @@ from lira_pl.adapters.lira_plus.pile.model import LiraPlusPile
 from lira_pl.adapters.recipes import method_recipes
 from lira_pl.configs import shipped
 from lira_pl.experiments.pool import Pool
-from lira_pl.settings.experiments import Calibration
+from lira_pl.settings.experiments import CalibrationRun
 from tests.helpers import rows, write_bank
 
 pytestmark = pytest.mark.usefixtures("no_report")
@@ -30,7 +30,7 @@ def test_the_guard_trades_nll_for_accuracy():
 def test_the_papers_recipe_has_120_tasks_of_calibration_classes():
     recipe = shipped("calibration/paper") | {"backbone": None}
     recipe["data"] = [str(write_bank(Path(f"{name}.npz"), 10, train=50)) for name in recipe["data"]]
-    pool = Pool(Calibration(**recipe))
+    pool = Pool(CalibrationRun(**recipe))
     assert len(pool) == 120
     for draw, one in zip(pool.draws, pool, strict=True):
         assert one.labels.bincount().tolist() == [16] * 8
@@ -47,7 +47,7 @@ def test_calibrated_constants_are_used_and_their_pool_is_marked(lira, bank):
 
     def pool_nll(settings):
         losses = []
-        for one in Pool(Calibration(data=[str(bank)], shots=[1, 4], episodes=2)):
+        for one in Pool(CalibrationRun(data=[str(bank)], shots=[1, 4], episodes=2)):
             (adapter := Lira(**settings)).fit(one.task)
             losses.append(F.cross_entropy(adapter.logits(one.queries), one.labels))
         return float(np.mean(losses))
@@ -89,7 +89,7 @@ def test_the_pool_draws_each_kind_of_hard_task():
 
     def tasks(**shares):
         return [
-            one.task for one in Pool(Calibration(data=[bank], shots=[4], episodes=12, **shares))
+            one.task for one in Pool(CalibrationRun(data=[bank], shots=[4], episodes=12, **shares))
         ]
 
     assert all({*task.counts.tolist()} == {1, 4} for task in tasks(lopsided=1))
@@ -110,7 +110,7 @@ def test_lira_plus_reports_the_nll_that_its_constants_give(lira):
 
     def pool_nll(constants):
         adapter, losses = create_adapter("lira-plus", constants=constants, folds=0), []
-        for one in Pool(Calibration(**drawn)):
+        for one in Pool(CalibrationRun(**drawn)):
             adapter.fit(one.task)
             losses.append(float(F.cross_entropy(adapter(one.queries), one.labels)))
         return np.mean(losses)
@@ -124,5 +124,5 @@ def test_lira_plus_reports_the_nll_that_its_constants_give(lira):
 def test_a_pile_is_calibrated_on_top_of_the_lira_plus_in_the_same_file(lira, bank):
     lira("calibrate --data toy.npz --shots 1 2 --episodes 2 --methods lira-plus-pile lira-plus")
     methods = Constants.load(Path("fusion.yaml")).methods
-    pool = Pool(Calibration(data=[str(bank)], shots=[1, 2], episodes=2))
+    pool = Pool(CalibrationRun(data=[str(bank)], shots=[1, 2], episodes=2))
     assert methods["lira-plus-pile"] == LiraPlusPile.calibrate(pool, methods["lira-plus"].settings)

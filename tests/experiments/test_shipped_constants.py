@@ -18,7 +18,7 @@ from lira_pl.adapters import create_adapter
 from lira_pl.adapters.constants import Constants
 from lira_pl.configs import FOLDER, shipped
 from lira_pl.experiments.calibration import calibrate
-from lira_pl.settings.experiments import Calibration
+from lira_pl.settings.experiments import CalibrationRun
 from tests.helpers import World
 
 BANKS = Path(os.environ.get("LIRA_BANKS", "")).resolve()
@@ -36,7 +36,7 @@ TOLERANCE = 2e-4
 
 
 def settings_and_constants(config):
-    settings = Calibration(**shipped(f"calibration/{config}"))
+    settings = CalibrationRun(**shipped(f"calibration/{config}"))
     return settings, Constants.load(FOLDER.parent / settings.out)
 
 

@@ -116,7 +116,7 @@ def test_only_a_shipped_benchmark_keeps_its_copies(shapes, tmp_path, monkeypatch
 
 def test_a_bad_pattern_in_a_dataset_file_is_one_error(tmp_path):
     Path("own.yaml").write_text('folder: a\nstrip: "("')
-    with pytest.raises(LiraError, match=r"own\.yaml: strip: .*regular expression"):
+    with pytest.raises(LiraError, match=r"own\.yaml: strip is .*regular expression"):
         read_benchmark(Path("own.yaml"), tmp_path)
 
 
