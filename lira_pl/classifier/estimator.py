@@ -201,13 +201,13 @@ class FewShotClassifier(ScikitLearnClassifier):
 
     def _keep(self, result: FitResult, maker: ClassifierMaker) -> Self:
         self._result = result
-        self.class_counts_, self.validation_ = result.task.counts.cpu().numpy(), result.validated
         self._extractor = maker.reader.loaded_extractor
         return self._adopt(result.model)
 
     def _adopt(self, model: Model) -> Self:
         self.model_, self.acceptance_ = model, model.acceptance
-        self.classes_ = np.array(model.classes)
+        self.classes_, self.validation_ = np.array(model.classes), model.validated
+        self.class_counts_ = None if model.class_counts is None else np.array(model.class_counts)
         return self
 
     def _loaded_extractor(self) -> FeatureExtractor:

@@ -33,7 +33,6 @@ class FitResult:
     recipe: Recipe
     task: Task
     items: Sequence[str]  # Of the task's support images.
-    validated: Scorecard | None
 
     def cross_validate(self) -> Scorecard | None:
         """Score each support image without its own group. None if no class has a second group."""
@@ -130,7 +129,7 @@ def fit_classifier(
     adapter.fit(task)
     novelty = Novelty() if len(support) else None
     if novelty:
-        novelty.fit(task, data.none_of_these)
+        novelty.fit(task)
     read = sets if novelty else adapter.feature_sets
     model = Model(
         recipe.name,
@@ -143,9 +142,11 @@ def fit_classifier(
         encoder_adapter,
         torch.device(device),
         Texture.of(support.plain_views if novelty else data.text),
+        class_counts=task.counts.tolist(),
     )
-    validated = _certify(model, validation, certainty) if validation else None
-    return FitResult(model, recipe, task, support.items, validated)
+    if validation:
+        model.validated = _certify(model, validation, certainty)
+    return FitResult(model, recipe, task, support.items)
 
 
 def _no_examples(data: TrainingData) -> Examples:

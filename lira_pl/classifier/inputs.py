@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from itertools import chain, filterfalse, groupby, islice
 from pathlib import Path
 from typing import NamedTuple
@@ -19,7 +20,7 @@ from lira_pl.sources.bank_file import is_bank
 from lira_pl.sources.listing import Input, pictures_in
 from lira_pl.sources.manifest import first_split, listed_images
 from lira_pl.sources.manifest_columns import USUAL_COLUMNS, Columns
-from lira_pl.sources.names import folded, tidy
+from lira_pl.sources.names import classes_called
 
 log = logging.getLogger(__name__)
 
@@ -117,16 +118,18 @@ def manifest_labels(model: Model, manifest: Path, columns: Columns) -> dict[str,
 
     If the manifest has splits, only one counts, since the model may have seen the training rows.
     """
-    classes = {folded(str(label)): label for label in model.classes}
-    classes |= {tidy(str(label)): label for label in model.classes}
+    names = [str(label) for label in model.classes]
+
+    @cache
+    def spelt(label: str) -> object:
+        places = classes_called(label, names)
+        return model.classes[places[0]] if len(places) == 1 else label
+
     labelled = [row for row in listed_images(manifest, columns) if row.label]
     rows = first_split(labelled, _SCORING_ORDER)
     if len(rows) < len(labelled):
         log.info("%s has splits, so only its %s rows are scored.", manifest, rows[0].split)
-    return {
-        str(row.path): classes.get(row.label, classes.get(folded(row.label), row.label))
-        for row in rows
-    }
+    return {str(row.path): spelt(row.label) for row in rows}
 
 
 def _in_chunks(pictures: Iterable[Picture], device: torch.device) -> Iterator[list[Picture]]:

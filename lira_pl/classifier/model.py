@@ -1,7 +1,7 @@
 """A fitted classifier: from features to probabilities and decisions."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -16,6 +16,8 @@ from lira_pl.classifier.decisions.acceptance import Acceptance
 from lira_pl.classifier.decisions.decide import DECISIONS, decide
 from lira_pl.classifier.decisions.first_novelty import NoveltyV1
 from lira_pl.classifier.decisions.novelty import Novelty
+from lira_pl.classifier.memory import PileMemory
+from lira_pl.classifier.scorecard import Scorecard
 from lira_pl.classifier.texture import Texture
 from lira_pl.encoders.encoder_adapter import EncoderAdapter
 from lira_pl.encoders.extractor import FeatureExtractor
@@ -23,6 +25,7 @@ from lira_pl.errors import LiraError, listed
 from lira_pl.sources.origin import FeatureOrigin
 
 Decision = Literal["accept", "unsure", "unknown", "unreadable", "labelled"]
+Scores = tuple[Tensor, Tensor | None]  # Q × C logits, and Q novelties if the classifier has any.
 
 
 class Prediction(NamedTuple):
@@ -49,14 +52,24 @@ class Model:
     encoder_adapter: EncoderAdapter | None
     device: torch.device
     texture: Texture = field(default_factory=Texture)  # Of the features that it was fitted on.
+    memory: PileMemory | None = None  # Of a sorted pile. It needs a `Novelty`.
+    class_counts: list[int] | None = None  # Of the support images. Older files have neither,
+    validated: Scorecard | None = None  # nor the results on the validation images.
 
     @property
     def promise(self) -> str:
         blind = "" if self.novelty else "\nWith names alone, no image is ever found unknown."
         return f"{self.acceptance}{blind}"
 
+    def scores(self, features: Features) -> Scores:
+        """The logits and novelties of one row or more, on the model's device."""
+        logits, novelties = zip(*map(self._scores, self._batches(features)), strict=True)
+        return torch.cat(logits), torch.cat(novelties) if self.novelty else None
+
     def probabilities(self, features: Features) -> Iterator[Tensor]:
-        return (self._probabilities(batch).cpu() for batch in self._batches(features))
+        # The novelty score takes time, and only a memory reads it.
+        model = self if self.memory else replace(self, novelty=None)
+        return (model._scores(one)[0].double().softmax(1).cpu() for one in self._batches(features))
 
     def judge(
         self, features: Features, names: Sequence[str], top_k: int | None = None
@@ -112,15 +125,14 @@ class Model:
         self, batch: Features, paths: Iterator[str], top_k: int | None
     ) -> Iterator[Prediction]:
         """Column by column, since Python's work on each row would cost more than the adapter's."""
-        chances, labels = self._probabilities(batch).topk(min(top_k or 1, len(self.classes)))
+        logits, novelty = self._scores(batch)
+        chances, labels = logits.double().softmax(1).topk(min(top_k or 1, len(self.classes)))
         nothing = [None] * len(chances)
-        scores: Sequence[Any] = nothing
+        scores: Sequence[Any] = nothing if novelty is None else novelty.tolist()
         tops: Sequence[Any] = nothing
-        excess = None
-        if self.novelty:
-            novelty = self.novelty.score(batch).double()
-            scores, excess = novelty.tolist(), novelty - self.novelty.threshold
-        decided = decide(chances[:, 0], excess, self.acceptance.threshold)
+        decided = decide(
+            chances[:, 0], past_limit(novelty, self.novelty), self.acceptance.threshold
+        )
         decisions = np.array(DECISIONS, object)[decided.cpu().numpy()]
         classes = np.array(self.classes, object)[labels.cpu().numpy()]
         if top_k:
@@ -135,5 +147,21 @@ class Model:
         return (moved(batch, self.device) for batch in in_batches(read))
 
     @torch.no_grad()
-    def _probabilities(self, batch: Features) -> Tensor:
-        return self.adapter.checked_logits(batch, len(self.classes)).double().softmax(1)
+    def _scores(self, batch: Features) -> Scores:
+        logits = self.adapter.checked_logits(batch, len(self.classes))
+        return completed(logits, batch, self.novelty, self.memory)
+
+
+def completed(
+    logits: Tensor, batch: Features, novelty: Novelty | NoveltyV1 | None, memory: PileMemory | None
+) -> Scores:
+    """From an adapter's logits to the classifier's scores, for `Model` and its export alike."""
+    if novelty is None:
+        return logits, None
+    scores = logits, novelty.score(batch)
+    return scores if memory is None else memory(batch, *scores)
+
+
+def past_limit(scores: Tensor | None, novelty: Novelty | NoveltyV1 | None) -> Tensor | None:
+    """Novelties of which those above 0 are unknown. Version 1 has a limit of its own."""
+    return None if scores is None or novelty is None else scores.double() - novelty.threshold

@@ -3,15 +3,18 @@
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
-from lira_pl.adapters.registry import stored_adapter_class
+from lira_pl.adapters.fitted import Fitted
+from lira_pl.adapters.registry import stored_adapter
 from lira_pl.classifier.decisions.acceptance import Acceptance
 from lira_pl.classifier.decisions.novelty import stored_novelty
+from lira_pl.classifier.memory import PileMemory
 from lira_pl.classifier.model import Model
+from lira_pl.classifier.scorecard import Scorecard
 from lira_pl.classifier.texture import Texture
 from lira_pl.encoders.encoder_adapter import EncoderAdapter
 from lira_pl.errors import LiraError
@@ -19,7 +22,11 @@ from lira_pl.sources.origin import FeatureOrigin
 from lira_pl.storage.outputs import check_output_file
 from lira_pl.storage.tensor_files import is_of_kind, load_tensors, save_tensors
 
-KIND, FORMAT_VERSION = "lira-pl classifier", 2
+KIND, FORMAT_VERSION = "lira-pl classifier", 3
+
+Part = TypeVar("Part", bound=Fitted)
+
+_NEW_IN_VERSION_3 = {"class_counts": None, "validated": None}
 
 
 def check_model_path(path: Path, *suffixes: str, inputs: Iterable[Path | None] = ()) -> None:
@@ -33,6 +40,7 @@ def save_model(model: Model, path: Path, cache: Path | None = None) -> None:
     parts = {
         "adapter": model.adapter.state(),
         "novelty": model.novelty.state() if model.novelty else {},
+        "memory": model.memory.state() if model.memory else {},
         "encoder_adapter": inner.state_dict() if inner else {},
     }
     state = {f"{part}.{key}": v for part, values in parts.items() for key, v in values.items()}
@@ -45,6 +53,8 @@ def save_model(model: Model, path: Path, cache: Path | None = None) -> None:
         "acceptance": asdict(model.acceptance),
         "origin": asdict(model.origin.for_a_file(cache)),
         "texture": asdict(model.texture),
+        "class_counts": model.class_counts,
+        "validated": model.validated and asdict(model.validated),
         "encoder_adapter": inner and inner.header,
         "state": {key: value for key, value in state.items() if key not in tensors},
     }
@@ -66,8 +76,9 @@ def load_model(path: Path, device: torch.device, allowed_modules: Collection[str
     header, tensors = load_tensors(path, KIND, FORMAT_VERSION)
     if "vision" in header:
         header = _from_version_1(header)
+    header = _NEW_IN_VERSION_3 | header
     state = header["state"] | {key: tensor.to(device) for key, tensor in tensors.items()}
-    adapter = stored_adapter_class(header["method"], allowed_modules)(**header["settings"])
+    adapter = stored_adapter(header["method"], header["settings"], allowed_modules)
     adapter.load_state(_part(state, "adapter"))
     novelty = stored_novelty(stored) if (stored := _part(state, "novelty")) else None
     design = header["encoder_adapter"]
@@ -82,7 +93,17 @@ def load_model(path: Path, device: torch.device, allowed_modules: Collection[str
         design and EncoderAdapter.restore(design, _part(state, "encoder_adapter")),
         device,
         Texture(**header.get("texture", {})),
+        _restored(PileMemory(), _part(state, "memory")),
+        header["class_counts"],
+        header["validated"] and Scorecard.from_stored(header["validated"]),
     )
+
+
+def _restored(part: Part, state: Mapping[str, Any]) -> Part | None:
+    if not state:
+        return None
+    part.load_state(state)
+    return part
 
 
 def _part(state: Mapping[str, Any], name: str) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -20,7 +20,7 @@ class ClassScore(NamedTuple):
     accepted: float  # The share of its images.
 
 
-class Confusion(NamedTuple):
+class Mistake(NamedTuple):
     label: Any
     predicted: Any
     images: int
@@ -43,7 +43,7 @@ class Scorecard:
     accepted_accuracy: float  # NaN if none is accepted.
     classes_alike: bool  # Whether these three weigh every class alike, or every image.
     per_class: list[ClassScore]  # The worst class comes first.
-    confusions: list[Confusion]  # So does the commonest mistake.
+    confusions: list[Mistake]  # So does the commonest mistake.
     untested: list[Any]  # The classes that had no image here.
     suspects: list[Suspect]
 
@@ -70,10 +70,16 @@ class Scorecard:
             float(np.average(right, weights=weights * accepted)) if accepted.any() else math.nan,
             classes_alike,
             sorted(map(ClassScore, labels, sizes.tolist(), *shares), key=lambda one: one.accuracy),
-            [Confusion(*pair, images) for pair, images in wrong.most_common()],
+            [Mistake(*pair, images) for pair, images in wrong.most_common()],
             [label for label in classes if label not in labels],
             sorted(suspects, key=lambda suspect: -suspect.confidence),
         )
+
+    @classmethod
+    def from_stored(cls, stored: Mapping[str, Any]) -> "Scorecard":
+        kinds = {"per_class": ClassScore, "confusions": Mistake, "suspects": Suspect}
+        lists = {name: [kind(*row) for row in stored[name]] for name, kind in kinds.items()}
+        return cls(**{**stored, **lists})
 
     def __str__(self) -> str:
         of_those = f", and {self.accepted_accuracy:.1%} of those are right" if self.accepted else ""

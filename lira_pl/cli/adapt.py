@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
 from lira_pl.classifier.contact_sheet import check_sheet_path, write_suspects_sheet
 from lira_pl.classifier.estimator import FewShotClassifier
 from lira_pl.classifier.model_file import check_model_path
@@ -50,7 +52,7 @@ def _check_outputs(settings: Adaptation, inputs: Sequence[Path | None]) -> None:
 
 
 def _print_summary(classifier: FewShotClassifier, out: Path) -> None:
-    model, counts = classifier.model_, classifier.class_counts_
+    model, counts = classifier.model_, np.array(classifier.class_counts_)
     sizes = (f"{name} ({count})" for name, count in zip(model.classes, counts, strict=True))
     print(
         f"Wrote {printable(out)}: {model.method}, {len(counts)} classes, {counts.sum()} support "

@@ -28,6 +28,8 @@ class Acceptance:
         return cls(target, target)
 
     def __str__(self) -> str:
+        if self.threshold > 1:
+            return f"No image is accepted.\n{self.remark}".strip()
         rule = f"An image is accepted at confidence ≥ {self.threshold:.4g}, unless it is unknown."
         target = f"at least {100 * self.target:g}% of the accepted images are right"
         if self.certainty:

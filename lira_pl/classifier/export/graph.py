@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from lira_pl.adapters import Features
 from lira_pl.classifier.decisions.decide import decide
-from lira_pl.classifier.model import Model
+from lira_pl.classifier.model import Model, completed, past_limit
 from lira_pl.encoders.image_encoders import PixelEncoder
 
 INPUT, OUTPUTS = "images", ("probabilities", "novelty", "decision")
@@ -21,21 +21,20 @@ class Head(nn.Module):
 
     def __init__(self, model: Model):
         super().__init__()
-        self.adapter, self.novelty = model.adapter, model.novelty
+        self.adapter, self.novelty, self.memory = model.adapter, model.novelty, model.memory
         self.sets = list(model.widths)
         # A certified threshold can lie closer to 1 than float32 resolves.
         self.threshold = nn.Buffer(torch.tensor(model.acceptance.threshold, dtype=torch.float64))
 
     def forward(self, features: Features) -> Outputs:
         features = {name: features[name] for name in self.sets}
-        probabilities = self.adapter(features).double().softmax(1)
+        logits, novelty = completed(self.adapter(features), features, self.novelty, self.memory)
+        probabilities = logits.double().softmax(1)
         confidence = probabilities.amax(1)
-        if self.novelty is None:
-            novelty, excess = torch.full_like(confidence, torch.nan), None
-        else:
-            novelty = self.novelty.score(features)
-            excess = novelty - self.novelty.threshold
-        return probabilities.float(), novelty.float(), decide(confidence, excess, self.threshold)
+        decision = decide(confidence, past_limit(novelty, self.novelty), self.threshold)
+        if novelty is None:
+            novelty = torch.full_like(confidence.float(), torch.nan)
+        return probabilities.float(), novelty.float(), decision
 
 
 class WholeClassifier(nn.Module):
