@@ -9,8 +9,7 @@ import pandas as pd
 from pydantic import BaseModel
 
 from lira_pl.errors import LiraError, listed
-from lira_pl.storage.atomic import write_text
-from lira_pl.storage.spreadsheets import csv_text, from_text
+from lira_pl.storage.spreadsheets import from_text, write_csv
 
 log = logging.getLogger(__name__)
 
@@ -55,4 +54,4 @@ def read_header(path: Path, kind: type[BaseModel]) -> list[str]:
 
 
 def write_table(path: Path, table: pd.DataFrame) -> None:
-    write_text(path, csv_text([list(table.columns), *table.itertuples(index=False)]))
+    write_csv(path, [table.columns, *table.itertuples(index=False)])

@@ -16,7 +16,6 @@ from pydantic import BaseModel, FiniteFloat, model_validator
 
 from lira_pl.errors import LiraError
 from lira_pl.report.csv_files import read_header, read_rows, write_table
-from lira_pl.report.ownership import NAMES, is_ours
 from lira_pl.report.record import Record
 from lira_pl.report.rows import (
     COLUMNS,
@@ -31,25 +30,31 @@ from lira_pl.report.rows import (
 from lira_pl.storage.atomic import write_text
 from lira_pl.storage.formats import require_format
 from lira_pl.storage.hashing import fingerprint
+from lira_pl.storage.legacy import is_result
 from lira_pl.storage.outputs import Inputs, claim_output_folder
 from lira_pl.storage.yaml_files import read_yaml, write_yaml
 
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 2
+NAMES = (
+    *("results.csv", "summary.csv", "per_class.csv", "predictions.csv", "overlap.csv", "run.yaml"),
+    *("report.html", "tables.md", "tables.tex", "tables", "figures"),
+    *("episodes", "constants", "histograms", "wandb"),
+)
 
 
 def claim_results_folder(folder: Path, inputs: Inputs = ()) -> None:
     """Make the folder, or refuse it if results would replace an input or someone else's file."""
     # A run can be repeated from its own run.yaml, which names its copies of the constants.
-    repeatable = [folder / name for name in ("run.yaml", "constants") if is_ours(folder / name)]
+    repeatable = [folder / name for name in ("run.yaml", "constants") if is_result(folder / name)]
     others = [
         path
         for path in inputs
         if path and path.exists()
         if not any(path.resolve().is_relative_to(own.resolve()) for own in repeatable)
     ]
-    claim_output_folder(folder, NAMES, is_ours=is_ours, inputs=others)
+    claim_output_folder(folder, NAMES, is_ours=is_result, inputs=others)
     read_header(folder / "results.csv", ResultRow)
     read_header(folder / "overlap.csv", OverlapRow)
 

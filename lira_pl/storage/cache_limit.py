@@ -2,13 +2,13 @@
 
 import os
 import re
-import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from lira_pl.errors import LiraError
+from lira_pl.storage.atomic import DRAFT_SUFFIX, is_abandoned_draft
 from lira_pl.storage.cache import INDEX_NAME, SHARD_NAME
 
 LIMIT_VARIABLE = "LIRA_CACHE_GB"
@@ -17,8 +17,6 @@ GIGABYTE = 10**9
 KINDS = ("images", "text", "thumbnails")  # Each holds one folder of shards for each fingerprint.
 
 _FINGERPRINT = re.compile(r"[0-9a-f]{16}")
-_DRAFT_NAME = re.compile(r"\._[0-9a-f]{32}\.part")  # What a run leaves if it is killed mid-write.
-_DRAFT_LIFETIME = 3600  # Seconds. A younger draft may belong to a run that is writing it now.
 
 
 @dataclass(frozen=True, order=True)
@@ -50,7 +48,9 @@ def cached_files(cache: Path) -> Iterator[CachedFile]:
 
 def trim(cache: Path, limit: float, in_use_since: float) -> None:
     """Delete the least recently used files, but none that was read or written since that time."""
-    files = sorted(cached_files(cache))
+    found = sorted(cached_files(cache))
+    delete(file for file in found if file.path.suffix == DRAFT_SUFFIX)
+    files = [file for file in found if file.path.suffix != DRAFT_SUFFIX]
     excess, doomed = sum(file.size for file in files) - limit, []
     for file in files:
         if excess <= 0 or file.last_used >= in_use_since:
@@ -80,9 +80,9 @@ def delete(files: Iterable[CachedFile]) -> int:
 def _is_ours(entry: os.DirEntry[str]) -> bool:
     if not entry.is_file(follow_symlinks=False):
         return False
-    if _DRAFT_NAME.fullmatch(entry.name):
-        return entry.stat().st_mtime < time.time() - _DRAFT_LIFETIME
-    return entry.name == INDEX_NAME or bool(SHARD_NAME.fullmatch(entry.name))
+    if entry.name == INDEX_NAME or SHARD_NAME.fullmatch(entry.name):
+        return True
+    return is_abandoned_draft(Path(entry).parent, entry.name)
 
 
 def _entries(folder: os.PathLike[str]) -> list[os.DirEntry[str]]:

@@ -1,187 +1,258 @@
-"""Sorting images into class folders, as links or copies. No file of the user's is ever touched.
+"""Sorting images into class folders, as copies or links. No file of the user's is ever touched.
 
-A ledger in the destination lists what was placed there. A later run removes an entry only if it is
-still exactly what the ledger says, so anything that the user has added or edited stays.
+Each batch adds to the folder. An image is known by its content, since a camera card reuses its
+paths. A run removes a file only to put the same image in a better place, and only if the file is
+still as the ledger describes it. An image that a person has moved stays where they put it.
 """
 
-import json
 import logging
 import os
-import re
 import shutil
-import unicodedata
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
 from lira_pl.errors import LiraError, listed
-from lira_pl.storage.atomic import replacing, write_text
-from lira_pl.storage.formats import require_format
+from lira_pl.storage.atomic import draft_beside, replacing
+from lira_pl.storage.file_names import FreeNames, folded, portable
 from lira_pl.storage.hashing import file_digest
+from lira_pl.storage.ledger import LEDGER, Entry
 from lira_pl.storage.outputs import claim_output_folder
+from lira_pl.storage.sorted_folder import (
+    SortedFolder,
+    digest_if_readable,
+    link_target,
+    opened,
+    subfolder,
+)
 
 log = logging.getLogger(__name__)
 
-LEDGER, FORMAT_VERSION = ".lira-pl-sorted.json", 1
 UNSURE, UNKNOWN = "unsure", "unknown"
-
-_LONGEST_NAME = 200  # In bytes. File systems allow 255, and a suffix and a number may follow.
-_NOT_IN_NAMES = re.compile(r'[<>:"/\\|?*\x00-\x1f\x7f-\x9f\u2028\u2029]|^[. ]|[. ]$')
-_WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
+_MEGABYTE = 10**6
 
 Row = tuple[str | Path, object, str]  # An image's path, its predicted class and its decision.
 
 
-class _Entry(NamedTuple):
-    source: str
-    digest: str | None  # Of a copy. A link has none.
+class Move(NamedTuple):
+    """An image that a person has moved to another folder."""
+
+    digest: str  # The SHA-256 of the image's file.
+    file: Path  # Where it is now.
+    folder: str  # A class's, `unknown`, `unsure`, or one that the person has made.
+    label: object | None  # That folder's class, if it has one.
 
 
-def claim_sorting(folder: Path, classes: Sequence[object], inputs: Iterable[Path] = ()) -> None:
+class _Image(NamedTuple):
+    path: Path
+    entry: Entry
+    subfolder: str
+
+
+def claim_sorting(
+    folder: Path, classes: Sequence[object], inputs: Iterable[Path] = (), copy: bool = True
+) -> None:
     """Refuse a bad destination before the work, and mark it so that it is never read as data."""
-    claim_output_folder(folder, [*_folder_names(classes).values(), UNSURE, UNKNOWN], inputs=inputs)
+    placed = SortedFolder(folder)
+    names = {*_folder_names(classes).values(), UNSURE, UNKNOWN, *placed.subfolders}
+
+    def holds_moved_images(path: Path) -> bool:
+        placed.follow_moves()
+        return path.name in placed.subfolders
+
+    claim_output_folder(folder, sorted(names), is_ours=holds_moved_images, inputs=inputs)
+    if not copy:  # Before any copy gives way to a link.
+        _link(trial := draft_beside(folder / LEDGER), LEDGER)
+        trial.unlink()
 
 
 def sort_into(
-    folder: Path, classes: Sequence[object], rows: Iterable[Row], copy: bool = False
+    folder: Path, classes: Sequence[object], rows: Iterable[Row], copy: bool = True
 ) -> Counter[str]:
-    """Make `folder` show these rows and no earlier ones. Return each subfolder's count."""
-    names = _folder_names(classes)
-    wanted = [
-        (decision if decision in (UNSURE, UNKNOWN) else names.get(predicted, UNKNOWN), Path(path))
-        for path, predicted, decision in rows
-        if decision != "unreadable"
+    """Add these images to `folder`, and count them by the subfolder that each ends in."""
+    images = _read_images(rows, _folder_names(classes))
+    originals = {one.parent for image in images for one in (image.path, Path(image.entry.source))}
+    claim_sorting(folder, classes, originals, copy)
+    with opened(folder) as placed:
+        placed.follow_moves({image.entry.digest for image in images})
+        _forget_originals(placed, images)
+        stale = _misleading_links(placed, images)
+        earlier = _earlier_files({n: e for n, e in placed.files.items() if n not in stale}, images)
+        places = {}
+        for image, name in earlier.items():
+            moved = placed.files[name].moved
+            if moved or subfolder(name) == image.subfolder:
+                places[image] = name
+                placed.files[name] = image.entry._replace(moved=moved)
+            if image not in places or _is_outdated(folder / name, placed.files[name], copy):
+                stale.add(name)
+        if copy:
+            new = [
+                image.path
+                for image in images
+                if earlier.get(image) in stale or image not in earlier
+            ]
+            _require_space(folder, new, [folder / name for name in stale])
+        for name in stale:
+            (folder / name).unlink()
+        for name in stale.difference(places.values()):
+            del placed.files[name]
+            with suppress(OSError):  # Only an empty folder goes.
+                (folder / name).parent.rmdir()
+        for image, name in _new_names(folder, [i for i in images if i not in places], placed):
+            places[image], placed.files[name] = name, image.entry
+        placed.save()  # First, so that a killed run leaves no file unlisted.
+        _place(folder, places, copy)
+    if against := [name for image, name in places.items() if subfolder(name) != image.subfolder]:
+        log.warning("These images stay where you moved them: %s", listed(against, 5))
+    return Counter(map(subfolder, places.values()))
+
+
+def moved_images(folder: Path, classes: Sequence[object]) -> list[Move]:
+    """The moves that stand in a sorted folder, from any batch. Nothing is written."""
+    placed = SortedFolder(folder)
+    placed.follow_moves()
+    labels = {folded(name): label for label, name in _folder_names(classes).items()}
+    return [
+        Move(entry.digest, folder / name, subfolder(name), labels.get(folded(subfolder(name))))
+        for name, entry in sorted(placed.files.items())
+        if entry.moved and entry.digest
     ]
-    entries = [(subfolder, _entry(path, copy), path) for subfolder, path in wanted]
-    sources = {one.parent for _, entry, path in entries for one in (path, Path(entry.source))}
-    claim_sorting(folder, classes, sources)
-    plan = _remove_stale(folder, {(subfolder, entry) for subfolder, entry, _ in entries})
-    plan |= _name_new_entries(folder, entries, plan)
-    ledger = {"format_version": FORMAT_VERSION, "entries": plan}
-    write_text(folder / LEDGER, json.dumps(ledger))  # First, so a killed run leaves none unlisted.
-    for name, entry in plan.items():
-        if not os.path.lexists(folder / name):
-            _place(folder / name, entry)
-    return Counter(name.partition("/")[0] for name in plan)
+
+
+def settle_moves(folder: Path, digests: Collection[str]) -> None:
+    """A person has since answered for these images, so the next run may move them again."""
+    if not digests or not (folder / LEDGER).exists():
+        return
+    with opened(folder) as placed:
+        placed.follow_moves()
+        for name, entry in placed.files.items():
+            if entry.digest in digests:
+                placed.files[name] = entry._replace(moved=False)
+        placed.save()
 
 
 def _folder_names(classes: Sequence[object]) -> dict[object, str]:
-    """Names that every file system takes. A class whose name is already one has the first pick."""
-    taken, names = {UNSURE, UNKNOWN}, {}
-    for label in sorted(classes, key=lambda label: _portable(str(label)) != str(label)):
-        numbered = _numbered(_portable(str(label)), "")
-        names[label] = next(name for name in numbered if _folded(name) not in taken)
-        taken.add(_folded(names[label]))
-    return names
+    """A class whose name suits a folder as it is has the first pick."""
+    free = FreeNames([UNSURE, UNKNOWN])
+    in_order = sorted(classes, key=lambda label: portable(str(label)) != str(label))
+    return {label: free.take(portable(str(label))) for label in in_order}
 
 
-def _entry(path: Path, copy: bool) -> _Entry:
-    return _Entry(str(path.resolve()), file_digest(path) if copy else None)
+def _read_images(rows: Iterable[Row], folders: Mapping[object, str]) -> list[_Image]:
+    images = {}
+    for given, predicted, decision in rows:
+        if decision != "unreadable":
+            wanted = decision if decision in (UNSURE, UNKNOWN) else folders.get(predicted, UNKNOWN)
+            source = (path := Path(given)).resolve()
+            images[source] = _Image(path, Entry(file_digest(path), str(source)), wanted)
+    return list(images.values())
 
 
-def _remove_stale(folder: Path, wanted: set[tuple[str, _Entry]]) -> dict[str, _Entry]:
-    """Remove what an earlier run placed and this one does not want. Return what stays of ours."""
-    kept, last_copies = {}, []
-    copied_again = {entry.digest for _, entry in wanted}
-    for name, entry in _read_ledger(folder).items():
-        path = folder / name
-        if not _is_intact(path, entry):
-            continue
-        if (path.parent.name, entry) in wanted:
-            kept[name] = entry
-        elif entry.digest and entry.digest not in copied_again and _is_last_copy(path, entry):
-            last_copies.append(path)
-        else:
-            path.unlink()
-            with suppress(OSError):  # Only an empty folder goes.
-                path.parent.rmdir()
-    if last_copies:
-        log.warning("Kept these copies, whose originals are gone: %s", listed(last_copies, 5))
-    return kept
+def _forget_originals(placed: SortedFolder, images: Iterable[_Image]) -> None:
+    """An original that is kept beside the class folders must not pass for a copy that was moved."""
+    inside, sources = placed.folder.resolve(), {image.entry.source for image in images}
+    for name in [name for name, entry in placed.files.items() if entry.moved]:
+        if str(inside / name) in sources:
+            del placed.files[name]
 
 
-def _name_new_entries(
-    folder: Path, entries: Sequence[tuple[str, _Entry, Path]], kept: dict[str, _Entry]
-) -> dict[str, _Entry]:
-    placed = {(name.partition("/")[0], entry) for name, entry in kept.items()}
-    taken = {
-        _folded(f"{subfolder}/{path.name}")
-        for subfolder in {subfolder for subfolder, _, _ in entries}
-        for path in (folder / subfolder).glob("*")
+def _misleading_links(placed: SortedFolder, images: Sequence[_Image]) -> set[str]:
+    """Links whose path now holds another image, and dead ones of version 1 to a file so named."""
+    now = {image.entry.source: image.entry.digest for image in images}
+    file_names = {image.path.name for image in images}
+    return {
+        name
+        for name, entry in placed.files.items()
+        if now.get(entry.source, entry.digest) != entry.digest
+        or (not entry.digest and Path(entry.source).name in file_names)
+        if link_target(placed.folder / name) == entry.source
     }
-    candidates: dict[str, Iterator[str]] = {}  # Kept, since thousands may share one name.
-    new = {}
-    for subfolder, entry, path in entries:
-        if (subfolder, entry) in placed:
-            continue
-        stem = f"{subfolder}/{_portable(path.stem)}"
-        numbered = candidates.setdefault(stem + path.suffix, _numbered(stem, path.suffix))
-        name = next(name for name in numbered if _folded(name) not in taken)
-        new[name] = entry
-        taken.add(_folded(name))
-        placed.add((subfolder, entry))
-    return new
 
 
-def _place(path: Path, entry: _Entry) -> None:
-    if entry.digest:
-        with replacing(path) as draft:
-            shutil.copyfile(entry.source, draft)
-            # A copy of a private image is private too.
-            draft.chmod(Path(entry.source).stat().st_mode & 0o666 | 0o600)
-        return
-    path.parent.mkdir(exist_ok=True)
+def _earlier_files(files: Mapping[str, Entry], images: Sequence[_Image]) -> dict[_Image, str]:
+    """Pair images with the files of the same content that earlier runs placed, one to one.
+
+    The original had the same path, or the same file name, or else is gone, as after a renaming.
+    """
+    keys: list[Callable[[Entry], object]] = [
+        lambda entry: (entry.digest, entry.source),
+        lambda entry: (entry.digest, Path(entry.source).name),
+        lambda entry: entry.digest,
+    ]
+    digests = {image.entry.digest for image in images}
+    left = {name: entry for name, entry in files.items() if entry.digest in digests}
+    pairs: dict[_Image, str] = {}
+    for key in keys:
+        waiting = defaultdict(list)
+        for name, entry in left.items():
+            if key is not keys[-1] or digest_if_readable(entry.source) != entry.digest:
+                waiting[key(entry)].append(name)
+        for image in images if waiting else ():
+            if image not in pairs and (names := waiting.get(key(image.entry))):
+                pairs[image] = names.pop()
+                del left[pairs[image]]
+    return pairs
+
+
+def _is_outdated(path: Path, entry: Entry, copy: bool) -> bool:
+    """Whether it is of the other kind, or links to an old place. A moved copy is the person's."""
+    if target := link_target(path):
+        return copy or target != entry.source
+    return not copy and not entry.moved
+
+
+def _require_space(folder: Path, added: Iterable[Path], removed: Iterable[Path]) -> None:
+    needed = sum(path.stat().st_size for path in added)
+    needed -= sum(path.lstat().st_size for path in removed)
+    if needed > (free := shutil.disk_usage(folder).free):
+        raise LiraError(
+            f"The copies need {needed / _MEGABYTE:,.1f} MB, and {folder} has "
+            f"{free / _MEGABYTE:,.1f} MB free, so nothing was sorted. Free some space, sort into "
+            "another place, or ask for links with --link."
+        )
+
+
+def _new_names(
+    folder: Path, images: Sequence[_Image], placed: SortedFolder
+) -> list[tuple[_Image, str]]:
+    subfolders = {image.subfolder for image in images}
+    present = [f"{name}/{path.name}" for name in subfolders for path in (folder / name).glob("*")]
+    free = FreeNames([*present, *placed.files])
+    return [
+        (image, free.take(f"{image.subfolder}/{portable(image.path.stem)}", image.path.suffix))
+        for image in images
+    ]
+
+
+def _place(folder: Path, places: Mapping[_Image, str], copy: bool) -> None:
+    absent = {
+        folder / name: image.entry.source
+        for image, name in places.items()
+        if not os.path.lexists(folder / name)
+    }
+    with ThreadPoolExecutor() as pool:  # Each copy waits for the disk, so they wait together.
+        list(pool.map(_copy if copy else _link, absent, absent.values()))
+
+
+def _copy(path: Path, source: str) -> None:
+    with replacing(path) as draft:
+        shutil.copyfile(source, draft)
+        original = Path(source).stat()
+        with suppress(OSError):  # A memory card or a network drive may keep neither.
+            draft.chmod(original.st_mode & 0o666 | 0o600)  # A private image stays private.
+            os.utime(draft, (original.st_atime, original.st_mtime))
+
+
+def _link(path: Path, source: str) -> None:
     try:
-        path.symlink_to(entry.source)
+        path.parent.mkdir(exist_ok=True)
+        path.symlink_to(source)
     except OSError as error:
         raise LiraError(
-            f"Could not make the link {path}: {error.strerror}. Ask for copies, with --copy."
+            f"Could not make a link in {path.parent}: {error.strerror}. Leave out --link, to get "
+            "copies."
         ) from error
-
-
-def _read_ledger(folder: Path) -> dict[str, _Entry]:
-    if not (file := folder / LEDGER).exists():
-        return {}
-    try:
-        ledger = json.loads(file.read_bytes())
-        version = ledger["format_version"]
-        stored = ledger["entries"] if version == FORMAT_VERSION else {}
-        entries = {name: _Entry(*entry) for name, entry in stored.items()}
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise LiraError(f"{file} is damaged. Sort into a new folder.") from error
-    require_format(version, FORMAT_VERSION, file)
-    inside = folder.resolve()
-    return {n: e for n, e in entries.items() if (folder / n).parent.resolve().parent == inside}
-
-
-def _is_intact(path: Path, entry: _Entry) -> bool:
-    if path.is_symlink():
-        return not entry.digest and path.readlink() == Path(entry.source)
-    return _holds(path, entry)
-
-
-def _is_last_copy(path: Path, entry: _Entry) -> bool:
-    """The original may be gone or edited, or may have been replaced by a link to its copy."""
-    return not _holds(entry.source, entry) or Path(entry.source).resolve() == path.resolve()
-
-
-def _holds(path: str | Path, entry: _Entry) -> bool:
-    return Path(path).is_file() and file_digest(Path(path)) == entry.digest
-
-
-def _portable(name: str) -> str:
-    short = name.encode(errors="replace")[:_LONGEST_NAME].decode(errors="ignore")
-    safe = _NOT_IN_NAMES.sub("_", short)
-    return f"_{safe}" if not safe or _WINDOWS_DEVICE.match(safe) else safe
-
-
-def _numbered(stem: str, suffix: str) -> Iterator[str]:
-    return (f"{stem}{suffix}" if n == 1 else f"{stem} ({n}){suffix}" for n in count(1))
-
-
-def _folded(name: str) -> str:
-    """macOS and Windows take names that differ only in case or in accents' encoding as one."""
-    return unicodedata.normalize("NFC", name).casefold()

@@ -1,9 +1,13 @@
-"""CSV cells that a spreadsheet shows as text, and never runs as a formula."""
+"""Writing CSV, with cells that a spreadsheet shows as text, and never runs as a formula."""
 
 import csv
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 from types import SimpleNamespace
+
+from lira_pl.storage.atomic import replacing
+from lira_pl.storage.outputs import keeping_edits
 
 _FORMULA = re.compile(r"'*(?![-+][\d.]*(e[-+]?\d+)?\Z)[-+=@\t\r\n]")  # A plain number is harmless.
 _FORMULA_STARTS = frozenset("'-+=@\t\r\n")  # A quick first look.
@@ -22,15 +26,38 @@ def from_text(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and is_formula(cell) else cell
 
 
-def csv_text(rows: Iterable[Sequence[object]]) -> str:
+def write_csv(
+    path: Path,
+    rows: Iterable[Iterable[object]],
+    *,
+    encoding: str = "utf-8",
+    errors: str = "backslashreplace",
+    keep_edits: bool = False,
+) -> None:
+    """Stream the rows into the file, whole or not at all.
+
+    Excel takes UTF-8 for a local code page unless the `encoding` is "utf-8-sig". With `keep_edits`,
+    an earlier file that a person has changed is kept aside.
+    """
+    with (
+        (keeping_edits if keep_edits else replacing)(path) as draft,
+        draft.open("w", encoding=encoding, errors=errors, newline="") as file,
+    ):
+        file.writelines(_lines(rows))
+
+
+def csv_text(rows: Iterable[Iterable[object]]) -> str:
+    return "".join(_lines(rows))
+
+
+def _lines(rows: Iterable[Iterable[object]]) -> Iterator[str]:
     """None and NaN are empty cells."""
-    return unguarded_csv_text([as_text(c) if c == c else None for c in row] for row in rows)
-
-
-def unguarded_csv_text(rows: Iterable[Iterable[object]]) -> str:
-    """For cells that have been through `as_text`, or that cannot be formulas."""
-    lines: list[str] = []
     # The writer quotes a cell for the characters of its own line ending, so it is given both.
-    writer = csv.writer(SimpleNamespace(write=lines.append), lineterminator=_LINE_ENDS)
-    writer.writerows(rows)
-    return "".join([line.removesuffix(_LINE_ENDS) + "\n" for line in lines])
+    # `writerow` returns what `write` does, which here is the line.
+    writer = csv.writer(SimpleNamespace(write=str), lineterminator=_LINE_ENDS)
+    for row in rows:
+        cells = [
+            None if c != c else as_text(c) if isinstance(c, str) and c[:1] in _FORMULA_STARTS else c
+            for c in row
+        ]
+        yield writer.writerow(cells).removesuffix(_LINE_ENDS) + "\n"
