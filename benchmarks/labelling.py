@@ -12,7 +12,7 @@ from itertools import product
 import pandas as pd
 import torch
 
-from benchmarks.labelling_runs import SLIPS, KnownPile, label, label_by_logistic_regression
+from benchmarks.labelling_runs import KnownPile, Person, label, label_by_logistic_regression
 from lira_pl.classifier import DEFAULT_BACKBONE
 from lira_pl.labelling.learning.learner import Learner
 from lira_pl.sources.opening import SourceReader
@@ -22,55 +22,86 @@ CASES = {
     "skewed": "class shares of 20 to 1",
     "foreign": "5% of the images are from the other piles, and are answered 'none of these'",
     "pairs": "two of the classes, chosen at random",
+    "rare": "one class, chosen at random, is cut to 1.5% of the pile",
     "slips": "5% of the answers are wrong",
+    "unseen": "a fifth of the guesses are confirmed without a look",
+    "unnamed": "one class, chosen at random, has no name, and its images are skipped",
+    "hard": "the hardest tenth of the images are skipped",
     "random": "the same model, in random order",
     "least confident": "the same model, with its least confident guesses first",
     "logistic": "logistic regression, with its least confident guesses first",
 }
 ORDERS = ("random", "least confident")
+SLIPS, UNSEEN, HARD = 0.05, 0.2, 0.1
+
+
+def staged(pile, piles, case, generator):
+    """The pile and the person of this case."""
+    chosen = int(torch.randint(len(pile.text), (), generator=generator))
+    match case:
+        case "skewed":
+            return pile.skewed(generator), Person()
+        case "foreign":
+            return pile.with_foreign(piles, generator), Person()
+        case "pairs":
+            return pile.of_two_classes(generator), Person()
+        case "rare":
+            return pile.with_a_rare_class(chosen, generator), Person()
+        case "slips":
+            return pile, Person(slips=SLIPS)
+        case "unseen":
+            return pile, Person(unseen=UNSEEN)
+        case "unnamed":
+            return pile.without_the_name_of(chosen), Person(skipped=pile.truth == chosen)
+        case "hard":
+            return pile, Person(skipped=pile.hardest(HARD))
+    return pile, Person()
 
 
 def rounds_of(pile, piles, case, seed, target):
     """The pile of this case and seed, and its rounds."""
-    generator = torch.Generator().manual_seed(seed)
-    if case == "skewed":
-        pile = pile.skewed(generator)
-    if case == "pairs":
-        pile = pile.of_two_classes(generator)
-    if case == "foreign":
-        pile = pile.with_foreign(piles, generator)
+    generator = torch.manual_seed(seed)
+    pile, person = staged(pile, piles, case, generator)
     learner = Learner(pile.features, pile.groups, seed=seed)
     if case == "logistic":
         return pile, label_by_logistic_regression(pile, learner, generator)
     order = case if case in ORDERS else "suggested"
-    return pile, label(pile, learner, target, generator, order, SLIPS * (case == "slips"))
+    return pile, label(pile, learner, person, target, generator, order)
 
 
 def measure(pile, rounds, target):
-    """`enough` is the answers after which the pile first met the target, which no user can know."""
+    """The figures at the stop, and the answers that were `enough`, which no user can know."""
     row, inside = {"images": len(pile.truth)}, []
+    smallest = pile.truth == pile.truth.bincount().argmin()
     for now in rounds:
-        if now.accuracy >= target:
+        right, seen = (now.outcomes == pile.truth).double(), now.assessment
+        accuracy = float(right.mean())
+        if accuracy >= target:
             row.setdefault("enough", now.answers)
-        if now.estimate and "stop" not in row:
-            inside.append(now.estimate.low <= now.accuracy <= now.estimate.high)
+        if seen and "stop" not in row and not seen.trials_needed:
+            inside.append(seen.estimate.low <= accuracy <= seen.estimate.high)
+            if seen.is_accurate(target):
+                row.setdefault("before search", now.answers)
             if now.done:
+                row |= {"stop": now.answers, "labels": seen.taught, "accuracy": accuracy}
                 row |= {
-                    "stop": now.answers,
-                    "accuracy": now.accuracy,
-                    "met": now.accuracy >= target,
+                    "estimate": seen.estimate.accuracy,
+                    "in interval": sum(inside) / len(inside),
                 }
-                row["labels"] = now.assessment.taught  # Without those that were asked again.
-                row |= {"estimate": now.estimate.accuracy, "in interval": sum(inside) / len(inside)}
-        is_over = "enough" in row or now.answers >= len(pile.truth)
-        if is_over and ("stop" in row or not now.estimate):
+                row |= {"recall": float(right[smallest].mean())}
+                row |= {"reached": float(seen.reaches(target))}
+                if row["reached"]:
+                    row |= {"met": float(accuracy >= target), "worst": accuracy}
+        is_over = "enough" in row or row.get("reached") == 0 or now.answers >= len(pile.truth)
+        if is_over and ("stop" in row or not seen):
             return row
     return row
 
 
 def summary(runs):
+    """`met` and `worst` are of the runs that said "reached". `recall` is the smallest class's."""
     means = runs.mean(numeric_only=True).drop(columns="seed")
-    return means.assign(worst=runs["accuracy"].min()) if "accuracy" in means else means
+    return means.assign(worst=runs["worst"].min()) if "worst" in means else means
 
 
 def parser_of(description):
@@ -104,8 +135,6 @@ def main():
         | measure(*rounds_of(pile, piles, case, seed, target), target)
         for case, pile, seed in product(arguments.cases, piles, arguments.seeds)
     )
-    if "met" in runs:
-        runs["met"] = runs["met"].astype(float)
     if arguments.out:
         runs.to_csv(arguments.out, index=False)
     for by in (["case", "pile"], "case"):

@@ -1,6 +1,8 @@
-"""How the classifier that a labelling saves compares with the labelling's own sorted pile.
+"""How the classifier that a labelling saves does on its own pile, and on new images of that kind.
 
 python -m benchmarks.labelling_classifier DATA...
+
+A random part of each set is the pile, and the rest are the new images.
 """
 
 from itertools import product
@@ -10,36 +12,46 @@ import torch
 
 from benchmarks.labelling import open_piles, parser_of, rounds_of
 from lira_pl.adapters.algebra import unit
-from lira_pl.adapters.task import take
-from lira_pl.classifier.examples import Examples, TrainingData
-from lira_pl.classifier.fitting import choose_recipe, fit_classifier
-from lira_pl.labelling.learning.learner import UNLABELLED
-from lira_pl.settings.classifier import DEFAULT_METHOD
+from lira_pl.classifier.decisions.acceptance import Acceptance
+from lira_pl.classifier.examples import TrainingData
+from lira_pl.labelling.teaching import Lesson
 
-TARGET = 0.95
+TARGET, PILE_SHARE = 0.95, 0.6
 
 
-def compare(pile, seed):
-    """On the images that have no label when the labeller says stop."""
-    _, rounds = rounds_of(pile, [], "even", seed, TARGET)
-    last = next(now for now in rounds if now.done).assessment
-    guessed = last.labels == UNLABELLED
-    if not guessed.any():
-        return {}
-    views = {name: values[:, None] for name, values in pile.features.items()}
-    groups, names = pile.groups.numpy(), [str(row) for row in range(len(pile.truth))]
-    data = TrainingData(
-        list(range(len(pile.text))),
-        unit(pile.text)[:, None],
-        float(pile.text[0].norm()),
-        support=Examples(views, last.labels, names, groups, groups).take(~guessed.numpy()),
-        unlabelled=(rest := take(pile.features, guessed.nonzero()[:, 0])),
-    )
-    model = fit_classifier(choose_recipe({"name": DEFAULT_METHOD}, has_unlabelled=True), data).model
-    saved = torch.cat(list(model.probabilities(rest))).argmax(1)
-    own, truth = last.guesses[guessed], pile.truth[guessed]
-    shares = {"differ": saved != own, "labeller": own == truth, "classifier": saved == truth}
-    return {name: 100 * float(mask.double().mean()) for name, mask in shares.items()}
+def judged(model, pile):
+    """Each image's class, and whether it is accepted and whether unknown."""
+    rows = list(model.judge(pile.features, [""] * len(pile.truth)))
+    columns = [(row.predicted, row.decision == "accept", row.decision == "unknown") for row in rows]
+    return map(torch.tensor, zip(*columns, strict=True))
+
+
+def compare(whole, seed):
+    """In per cent, when the labeller says stop."""
+    groups = torch.rand(int(whole.groups.max()) + 1, generator=torch.manual_seed(seed))
+    in_pile = groups[whole.groups] < PILE_SHARE
+    pile, new = (whole.take(mask.nonzero()[:, 0]) for mask in (in_pile, ~in_pile))
+    last = next(now for now in rounds_of(pile, [], "even", seed, TARGET)[1] if now.done)
+    seen, classes = last.assessment, list(range(len(pile.text)))
+    data = TrainingData(classes, unit(pile.text)[:, None], float(pile.text[0].norm()))
+    acceptance = Acceptance(TARGET, seen.threshold(TARGET))
+    model = Lesson(data, pile.features, seen, seen.labels, last.outcomes).classifier(acceptance)
+
+    again, accepted_again, unknown = judged(model, pile)
+    accepted = seen.probabilities.amax(1) >= acceptance.threshold
+    predicted, new_accepted, new_unknown = judged(model, new)
+    shares = {
+        "same class": (again == last.outcomes) & ~unknown,
+        "same decision": (accepted == accepted_again)[seen.askable],
+        "pile right": last.outcomes == pile.truth,
+        "pile unsure": seen.askable & ~accepted,
+        "new right": predicted == new.truth,
+        "new unknown": new_unknown,
+        "new accepted": new_accepted,
+        "of those right": (predicted == new.truth)[new_accepted],
+    }
+    figures = {name: 100 * float(mask.double().mean()) for name, mask in shares.items()}
+    return figures | {"promise kept": 100 * (not figures["of those right"] < 100 * TARGET)}
 
 
 def main():

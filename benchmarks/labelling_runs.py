@@ -6,18 +6,21 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import KFold, cross_val_predict
 
 from lira_pl.adapters.algebra import unit
 from lira_pl.adapters.task import take
 from lira_pl.images.related.groupings import numbered
 from lira_pl.images.related.pictures import group_pictures
-from lira_pl.labelling.learning.estimate import Estimate, Trials
-from lira_pl.labelling.learning.learner import UNLABELLED, Assessment, Learner
+from lira_pl.labelling.learning.estimate import Trials
+from lira_pl.labelling.learning.learner import SKIPPED, UNLABELLED, Assessment, Learner
 from lira_pl.sources.opening import SourceReader
 
 ROUND = 10
-SKEW, FOREIGN_SHARE, SLIPS = 20, 0.05, 0.05
+SKEW, FOREIGN_SHARE, RARE_SHARE = 20, 0.05, 0.015
+HARDNESS_WIDTH = 64  # Principal components.
 # A domain is not foreign to another that shows the same kind of thing.
 RELATED = ({"eurosat", "rsscn7"}, {"corn_leaf", "tomato_leaf"})
 
@@ -79,6 +82,33 @@ class KnownPile:
             )
         return self.take(torch.cat(kept))
 
+    def with_a_rare_class(self, label, generator):
+        rows, others = (
+            (self.truth == label).nonzero()[:, 0],
+            (self.truth != label).nonzero()[:, 0],
+        )
+        number = round(len(others) * RARE_SHARE / (1 - RARE_SHARE))
+        kept = rows[torch.randperm(len(rows), generator=generator)[:number]]
+        return self.take(torch.cat([others, kept]))
+
+    def without_the_name_of(self, label):
+        named = torch.arange(len(self.text)) != label
+        truth = (self.truth - (self.truth > label).long()).where(self.truth != label, named.sum())
+        return replace(self, truth=truth, text=self.text[named])
+
+    def hardest(self, share):
+        """Marks the images whose class is least likely to a model that has seen all the others."""
+        inputs = torch.cat([unit(values) for values in self.features.values()], 1)
+        inputs = PCA(min(HARDNESS_WIDTH, *inputs.shape), random_state=0).fit_transform(inputs)
+        chances = cross_val_predict(
+            LogisticRegression(C=10, max_iter=1000),
+            *(inputs, self.truth.numpy()),
+            cv=KFold(shuffle=True, random_state=0),
+            method="predict_proba",
+        )
+        own = torch.from_numpy(chances).gather(1, self.truth[:, None])[:, 0]
+        return own <= own.quantile(share)
+
     def of_two_classes(self, generator):
         classes = torch.randperm(len(self.text), generator=generator)[:2].sort().values
         pile = self.take(torch.isin(self.truth, classes).nonzero()[:, 0])
@@ -104,50 +134,57 @@ class KnownPile:
         )
 
 
+@dataclass(frozen=True)
+class Person:
+    slips: float = 0.0  # The share of the answers that name another class at random.
+    unseen: float = 0.0  # The share of the cards that are confirmed without a look.
+    skipped: torch.Tensor | None = None  # Marks the images that are always skipped.
+
+    def answer(self, pile, row, shown, generator):
+        classes, (slip, glance) = len(pile.text), torch.rand(2, generator=generator)
+        if glance < self.unseen:
+            return shown
+        if self.skipped is not None and self.skipped[row]:
+            return SKIPPED
+        if slip < self.slips:
+            return (pile.truth[row] + torch.randint(1, classes, (), generator=generator)) % classes
+        return pile.truth[row]
+
+
 class Round(NamedTuple):
     answers: int  # Given so far, those for images that were offered again included.
-    accuracy: float  # The truth about the whole pile. A wrong answer counts as wrong.
-    estimate: Estimate | None = None
+    outcomes: torch.Tensor  # How the pile is sorted now. A wrong answer is a wrong outcome.
     done: bool = False
     assessment: Assessment | None = None
 
 
-def label(pile, learner: Learner, target, generator, order="suggested", slips=0.0):
+def label(pile, learner: Learner, person: Person, target, generator, order="suggested"):
     """Yield the state before each round, as the `Labeller`'s loop goes."""
-    truth, text_logits = pile.truth, pile.text_logits
-    labels, trials, confirmed, answers = torch.full_like(truth, UNLABELLED), {}, set(), 0
+    text_logits, labels = pile.text_logits, torch.full_like(pile.truth, UNLABELLED)
+    forecasts, confirmed, answers = {}, set(), 0
     while True:
-        tested = [(lead, guess == labels[row], n) for row, guess, lead, n in trials.values()]
-        seen = learner.assess(text_logits, labels.clone(), Trials.of(tested))
-        doubted = [row for row in seen.suspects.tolist() if row not in confirmed]
-        accuracy = float(
-            (labels.where(labels != UNLABELLED, seen.guesses) == truth).double().mean()
+        trials = Trials.of(
+            [
+                (lead, guess == labels[row], taught, pile.groups[row])
+                for row, (guess, lead, taught) in forecasts.items()
+            ]
         )
-        yield Round(answers, accuracy, seen.estimate, seen.reaches(target) and not doubted, seen)
+        seen = learner.assess(text_logits, labels.clone(), trials)
+        doubted = [row for row in seen.suspects.tolist() if row not in confirmed]
+        shown = labels.where(labels >= 0, seen.guesses)
+        yield Round(answers, shown, seen.is_settled(target) and not doubted, seen)
 
         doubted = doubted[: ROUND // 2]
         if order == "suggested":
             fresh = learner.suggest(seen, ROUND - len(doubted), target)
         else:
-            sureness = (
-                seen.leads
-                if order == "least confident"
-                else torch.rand(len(truth), generator=generator)
-            )
+            chance = torch.rand(len(labels), generator=generator)
+            sureness = seen.leads if order == "least confident" else chance
             fresh = _first_unlabelled(sureness, labels, ROUND - len(doubted))
         for row in fresh:
-            trials[int(pile.groups[row])] = (
-                row,
-                int(seen.guesses[row]),
-                float(seen.leads[row]),
-                seen.taught,
-            )
+            forecasts[row] = int(seen.guesses[row]), float(seen.leads[row]), seen.taught
         for row in doubted + fresh:
-            answer = truth[row]
-            if torch.rand(1, generator=generator) < slips:
-                answer = (answer + torch.randint(1, len(pile.text), (), generator=generator)) % len(
-                    pile.text
-                )
+            answer = person.answer(pile, row, shown[row], generator)
             if answer == labels[row]:
                 confirmed.add(row)
             labels[row], answers = answer, answers + 1
@@ -164,7 +201,7 @@ def label_by_logistic_regression(pile, learner: Learner, generator):
             model = LogisticRegression(C=100).fit(inputs[labelled], labels[labelled])
             sureness, best = torch.from_numpy(model.predict_proba(inputs)).max(1)
             guesses = torch.from_numpy(model.classes_)[best]
-        yield Round(answers, float((labelled | (guesses == truth)).double().mean()))
+        yield Round(answers, labels.where(labelled, guesses))
         rows = _first_unlabelled(sureness, labels, ROUND)
         labels[rows] = truth[rows]
 

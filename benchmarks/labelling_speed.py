@@ -39,7 +39,7 @@ def main():
     print(f"Once: {time.process_time() - start:.1f} s")
     for count in arguments.labels:
         labels = truth.where(torch.arange(len(truth)) < count, UNLABELLED)
-        trials = Trials(torch.randn(count), torch.rand(count) < 0.6, torch.arange(count))
+        trials = Trials(torch.randn(count), torch.rand(count) < 0.6, *[torch.arange(count)] * 2)
         start = time.process_time()
         learner.suggest(learner.assess(text_logits, labels, trials), SUGGESTIONS, 0.95)
         print(f"A round with {count} labels: {time.process_time() - start:.2f} s")

@@ -1,4 +1,4 @@
-"""Fit the weights of lira_pl/labelling/leads.py, on every guess of some simulated runs.
+"""Fit the weights of lira_pl/labelling/learning/leads.py, on every guess of some simulated runs.
 
 python -m benchmarks.labelling_weights DATA... --seeds 101 102 103
 """
@@ -25,7 +25,8 @@ def guesses_of(pile, rounds, generator):
         chance = torch.where(right, RIGHT_KEPT, 1.0) * (now.assessment.labels == UNLABELLED)
         kept = torch.rand(len(chance), generator=generator) < chance
         signs = torch.stack([now.assessment.signs[name][kept] for name in WEIGHTS], 1)
-        weight = (1 if now.accuracy > NEAR else FAR_WEIGHT) / len(right)
+        accuracy = (now.outcomes == pile.truth).double().mean()
+        weight = (1 if accuracy > NEAR else FAR_WEIGHT) / len(right)
         found.append((signs, right[kept], weight / chance[kept]))
         if now.done and now.answers >= FEWEST_ANSWERS:
             break

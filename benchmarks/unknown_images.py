@@ -1,6 +1,6 @@
 """How well the novelty score finds images of no known class: the tables of docs/unknown.md.
 
-python -m benchmarks.unknown_images BANK... [--cases even uneven names rejected]
+python -m benchmarks.unknown_images BANK... [--cases even uneven names]
 
 Half of a bank's classes are known. The other half are unseen, and the other banks are foreign.
 """
@@ -26,7 +26,6 @@ CASES = {
     "even": "every known class has K images",
     "uneven": "every second known class has one image",
     "names": "every fourth known class has no image",
-    "rejected": "two training images of each unseen class are given as 'none of these'",
 }
 
 
@@ -41,25 +40,24 @@ def first_of_each_class(task, counts):
 
 
 def episode(data, shots, seed, case):
-    """The task of the known classes, those classes, and any rejected examples."""
+    """The task of the known classes, and those classes."""
     task = data.task(shots, seed)
     order = torch.randperm(task.classes, generator=torch.Generator().manual_seed(seed))
     known = order[: task.classes // 2].sort().values
     counts = torch.zeros(task.classes).index_fill(0, known, shots)
-    examples = first_of_each_class(data.task(2, seed), 2 * (counts == 0)).as_queries
     if case == "uneven":
         counts[known[1::2]] = 1
     if case == "names":
         counts[known[3::4]] = 0
     task = first_of_each_class(task, counts)
     task = replace(task, labels=torch.searchsorted(known, task.labels), text=task.text[known])
-    return task, known, examples if case == "rejected" else None
+    return task, known
 
 
 def measure(data, foreign, shots, seed, case):
-    task, known, rejected = episode(data, shots, seed, case)
+    task, known = episode(data, shots, seed, case)
     novelty, adapter = Novelty(), create_adapter("lira-plus")
-    novelty.fit(task, rejected)
+    novelty.fit(task)
     adapter.fit(task)
     features, labels = data.labelled("test")
     is_known = torch.isin(labels, known)

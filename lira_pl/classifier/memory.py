@@ -17,8 +17,9 @@ from lira_pl.matrices import dots
 
 Scores = tuple[Tensor, Tensor]  # Q × C logits, and Q novelties.
 
-_DECAY = 2.0  # The kernel is exp(decay · (cosine − 1)).
-_RIDGE = 0.003  # Small, since the pile's answers are to be repeated and not smoothed.
+# The kernel is Laplace's, exp(−distance), whose peak lets near neighbours have different answers.
+_ROUNDED = 1e-3  # Added to the squared distance, so that rounding does not move an answer.
+_RIDGE = 0.001  # Small, since the pile's answers are to be repeated and not smoothed.
 _FLOOR = 0.002  # Shared among the classes. Differences far below it are not worth fitting.
 _ANCHORS_A_ROUND, _ROUNDS = 2048, 4  # They bound the fit's time and the file's size.
 
@@ -58,7 +59,8 @@ class PileMemory(Fitted):
         return dots(self._kernel(points), self.coefficients)
 
     def _kernel(self, points: Tensor) -> Tensor:
-        return dots(points, self.anchors).sub_(1).mul_(_DECAY).exp_()
+        squares = dots(points, self.anchors).mul_(-2).add_(2 + _ROUNDED)
+        return squares.sqrt_().neg_().exp_()
 
 
 def _joined(logits: Tensor, novelty: Tensor) -> Tensor:

@@ -18,6 +18,7 @@ from lira_pl.labelling.journal.record import Answer
 # "Fewer" is an even mixture of these shares of the number. Nearer to 1, it would take more draws to
 # tell the two apart than anyone would make.
 _FEWER = (0.0, 0.15, 0.3, 0.45, 0.6, 0.75)
+_LENGTH_STEP = 1.25  # Between the lengths of an audit that are tried for the forecast.
 
 
 @dataclass(frozen=True)
@@ -27,16 +28,19 @@ class Certificate:
     at_least: float  # The accuracy of the whole pile, with the person's corrections.
     certainty: float  # The probability with which every `at_least` of this work folder holds.
     passed: bool  # Whether `at_least` has reached the target.
+    skipped: int = 0  # Of the errors. The others have been corrected by their answers.
 
     def __str__(self) -> str:
         if not self.checked and not self.passed:
             return "The audit has begun. The guesses stay as they are until it ends."
         verdict = "Certified" if self.passed else "Not certified yet"
+        corrected = self.errors - self.skipped
+        found = f"corrected {corrected} wrong guesses" if corrected else "found no wrong guess"
         return (
-            f"{verdict}: the audit found {self.errors} wrong in {self.checked} random images. With "
-            f"probability {100 * self.certainty:g}%, at least "
-            f"{np.floor(1000 * self.at_least + 1e-9) / 10:.1f}% of the pile is right."
-        )
+            f"{verdict}: with probability {100 * self.certainty:g}%, at least "
+            f"{np.floor(1000 * self.at_least + 1e-9) / 10:.1f}% of the pile is right now. "
+            f"The audit has {found} in {self.checked} random images"
+        ) + (f", and counts {self.skipped} skipped ones as wrong." if self.skipped else ".")
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,7 @@ class Audit:
     seed: int
     certainty: float
     number: int = 1  # Among the audits of this work folder.
+    withdrawn: int = 0  # Answers that it took to be right, and that have been changed since.
 
     @cached_property
     def order(self) -> list[int]:
@@ -62,11 +67,36 @@ class Audit:
         """Only an unbroken run of answers counts, so leaving a hard image out gains nothing."""
         order = self.order
         checked = next((at for at, row in enumerate(order) if row not in answers), len(order))
-        errors = sum(answers[row] != self.guesses[row] for row in order[:checked])
-        corrected = errors - sum(answers[row] == Answer.SKIP for row in order[:checked])
-        left = most_errors(len(order), checked, errors, self.risk) - corrected
-        at_least = (len(self.guesses) - left) / len(self.guesses)
-        return Certificate(checked, errors, at_least, self.certainty, at_least >= target)
+        wrong = [at for at, row in enumerate(order[:checked]) if answers[row] != self.guesses[row]]
+        skipped = sum(answers[order[at]] == Answer.SKIP for at in wrong)
+        # All the bounds on the way hold together, and each is tightest just before an error.
+        bounds = (
+            most_errors(len(order), length, errors, self.risk)
+            for errors, length in enumerate([*wrong, checked])
+        )
+        most = min(bound for bound in bounds if bound >= len(wrong))
+        at_least = self._accuracy(most - len(wrong) + skipped)
+        return Certificate(
+            checked, len(wrong), at_least, self.certainty, at_least >= target, skipped
+        )
+
+    def draws_left(self, so_far: Certificate, target: float) -> int | None:
+        """How many more it takes if errors and skips go on as they have. None if none will do."""
+        images, length = len(self.order), so_far.checked
+        while length < images:
+            length = min(int(_LENGTH_STEP * length) + 1, images)
+            errors, skipped = (
+                round(count * length / max(so_far.checked, 1))
+                for count in (so_far.errors, so_far.skipped)
+            )
+            left = most_errors(images, length, errors, self.risk) - errors + skipped
+            if self._accuracy(left) >= target:
+                return length - so_far.checked
+        return None
+
+    def _accuracy(self, wrong_guesses: int) -> float:
+        """One of the two answers to a withdrawn image was wrong, and it may be the present one."""
+        return (len(self.guesses) - wrong_guesses - self.withdrawn) / len(self.guesses)
 
 
 @lru_cache(1024)

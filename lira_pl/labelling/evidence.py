@@ -9,7 +9,7 @@ from torch import Tensor
 from lira_pl.labelling.audit import Audit
 from lira_pl.labelling.journal.record import Answer, Record
 from lira_pl.labelling.learning.estimate import Trials
-from lira_pl.labelling.learning.learner import UNLABELLED
+from lira_pl.labelling.learning.learner import SKIPPED, UNLABELLED
 from lira_pl.labelling.pile import Pile
 from lira_pl.storage.hashing import fingerprint
 
@@ -22,9 +22,11 @@ class Evidence:
     classes: list[str]
     numbers: list[int]  # The record's number for each of the learner's outcomes.
     answers: dict[int, int]  # The record's number, by row.
+    taught: dict[int, int]  # An audit certifies the guesses as they were, so its answers wait.
     confirmed: set[int]  # Rows.
     trials: Trials
     audit: Audit | None
+    lapsed: str | None  # Why the record's audit no longer stands.
 
     @classmethod
     def of(cls, record: Record, pile: Pile) -> "Evidence":
@@ -32,23 +34,32 @@ class Evidence:
             (row, image) for row, image in enumerate(pile.digests) if image in record.replies
         ]
         answers = {row: record.current(record.replies[image].answer) for row, image in answered}
-        tested = {  # One for each group of near-copies.
-            pile.groups[row]: (
+        tested = {  # One for each set of copies. A skip leaves its guess unconfirmed, so wrong.
+            image: (
                 forecast.lead,
                 record.current(forecast.guess) == answers[row],
                 forecast.labels,
+                pile.groups[row],
             )
             for row, image in answered
-            if (forecast := record.trials.get(image)) and answers[row] != Answer.SKIP
+            if (forecast := record.trials.get(image))
         }
+        lapsed = _why_lapsed(record, pile)
+        audit, taught = None if lapsed else _audit(record, pile), dict(answers)
+        for row in audit.order if audit else ():
+            taught.pop(row, None)
+            if record.audited_answers.get(pile.digests[row]) == Answer.SKIP:
+                taught[row] = Answer.SKIP
         return cls(
             record.revision,
             list(record.classes.values()),
             [*record.classes, Answer.NONE_OF_THESE],
             answers,
+            taught,
             {row for row, image in answered if record.replies[image].confirmed},
             Trials.of(list(tested.values())),
-            _standing_audit(record, pile),
+            audit,
+            lapsed,
         )
 
     @property
@@ -57,8 +68,9 @@ class Evidence:
         return [*self.classes, Answer.NONE_OF_THESE]
 
     def outcomes(self, numbers: Mapping[int, int | None], rows: int) -> Tensor:
-        """Each row's outcome, where `numbers` gives it one."""
+        """Each row's outcome, or SKIPPED, where `numbers` gives it one."""
         place: dict[int | None, int] = {number: at for at, number in enumerate(self.numbers)}
+        place[Answer.SKIP] = SKIPPED
         outcomes = torch.full((rows,), UNLABELLED)
         found = [place.get(number, UNLABELLED) for number in numbers.values()]
         outcomes[list(numbers)] = torch.tensor(found, dtype=torch.long)
@@ -69,10 +81,28 @@ def content_of(pile: Pile) -> str:
     return fingerprint(pile.digests[: pile.size])
 
 
-def _standing_audit(record: Record, pile: Pile) -> Audit | None:
-    """An audit says nothing of another pile, or of guesses whose class has since been merged."""
-    if not (stored := record.audit) or stored["pile"] != content_of(pile):
+def _why_lapsed(record: Record, pile: Pile) -> str | None:
+    """An audit says nothing of another pile, or of guesses whose class has since gone."""
+    if not (stored := record.audit):
         return None
-    if not set(stored["guesses"]) <= {*record.classes, Answer.NONE_OF_THESE, None}:
+    if stored["pile"] != content_of(pile):
+        cause = "images have been added to the pile, removed or edited"
+    elif not set(stored["guesses"]) <= {*record.classes, Answer.NONE_OF_THESE, None}:
+        cause = "a class has been merged or removed"
+    else:
         return None
-    return Audit(stored["guesses"], stored["seed"], stored["certainty"], record.audits)
+    return f"The audit and any certificate no longer hold, because {cause}. Start another audit."
+
+
+def _audit(record: Record, pile: Pile) -> Audit | None:
+    if not (stored := record.audit):
+        return None
+    trusted = (
+        image
+        for image, guess in zip(pile.digests, stored["guesses"], strict=False)
+        if guess is None
+    )
+    withdrawn = sum(
+        record.answer(image) != record.current(record.audited_answers[image]) for image in trusted
+    )
+    return Audit(stored["guesses"], stored["seed"], stored["certainty"], record.audits, withdrawn)

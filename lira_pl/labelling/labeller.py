@@ -22,7 +22,8 @@ from lira_pl.labelling.journal.record import Answer, Record
 from lira_pl.labelling.learning.learner import Learner
 from lira_pl.labelling.opening import Labels, Location
 from lira_pl.labelling.pile import Pile, Progress, absolute, list_pile
-from lira_pl.labelling.snapshot import Snapshot, Status
+from lira_pl.labelling.snapshot import Snapshot
+from lira_pl.labelling.status import Status
 from lira_pl.storage.outputs import claim_output_folder
 
 log = logging.getLogger(__name__)
@@ -246,8 +247,8 @@ class Labeller:
         added, dropped = opening.class_changes(self.record, classes, brought)
         opening.check_names(self.record, added, brought, reader)
         self.pile = Pile(listing, opening.examples(self.record, brought), reader, progress)
-        groups = torch.from_numpy(self.pile.groups)
-        self._learner = Learner(self.pile.features, groups, self.pile.size)
+        groups, copies = map(torch.from_numpy, (self.pile.groups, self.pile.copies))
+        self._learner = Learner(self.pile.features, groups, self.pile.size, copies=copies)
         if period := opening.period_change(self.record, settings, self.pile):
             self._commit(period)
         if change := opening.pile_change(self.record, self.pile):

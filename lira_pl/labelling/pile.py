@@ -12,8 +12,10 @@ from torch import Tensor
 
 from lira_pl.adapters.algebra import unit
 from lira_pl.adapters.task import first_views
+from lira_pl.classifier.examples import TrainingData
 from lira_pl.errors import LiraError, listed
 from lira_pl.images.picture import Picture, report_unreadable
+from lira_pl.images.related.groupings import numbered
 from lira_pl.images.related.pictures import group_pictures
 from lira_pl.images.rules import PixelRules
 from lira_pl.images.survey import settled_rules
@@ -70,6 +72,7 @@ class Pile:
             raise LiraError("None of the pile's images could be read.")
         self.digests = [picture.digest for picture in self.pictures]
         self.rows = {absolute(picture.name): row for row, picture in enumerate(self.pictures)}
+        self.copies = numbered(np.array(self.digests))
         self.groups: np.ndarray = group_pictures(self.pictures, reader.cache, cut_films=True)
         self._text: tuple[Sequence[str], Tensor] | None = None
         self._reading_text = threading.Lock()
@@ -93,6 +96,11 @@ class Pile:
                 prompts = self.reader.class_sentences(classes)
                 self._text = classes, self.reader.extractor.text(prompts)
             return self._text[1]
+
+    def training_data(self, classes: list[str]) -> TrainingData:
+        """All that a classifier of this pile needs, apart from its images."""
+        scale, origin = self.reader.extractor.logit_scale, self.reader.origin(self.rules)
+        return TrainingData(classes, self.text(classes), scale, origin)
 
     def text_logits(self, classes: Sequence[str]) -> Tensor:
         images, names = self.features["original"], unit(unit(self.text(classes)).mean(1))

@@ -1,22 +1,36 @@
 """Looking over a sorted pile: by class, by confused pair, and one image at a time."""
 
+from enum import IntEnum
 from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
+from lira_pl.classifier.decisions import decide
 from lira_pl.labelling.journal.record import Answer
 from lira_pl.labelling.snapshot import Snapshot
 
 _PAIRS, _LIKELIEST, _NEAREST = 4, 3, 6  # As many as the page has room for.
 
-Name = str | Answer
+
+class Doubt(IntEnum):
+    """A part of the sorted pile that is no class and no answer. No `Answer` has its number."""
+
+    UNSURE = -3
+
+
+UNSURE = Doubt.UNSURE
+
+Name = str | Answer | Doubt
 
 
 class Tally(NamedTuple):
     name: Name
     images: int  # That are sorted into it.
     labels: int
-    accuracy: float | None  # The estimated share of those images that belong there.
+    # Both are estimates, and None until the estimate has been tested.
+    precision: float | None  # The share of those images that belong there.
+    recall: float | None  # The share of the images that belong there which are among them.
 
 
 class Confusion(NamedTuple):
@@ -31,21 +45,30 @@ class Explanation(NamedTuple):
 
 
 def tallies(snapshot: Snapshot) -> list[Tally]:
-    names, size = snapshot.evidence.names, snapshot.pile.size
-    outcomes, labelled = snapshot.outcomes[:size], snapshot.labelled[:size]
-    right = snapshot.confidence[:size].masked_fill(labelled, 1)
-    columns = (
-        outcomes.bincount(weights, len(names)).tolist()
-        for weights in (None, labelled.float(), right)
+    """A row for each outcome, and then for the unsure images and the skipped ones."""
+    names, size = _parts(snapshot), snapshot.pile.size
+    parts, labelled = _part_of_each(snapshot), snapshot.labelled[:size]
+    guessed = ~(snapshot.labelled | snapshot.assessment.set_aside)[:size]
+    images, labels, right = (
+        parts.bincount(weights, len(names)).tolist()
+        for weights in (None, labelled.float(), snapshot.confidence[:size].masked_fill(labelled, 1))
     )
-    return [
-        Tally(name, images, int(labels), expected / images if images else None)
-        for name, images, labels, expected in zip(names, *columns, strict=True)
-    ]
+    belonging = snapshot.assessment.probabilities[:size][guessed].sum(0).tolist()
+    rows = [Tally(name, images[at], int(labels[at]), None, None) for at, name in enumerate(names)]
+    for at, expected in enumerate(belonging if snapshot.estimate else ()):
+        # Until a small class has been searched, the model cannot know what it has missed.
+        is_known = images[at] and at not in snapshot.assessment.search.classes
+        rows[at] = rows[at]._replace(
+            precision=right[at] / images[at] if images[at] else None,
+            recall=right[at] / (labels[at] + expected) if is_known else None,
+        )
+    return rows
 
 
 def confusions(snapshot: Snapshot) -> list[Confusion]:
-    names, guessed = snapshot.evidence.names, ~snapshot.labelled
+    if not snapshot.estimate:
+        return []
+    names, guessed = snapshot.evidence.names, ~(snapshot.labelled | snapshot.assessment.set_aside)
     expected = torch.zeros(len(names), len(names)).index_add_(
         0, snapshot.outcomes[guessed], snapshot.assessment.probabilities[guessed]
     )
@@ -58,12 +81,13 @@ def confusions(snapshot: Snapshot) -> list[Confusion]:
 
 
 def browse(snapshot: Snapshot, name: Name, other: Name | None = None) -> list[int]:
-    """The rows of a class, the least sure first. With `other`, those torn between the two."""
-    names, probabilities = snapshot.evidence.names, snapshot.assessment.probabilities
-    wanted = torch.tensor([one in (name, other) for one in names])
-    shown = wanted[snapshot.outcomes]
-    if other is not None:
-        shown &= wanted[probabilities.topk(2).indices].all(1)
+    """The rows of a tally, the least sure first. With `other`, those torn between two classes."""
+    wanted = torch.tensor([one in (name, other) for one in _parts(snapshot)])
+    if other is None:
+        shown = wanted[_part_of_each(snapshot)]
+    else:
+        likeliest = snapshot.assessment.probabilities.topk(2).indices
+        shown = wanted[snapshot.outcomes] & wanted[likeliest].all(1)
     rows = shown[: snapshot.pile.size].nonzero()[:, 0]
     return rows[(snapshot.confidence + snapshot.labelled)[rows].argsort(stable=True)].tolist()
 
@@ -76,3 +100,15 @@ def explain(snapshot: Snapshot, row: int) -> Explanation:
     others = others[others != row]
     nearest = others[(points[others] @ points[row]).argsort(descending=True)[:_NEAREST]]
     return Explanation([(names[at], chance) for at, chance in pairs], nearest.tolist())
+
+
+def _parts(snapshot: Snapshot) -> list[Name]:
+    return [*snapshot.evidence.names, UNSURE, Answer.SKIP]
+
+
+def _part_of_each(snapshot: Snapshot) -> Tensor:
+    """Each image's place in `_parts`. While no guess is accepted, all are shown in their class."""
+    names = _parts(snapshot)
+    unsure = (snapshot.decisions == decide.UNSURE) & ~snapshot.labelled & bool(snapshot.estimate)
+    parts = snapshot.outcomes.masked_fill(unsure, names.index(UNSURE))
+    return parts.masked_fill(snapshot.skipped, names.index(Answer.SKIP))[: snapshot.pile.size]

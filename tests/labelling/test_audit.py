@@ -51,3 +51,23 @@ def test_a_gap_ends_the_sample_and_a_skip_is_an_error_that_stays():
     )
     assert corrected.errors == skipped.errors == 1
     assert corrected.at_least == pytest.approx(skipped.at_least + 1 / 1000)
+
+
+def test_a_bound_once_reached_is_not_taken_back_by_later_errors():
+    audit = Audit([0] * 1000, seed=1, certainty=0.95)
+    answers = dict.fromkeys(audit.order[:100], 0)
+    passed = audit.certificate(answers, 0.95)
+    later = audit.certificate(answers | dict.fromkeys(audit.order[100:103], 1), 0.95)
+    assert passed.passed
+    assert later.at_least == pytest.approx(passed.at_least + 3 / 1000)
+
+
+def test_the_forecast_of_an_audits_length_is_about_right():
+    audit = Audit([0] * 1000, seed=1, certainty=0.95)
+    answers = {row: int(at % 40 == 39) for at, row in enumerate(audit.order)}
+    firsts = (dict(list(answers.items())[:length]) for length in range(80, 1000, 5))
+    early, *later = (audit.certificate(some, 0.95) for some in firsts)
+    length = next(one.checked for one in later if one.passed)
+    assert 80 + audit.draws_left(early, 0.95) == pytest.approx(length, rel=0.35)
+    skips = audit.certificate(dict.fromkeys(audit.order[:10], Answer.SKIP), 0.95)
+    assert audit.draws_left(skips, 0.95) is None

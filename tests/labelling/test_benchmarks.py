@@ -1,8 +1,16 @@
 import sys
+from pathlib import Path
 
 import pytest
+from PIL import Image
 
-from benchmarks import labelling, labelling_classifier, labelling_speed, labelling_weights
+from benchmarks import (
+    fixed_camera,
+    labelling,
+    labelling_classifier,
+    labelling_speed,
+    labelling_weights,
+)
 from tests.helpers import rows, write_bank
 
 
@@ -22,15 +30,20 @@ def test_every_case_ends_at_a_sorted_pile(main):
     main(labelling, "one.npz two.npz --seeds 1 --out runs.csv")
     runs = rows("runs.csv")
     assert {run["case"] for run in runs} == set(labelling.CASES)
-    assert all(float(run["accuracy"]) > 0.9 for run in runs if run["case"] != "logistic")
+    assert all(float(run["accuracy"]) > 0.9 for run in runs if run["reached"] == "1.0")
+    assert all(run["reached"] == "1.0" for run in runs if run["case"] == "even")
 
 
-def test_the_saved_classifier_mostly_agrees_with_the_labeller(main):
+def test_the_saved_classifier_agrees_with_the_labeller(main):
     write_bank("large.npz", test=40)
-    _, differ, *accuracies = (
-        main(labelling_classifier, "large.npz --seeds 1").split("\n")[-2].split()
-    )
-    assert float(differ) < 10 < 90 < min(map(float, accuracies))
+    _, same_class, *_ = main(labelling_classifier, "large.npz --seeds 1").split("\n")[-2].split()
+    assert float(same_class) >= 99
+
+
+def test_the_fixed_camera_writes_its_share_of_animals(main):
+    Image.effect_noise((64, 48), 40).save("scene.png")
+    main(fixed_camera, "scene.png frames --frames 10")
+    assert [len(list(Path("frames", name).iterdir())) for name in ("animal", "empty")] == [2, 8]
 
 
 def test_the_weights_and_the_speed_are_printed(main):

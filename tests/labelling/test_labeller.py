@@ -30,7 +30,7 @@ def test_the_loop_stops_at_a_sorted_pile_and_writes_what_other_commands_read(
     while not labeller.status().done:
         before = labeller.status()
         answer(labeller, truth)
-    assert "seems to be met. Answer 10 more" in str(before)
+    assert "not known yet, so no guess is accepted. Answer 10 more" in str(before)
     status, results = labeller.status(), labeller.results(top_k=2)
     assert status.labels == 50
     assert 0.9 <= status.low <= status.accuracy <= status.high <= 1

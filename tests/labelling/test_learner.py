@@ -90,23 +90,31 @@ def test_rare_classes_are_found_in_two_rounds():
     assert set(truth[asked].tolist()) == {0, 1, 2, 3}
 
 
-def test_one_label_serves_a_group_of_near_copies():
+def test_copies_count_once_and_are_asked_about_once():
     features, truth, text = pile([10] * 3)
-    groups = torch.arange(30).repeat(4)
-    learner = Learner({"original": features["original"][groups]}, groups)
-    once, often = (
-        learner.assess(text[groups], only(truth[groups], rows), NO_TRIALS)
-        for rows in (torch.tensor([0, 10, 20]), torch.arange(0, 120, 10))
-    )
-    torch.testing.assert_close(once.leads[1:10], often.leads[1:10], atol=0.01, rtol=0)
-    assert sorted(groups[learner.suggest(once, 27, 0.95)].tolist()) == sorted(
+    copies = torch.arange(30).repeat(4)
+    learner = Learner({"original": features["original"][copies]}, copies, copies=copies)
+    seen = learner.assess(text[copies], only(truth[copies], torch.arange(0, 120, 10)), NO_TRIALS)
+    assert seen.trials_needed == 27
+    assert sorted(copies[learner.suggest(seen, 500, 0.95)].tolist()) == sorted(
         {*range(30)} - {0, 10, 20}
     )
-    assert len(learner.suggest(once, 500, 0.95)) == 117
-    assert not once.reaches(0.5)
-    assert learner.assess(text[groups], only(truth[groups], torch.arange(30)), NO_TRIALS).reaches(
-        0.95
-    )
+
+
+def test_related_images_lend_no_label_and_a_round_takes_one_of_each_group_first():
+    features, truth, text = pile([10] * 3)
+    groups, labels = torch.arange(30) // 2, only(truth, torch.arange(0, 30, 2))
+    related, apart = Learner(features, groups), Learner(features)
+    seen = related.assess(text, labels, NO_TRIALS)
+    torch.testing.assert_close(seen.leads, apart.assess(text, labels, NO_TRIALS).leads)
+    assert not seen.reaches(0.6)
+    fresh = related.assess(text, torch.full_like(truth, UNLABELLED), NO_TRIALS)
+    assert len(groups[related.suggest(fresh, 15, 0.95)].unique()) == 15
+
+
+def test_related_trials_of_one_round_with_one_result_count_once():
+    rows = [(1.0, True, 10, 7)] * 4 + [(1.0, False, 10, 7), (1.0, True, 20, 7), (1.0, True, 10, 8)]
+    assert Trials.of(rows).weights.tolist() == [0.25] * 4 + [1] * 3
 
 
 def test_a_pile_of_one_image_many_times_stays_finite():
@@ -130,7 +138,7 @@ def test_the_interval_covers_the_truth_although_the_trials_are_hard_cases():
             generator.logistic(size=len(x)) < shift + slope * x
             for x in (leads, hard - estimate._HARDER)
         )
-        trials = Trials.of([(lead, one, 100) for lead, one in zip(hard, passed, strict=True)])
+        trials = Trials.of([(hard[n], passed[n], 100, n) for n in range(100)])
         found = Calibration(trials, 100).estimate(
             torch.tensor(leads).float(), torch.ones(1000), 1000
         )
@@ -144,7 +152,8 @@ def test_the_interval_covers_the_truth_although_the_trials_are_hard_cases():
 def test_confident_errors_pull_the_estimate_down_and_copies_widen_it():
     leads, ones = torch.full((500,), 4.0), torch.ones(500)
     clean, spoiled = (
-        Calibration(Trials.of([(4.0, n >= wrong, 40) for n in range(40)]), 40) for wrong in (0, 8)
+        Calibration(Trials.of([(4.0, n >= wrong, 40, n) for n in range(40)]), 40)
+        for wrong in (0, 8)
     )
     assert clean.estimate(leads, ones, 500).low > 0.97
     assert spoiled.estimate(leads, ones, 500).accuracy == pytest.approx(0.82, abs=0.06)

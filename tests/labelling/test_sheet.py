@@ -77,7 +77,7 @@ def test_a_slip_is_refused_and_no_filled_cell_is_lost(command, lira):
     assert "line 2: There is no class 'gren'. Did you mean 'green'?" in lira(command, status=1)
     assert SHEET.read_bytes() == filled
     Path("work", read()[0]["path"]).rename("pile/moved.png")
-    assert "Saved 3 answers.\nWith 2 of 90" in lira(f"{command} --classes gren")
+    assert "Saved 3 answers.\n2 of 90" in lira(f"{command} --classes gren")
 
 
 @pytest.mark.parametrize(

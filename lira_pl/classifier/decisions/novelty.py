@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from lira_pl.adapters.base import Fitted, learned, part
-from lira_pl.adapters.task import Features, Task, in_batches, moved, require_sets, take
+from lira_pl.adapters.task import Features, Task, in_batches, take
 from lira_pl.classifier.decisions.first_novelty import NoveltyV1
 from lira_pl.classifier.decisions.signs import Signs
 from lira_pl.matrices import dots
@@ -24,9 +24,6 @@ _REMOTE, _REMOTE_WITH_FEW = 0.28, 1.5
 _MOST_WITHOUT_IMAGES = 0.02  # The share of classes whose images a strict limit may put at risk.
 _POOR_MATCH, _NEARLY_BEST = -2.0, 0.5  # In deviations, for a class that has only its name.
 _PER_DEVIATION = 0.2  # Puts those on the scale of the other scores.
-_MOST_REJECTED = 1024  # Bounds the file's size and the cost of a score.
-_KEPT_FROM_REJECTED = 0.99  # With `_KEPT`, this loses at most 5% of known images.
-_CLEARLY_NEARER = math.log(2)  # Half the squared distance: the limit with no image to hold out.
 _CLOSEST = 0.01  # Of the support set's variance: a rejected image's squared distance to itself.
 _LOWEST = -10.0  # The score of every image, when nothing can be ruled out.
 _NEVER = 1e4  # A finite stand-in for infinity, which not every runtime keeps.
@@ -45,7 +42,8 @@ class Novelty(Fitted):
     limits: Tensor = learned()  # C
     unseen: Tensor = learned()  # The classes that have no image,
     absent: Tensor = learned()  # and for each class, 0 or a distance that no image has.
-    rejected: Tensor = learned()  # R × D: the points of images that belong to no class.
+    # Only a version 2 file from a labelling has these: R × D points that belong to no class.
+    rejected: Tensor = learned()
     rejected_limit: float = learned()
 
     threshold = 0.0
@@ -54,26 +52,23 @@ class Novelty(Fitted):
     def feature_sets(self) -> tuple[str, ...]:
         return tuple(self.signs.sets)
 
-    def fit(self, task: Task, rejected: Features | None = None) -> None:
-        """The task needs a labelled image. `rejected` are R × D features of images of no class."""
+    def fit(self, task: Task) -> Tensor:
+        """Return the novelties of any images that were held out. The task needs one image."""
         task = _one_of_each_group(task)
         # An encoder adapter has seen the support images, and would make new ones look strange.
         sets = [name for name in task.support if name != "adapted"]
         self.signs.fit(task, sets)
         self.unseen, self.absent = (task.counts == 0).nonzero()[:, 0], _NEVER * (task.counts == 0)
-        examples = self._examples(task, rejected)
-        self.rejected = self.signs.points(examples)
+        self.rejected, self.rejected_limit = self.signs.means[:0].clone(), 0.0
 
-        scores, leanings = self._held_out(task, examples)
+        scores = self._held_out(task)
         can_be_strict = len(self.unseen) <= _MOST_WITHOUT_IMAGES * task.classes
         strict = (task.counts > 1) & can_be_strict & (len(scores) >= _FEWEST_HELD_OUT)
         self.strict = strict.float()
         self.limits = torch.full_like(self.strict, self._remote_limit(task))
         if strict.any():
-            self.limits[strict] = _upper_bound(scores, _KEPT)
-        self.rejected_limit = _CLEARLY_NEARER
-        if len(leanings) >= _FEWEST_HELD_OUT:
-            self.rejected_limit = max(_upper_bound(leanings, _KEPT_FROM_REJECTED), 0.0)
+            self.limits[strict] = _upper_bound(scores)
+        return scores - self.limits[strict][0] if strict.any() else scores[:0]
 
     def score(self, queries: Features) -> Tensor:
         """Q × D features by set to Q scores. Larger is stranger, and above 0 is unknown."""
@@ -91,27 +86,16 @@ class Novelty(Fitted):
             score = torch.maximum(score, leaning - self.rejected_limit)
         return score.clamp(min=_LOWEST)
 
-    def _examples(self, task: Task, rejected: Features | None) -> Features:
-        if rejected is None:
-            return take(task.as_queries, slice(0))
-        require_sets(rejected, self.feature_sets, "The novelty score")
-        stride = max(math.ceil(len(rejected["original"]) / _MOST_REJECTED), 1)
-        return moved(take(rejected, slice(None, None, stride)), task.text.device)
-
-    def _held_out(self, task: Task, rejected: Features) -> tuple[Tensor, Tensor]:
-        """The strict score of each image that a fold holds out, and its leaning to the rejected."""
-        scores, leanings = [task.text.new_zeros(0)], [task.text.new_zeros(0)]
+    def _held_out(self, task: Task) -> Tensor:
+        """The strict score of each image that a fold holds out."""
+        scores = [task.text.new_zeros(0)]
         for smaller, rows in task.folds(_FOLDS):
             signs = Signs()
             signs.fit(smaller, self.signs.sets)
-            examples = signs.points(rejected)
             for batch in in_batches(take(task.as_queries, rows)):
-                points = signs.points(batch)
-                distance, others = signs(points, signs.matches(batch))
+                distance, others = signs(signs.points(batch), signs.matches(batch))
                 scores.append((distance + others + _NEVER * (task.counts < 2)).amin(1))
-                if len(examples):
-                    leanings.append(_leaning(points, distance + self.absent, examples))
-        return torch.cat(scores), torch.cat(leanings)
+        return torch.cat(scores)
 
     def _remote_limit(self, task: Task) -> float:
         """Well past the distance at which a support image finds its nearest other class."""
@@ -149,16 +133,16 @@ def _leaning(points: Tensor, distance: Tensor, rejected: Tensor) -> Tensor:
     return distance.amin(1) - (nearest + points.square().sum(1)).clamp(min=_CLOSEST).log()
 
 
-def _upper_bound(scores: Tensor, kept: float) -> float:
-    """What a further score stays under, with the chance `kept`."""
+def _upper_bound(scores: Tensor) -> float:
+    """What a further score stays under, with the chance `_KEPT`."""
     from scipy.special import stdtrit  # Predicting does not need it.
 
     n = len(scores)
-    quantile = scores.sort().values[min(n, math.ceil(kept * (n + 1))) - 1]
+    quantile = scores.sort().values[min(n, math.ceil(_KEPT * (n + 1))) - 1]
     # A few scores say little of their tail, so Student's prediction bound backs the quantile.
     # A class's images are scored against each other, so k of them are worth about k / 2 scores.
     worth = n / 2
     freedom = worth - 1 + _DEVIATION_PRIOR
     variance = ((worth - 1) * scores.var() + _DEVIATION_PRIOR * _USUAL_DEVIATION**2) / freedom
-    bound = scores.mean() + float(stdtrit(freedom, kept)) * (variance * (1 + 1 / worth)).sqrt()
+    bound = scores.mean() + float(stdtrit(freedom, _KEPT)) * (variance * (1 + 1 / worth)).sqrt()
     return float(max(quantile, bound))

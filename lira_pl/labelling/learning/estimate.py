@@ -37,11 +37,19 @@ class Trials(NamedTuple):
     leads: Tensor
     right: Tensor
     labels: Tensor  # How many labels the model had at the time.
+    groups: Tensor  # Related images share a number.
 
     @classmethod
-    def of(cls, rows: Sequence[tuple[float, bool, int]]) -> "Trials":
-        leads, right, labels = torch.tensor(rows, dtype=torch.float32).reshape(-1, 3).T
-        return cls(leads, right.bool(), labels)
+    def of(cls, rows: Sequence[tuple[float, bool, int, int]]) -> "Trials":
+        leads, right, labels, groups = torch.tensor(rows, dtype=torch.float64).reshape(-1, 4).T
+        return cls(leads.float(), right.bool(), labels.long(), groups.long())
+
+    @property
+    def weights(self) -> Tensor:
+        """Related images that gave one model the same result count once between them."""
+        tests = torch.stack([self.labels, self.groups, self.right], 1)
+        _, which, sizes = tests.unique(dim=0, return_inverse=True, return_counts=True)
+        return 1 / sizes[which]
 
 
 class Estimate(NamedTuple):
@@ -57,7 +65,7 @@ class Calibration:
         log_prior = _SHIFT_PRIOR.log_prob(self.shift) + slope_priors.log().repeat(len(_SHIFTS))
         leads, bins = _binned(trials.leads - _HARDER)
         recency = (trials.labels + _HEAD_START) / (labels + _HEAD_START)
-        weights = recency.clamp(max=1) ** _FORGETTING
+        weights = trials.weights * recency.clamp(max=1) ** _FORGETTING
         right, wrong = (
             torch.zeros(len(leads)).index_add_(0, bins, weights * outcome)
             for outcome in (trials.right, ~trials.right)
@@ -72,18 +80,18 @@ class Calibration:
         low, high = (self.posterior @ self._chances((edges + up) / _BINS_PER_UNIT) for up in (0, 1))
         return low[below].lerp(high[below], scaled - scaled.floor())
 
-    def estimate(self, leads: Tensor, copies: Tensor, images: int) -> Estimate:
-        """`leads` are the unlabelled images'. Each is right or wrong together with its `copies`."""
+    def estimate(self, leads: Tensor, clumps: Tensor, images: int) -> Estimate:
+        """`leads` are the guesses'. Each is right or wrong with as many images as `clumps` says."""
         centres, bins = _binned(leads)
         chances = self._chances(centres)
         errors = (1 - chances) @ bins.bincount(minlength=len(centres)).float()
-        together = torch.zeros(len(centres)).index_add_(0, bins, copies.float())
+        together = torch.zeros(len(centres)).index_add_(0, bins, clumps.float())
         deviation = (_CLUMPING * chances * (1 - chances) @ together).sqrt()
         counts, order = (errors[:, None] + deviation[:, None] * _QUANTILES).flatten().sort()
         below = (self.posterior[order // len(_QUANTILES)] / len(_QUANTILES)).cumsum(0)
         ends = torch.searchsorted(below, torch.tensor([1 + COVERAGE, 1 - COVERAGE]) / 2)
         wrong = torch.cat([(self.posterior @ errors)[None], counts[ends]]).clamp(0, len(leads))
-        accuracy, low, high = (1 - wrong.double() / images).tolist()
+        accuracy, low, high = (1 - wrong.double() / max(images, 1)).tolist()
         return Estimate(accuracy, min(low, accuracy), max(high, accuracy))
 
     def _chances(self, leads: Tensor) -> Tensor:

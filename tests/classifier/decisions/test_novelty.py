@@ -10,13 +10,12 @@ from sklearn.metrics import roc_auc_score
 from lira_pl.adapters.task import Task
 from lira_pl.classifier.decisions.novelty import Novelty, _upper_bound, stored_novelty
 from lira_pl.classifier.decisions.signs import Signs
-from lira_pl.errors import LiraError
 from tests.helpers import World
 
 
-def fitted(task, rejected=None):
+def fitted(task):
     novelty = Novelty()
-    novelty.fit(task, None if rejected is None else {"original": rejected})
+    novelty.fit(task)
     return novelty
 
 
@@ -95,32 +94,6 @@ def test_images_of_one_class_rule_nothing_out(counts):
     assert (scores < 0).all()
 
 
-@pytest.mark.parametrize("shots", [1, 8])
-def test_rejected_images_teach_it(shots):
-    world = World(noise=0.3)
-    task, examples = known_only(world.task(shots), 3), world.draw([0, 0, 0, 5])[0]
-    task = replace(task, text=task.text.mean(0).expand_as(task.text))  # So the names cannot tell.
-    taught, strangers = fitted(task, examples), world.draw([0, 0, 0, 100])[0]
-    assert shots > 1 or unknown(fitted(task), strangers) < 0.1
-    assert unknown(taught, examples) == 1
-    assert unknown(taught, strangers) > 0.95
-    assert unknown(taught, world.draw([50, 50, 50, 0])[0]) < 0.1
-
-
-@pytest.mark.parametrize("shots", [1, 4])
-def test_rejected_images_that_resemble_the_classes_lose_few_known_ones(shots):
-    world = World(noise=2)
-    taught = fitted(known_only(world.task(shots), 3), world.draw([0, 0, 0, 20])[0])
-    assert unknown(taught, world.draw([100, 100, 100, 0])[0]) < 0.07
-
-
-def test_rejected_images_need_every_set():
-    task = World().task(2)
-    task = replace(task, support={**task.support, "further": task.support["original"]})
-    with pytest.raises(LiraError, match="further"):
-        fitted(task, task.as_queries["original"])
-
-
 def test_identical_images_give_finite_scores():
     world = World()
     task = world.task(3)
@@ -142,7 +115,7 @@ def test_one_image_a_class_gives_the_plain_distances():
 @pytest.mark.parametrize("count", [8, 40, 400])
 def test_the_bound_keeps_its_share_of_further_scores(count):
     draws = 0.35 * torch.randn(200, count, generator=torch.Generator().manual_seed(0))
-    kept = np.mean([norm.cdf(_upper_bound(scores, 0.96), scale=0.35) for scores in draws])
+    kept = np.mean([norm.cdf(_upper_bound(scores), scale=0.35) for scores in draws])
     assert 0.955 < kept < 0.985
 
 
@@ -156,7 +129,7 @@ def test_it_loads_and_traces_with_a_free_batch_size():
             return self.novelty.score({"original": features})
 
     world = World()
-    novelty, queries = fitted(world.task([4, 4, 1, 0]), World(seed=1).draw(1)[0]), world.draw(9)[0]
+    novelty, queries = fitted(world.task([4, 4, 1, 0])), world.draw(9)[0]
     scorer, free = Scorer(stored_novelty(novelty.state())), ({0: torch.export.Dim("batch")},)
     traced = torch.export.export(scorer, (queries[:3],), dynamic_shapes=free).module()
     torch.testing.assert_close(traced(queries), novelty.score({"original": queries}))

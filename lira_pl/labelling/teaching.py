@@ -1,0 +1,77 @@
+"""From a sorted pile to a classifier that gives the same answers, and sorts new images alike."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from lira_pl.adapters.lira_plus.pile.graph import Graph
+from lira_pl.adapters.task import Features
+from lira_pl.classifier.decisions.acceptance import Acceptance
+from lira_pl.classifier.examples import Examples, TrainingData
+from lira_pl.classifier.fitting import choose_recipe, fit_classifier
+from lira_pl.classifier.memory import PileMemory
+from lira_pl.classifier.model import Model
+from lira_pl.labelling.learning.learner import Assessment
+from lira_pl.settings.classifier import DEFAULT_METHOD
+
+_MOST_SUPPORT = 2000  # Images. More would add time and little else.
+_KNOWN, _UNKNOWN = -0.1, 0.5  # The highest novelty of an image in a class, and the lowest in none.
+_LEAST_PROBABILITY = 1e-9  # Keeps a logarithm finite.
+
+
+class Lesson:
+    """The default method, fitted on the sorted images as though they were labelled.
+
+    `data` has the classes and their text. `labels` are the person's answers, and `outcomes` say
+    where each image is sorted, which is the number of classes for "none of these".
+    """
+
+    def __init__(
+        self,
+        data: TrainingData,
+        features: Features,
+        assessment: Assessment,
+        labels: Tensor,
+        outcomes: Tensor,
+    ):
+        self.features, classes, labelled = features, len(data.classes), labels >= 0
+        unknown = outcomes == classes
+        chances = assessment.probabilities[:, :classes].clamp(min=_LEAST_PROBABILITY)
+        # An answer is sure, and an audit's frozen guess stays ahead whatever the model now thinks.
+        ahead = torch.where(labelled, 1 / _LEAST_PROBABILITY, chances.amax(1))
+        known = (~unknown).nonzero()[:, 0]
+        chances[known, outcomes[known]] = ahead[known]
+        self.logits = chances.log()
+
+        # The answers come first, and the other images in an order that is random but repeatable.
+        shuffled = torch.randperm(len(labels), generator=torch.Generator().manual_seed(0))
+        self.order = shuffled[labelled[shuffled].argsort(descending=True, stable=True)]
+        rows = _evenly(self.order[~(unknown | assessment.set_aside)[self.order]], outcomes)
+        support = Examples(
+            {name: values[rows, None] for name, values in features.items()},
+            outcomes[rows],
+            [*map(str, rows.tolist())],
+            rows.numpy(),
+            rows.numpy(),
+        )
+        recipe = choose_recipe({"name": DEFAULT_METHOD}, has_support=bool(len(rows)))
+        self.model = fit_classifier(recipe, replace(data, support=support or None)).model
+        logits, novelty = self.model.scores(features)
+        self.own = logits, torch.zeros(len(labels)) if novelty is None else novelty
+        # Only a person's "none of these" makes an image of the pile unknown.
+        self.novelty = self.own[1].clamp(min=_UNKNOWN).where(unknown, self.own[1].clamp(max=_KNOWN))
+
+    def classifier(self, acceptance: Acceptance) -> Model:
+        if not self.model.novelty:  # No image is in a class, so there are only the names.
+            return replace(self.model, acceptance=acceptance)
+        memory, projection = PileMemory(), Graph.of(self.features).projection
+        memory.fit(projection, self.features, self.own, (self.logits, self.novelty), self.order)
+        return replace(self.model, acceptance=acceptance, memory=memory)
+
+
+def _evenly(rows: Tensor, outcomes: Tensor) -> Tensor:
+    """The first rows of each class, so that a small class keeps all of its own."""
+    by_class = outcomes[rows].sort(stable=True)
+    ranks = torch.arange(len(rows)) - torch.searchsorted(by_class.values, by_class.values)
+    return rows[by_class.indices[ranks.argsort(stable=True)[:_MOST_SUPPORT]]]

@@ -1,0 +1,210 @@
+"""Whatever a labelling says of its own accuracy is true, for careless people and awkward piles."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+
+from benchmarks.labelling import measure
+from benchmarks.labelling_runs import KnownPile, Person, label
+from lira_pl import FewShotClassifier, Labeller
+from lira_pl.adapters.algebra import unit
+from lira_pl.classifier import memory
+from lira_pl.classifier.decisions.acceptance import Acceptance
+from lira_pl.classifier.examples import TrainingData
+from lira_pl.labelling import review
+from lira_pl.labelling.learning.learner import Learner
+from lira_pl.labelling.teaching import Lesson
+from tests.helpers import COLOURS, World, rows
+
+TARGET = 0.95
+
+
+def known(counts, noise=1.0, seed=0):
+    world = World(len(counts), width=96, noise=noise, seed=seed)
+    features, truth = world.draw(counts)
+    groups = torch.arange(len(truth))
+    return KnownPile("toy", {"original": features}, truth, groups, 100 * unit(world.text))
+
+
+def rounds(pile, person=None):
+    learner = Learner(pile.features, pile.groups)
+    generator = torch.Generator().manual_seed(0)
+    return label(pile, learner, person or Person(), TARGET, generator)
+
+
+def stop(pile, person=None):
+    return measure(pile, rounds(pile, person), TARGET)
+
+
+def run(labeller, answers):
+    while not labeller.status().done:
+        labeller.label({path: answers[path] for path in labeller.suggest(10)})
+    return labeller.status()
+
+
+def test_a_small_pile_stops_after_as_many_labels_as_it_did():
+    found = stop(known([80] * 5, noise=1.6))
+    assert (found["labels"], found["met"]) == (104, 1)
+
+
+@pytest.mark.parametrize("unnamed", [1, 5])
+def test_skipped_classes_block_the_target(unnamed):
+    pile = whole = known([60] * 7)
+    for _ in range(unnamed):
+        pile = pile.without_the_name_of(0)
+    found = stop(pile, Person(skipped=whole.truth < unnamed))
+    assert not found["reached"]
+    assert found["estimate"] == pytest.approx(found["accuracy"], abs=0.04)
+    assert found["labels"] < 150
+
+
+def test_skipping_the_hardest_tenth_gives_no_false_verdict():
+    pile = known([80] * 5, noise=2.2)
+    found = stop(pile, Person(skipped=pile.hardest(0.1)))
+    assert found["estimate"] < found["accuracy"] + 0.02
+    assert not found["reached"] or found["met"]
+
+
+def test_a_few_skips_do_not_block_the_target():
+    pile = known([80] * 5)
+    first = next(now for now in rounds(pile) if now.answers).assessment.labels >= 0
+    assert stop(pile, Person(skipped=first & (first.cumsum(0) <= 3)))["met"]
+
+
+def test_related_frames_that_hide_another_class_are_not_vouched_for():
+    """The features cannot tell a fifth of the frames from the others, so all must be looked at."""
+    pile = known([200, 0], noise=0.05)
+    pile = replace(pile, truth=(torch.arange(200) % 5 == 0).long(), groups=torch.arange(200) // 100)
+    found = stop(pile)
+    assert found["labels"] > 150
+    assert found["accuracy"] >= TARGET
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_rare_class_is_searched_for_before_the_stop(seed):
+    found = stop(known([150, 150, 150, 150, 9], noise=1.4, seed=seed))
+    assert found["before search"] < found["stop"] < 200
+    assert found["recall"] > 0.85
+
+
+def test_skips_are_shown_never_accepted_and_can_be_named(start, truth):
+    labeller = start(classes=["blue", "green"])
+    status = run(labeller, {p: Labeller.SKIP if c == "red" else c for p, c in truth.items()})
+    assert (status.reached, status.blocked_by_skips) == (False, True)
+    assert status.skipped + status.like_skipped == 30
+    assert status.high < 0.7
+    assert "out of reach" in status.verdict
+    red = {row.decision for row in labeller.results() if truth[Path(row.path)] == "red"}
+    assert red == {"unsure"}
+    labeller.finish()
+    again = FewShotClassifier.load("work/model.safetensors").decide("pile")
+    assert {row.decision for row in again if truth[Path(row.path)] == "red"} == {"unsure"}
+
+    skipped = review.browse(labeller.snapshot(), Labeller.SKIP)
+    assert len(skipped) == status.skipped
+    labeller.label({labeller.path(row): "red" for row in skipped}, unprompted=True)
+    assert run(labeller, truth).reached
+
+
+@pytest.mark.parametrize("answers", [0, 49])
+def test_an_untested_estimate_gives_no_figure_and_accepts_nothing(start, truth, answers):
+    labeller = start()
+    labeller.label({path: truth[path] for path in labeller.suggest(50)[:answers]})
+    status, snapshot = labeller.status(), labeller.snapshot()
+    assert (status.accuracy, status.low, status.high) == (None, None, None)
+    assert status.untested == 50 - answers
+    assert {one for tally in review.tallies(snapshot) for one in tally[3:]} == {None}
+    assert not review.confusions(snapshot)
+    labeller.finish()
+    assert "%" not in Path("work/summary.txt").read_text()
+    assert {row["decision"] for row in rows("work/predictions.csv")} <= {"unsure", "labelled"}
+    classifier = FewShotClassifier.load("work/model.safetensors")
+    assert "accept" not in {row.decision for row in classifier.decide("pile")}
+
+
+def test_a_small_pile_asks_for_no_more_answers_than_are_left(start, truth):
+    labeller = start(list(truth)[:24])
+    labeller.label({path: truth[path] for path in labeller.suggest(20)})
+    assert "Answer 4 more" in labeller.status().verdict
+
+
+def test_an_empty_class_is_searched_for_and_has_no_recall(start, truth):
+    labeller = start(classes=[*COLOURS, "pink"])
+    verdicts = []
+    while not labeller.status().done:
+        verdicts.append(labeller.status().verdict)
+        assert not labeller.status().reached
+        labeller.label({path: truth[path] for path in labeller.suggest(5)})
+    assert "missed images of: pink" in verdicts[-1]
+    blue, _, _, pink, *_ = review.tallies(labeller.snapshot())
+    assert min(blue.precision, blue.recall) > 0.95
+    assert (pink.precision, pink.recall) == (None, None)
+
+
+def test_the_saved_classifier_repeats_the_pile_and_the_answers(start, truth, paint):
+    strangers = {paint(f"pile/odd{at}.png", (250, 240, 10), 100 + at) for at in range(8)}
+    answers = truth | dict.fromkeys(strangers, Labeller.NONE_OF_THESE)
+    answers[Path("pile/00.png")] = "red"  # It is blue, and the person stands by this answer.
+    labeller = start()
+    labeller.label({"pile/00.png": "red"})
+    run(labeller, answers)
+    labeller.finish()
+    classifier = FewShotClassifier.load("work/model.safetensors")
+    for sorted_, again in zip(labeller.results(), classifier.decide("pile"), strict=True):
+        assert again.novelty == pytest.approx(sorted_.novelty, abs=0.05)
+        assert (again.decision == "unknown") == (Path(again.path) in strangers)
+        assert sorted_.predicted in (again.predicted, None) or again.decision == "unknown"
+        assert sorted_.decision in (again.decision, "labelled")
+    [new] = classifier.decide([paint("new.png", (250, 240, 10), 999)])
+    assert new.decision == "unknown"
+
+
+def test_a_pile_larger_than_the_memory_is_repeated_too(monkeypatch):
+    monkeypatch.setattr(memory, "_ANCHORS_A_ROUND", 100)
+    pile = known([300] * 4, noise=2.0)
+    last = next(now for now in rounds(pile) if now.answers >= 100)
+    data = TrainingData([0, 1, 2, 3], unit(pile.text)[:, None], 100.0)
+    lesson = Lesson(data, pile.features, last.assessment, last.assessment.labels, last.outcomes)
+    model = lesson.classifier(Acceptance.estimate(TARGET))
+    assert len(model.memory.anchors) <= 400
+    assert (model.scores(pile.features)[0].argmax(1) == last.outcomes).float().mean() >= 0.99
+
+
+@pytest.fixture
+def certified(start, truth):
+    labeller = start(target_accuracy=0.8)
+    before = labeller.suggest(20)
+    labeller.label({path: truth[path] for path in before})
+    labeller.start_audit()
+    assert re.search(r"takes at least \d+ more", labeller.status().verdict)
+    assert run(labeller, truth).certificate.passed
+    return labeller, before
+
+
+def test_a_passed_audit_asks_no_more_and_accepts_its_guesses(certified):
+    labeller, _ = certified
+    assert labeller.suggest() == []
+    assert "accept" in {row.decision for row in labeller.results()}
+
+
+@pytest.mark.parametrize("answer", [Labeller.SKIP, Labeller.NONE_OF_THESE])
+def test_a_certificate_does_not_outlive_the_answers_that_it_relied_on(certified, answer):
+    labeller, before = certified
+    labeller.label(dict.fromkeys(before, answer), unprompted=True)
+    status = labeller.status()
+    assert not status.reached
+    assert "20 answers that the audit relied on" in str(status)
+    labeller.undo()
+    assert labeller.status().reached
+
+
+def test_a_certificate_does_not_vanish_without_a_word(certified, start, paint):
+    labeller, _ = certified
+    labeller.merge_classes("red", "blue")
+    assert "because a class has been merged" in str(labeller.status())
+    labeller.undo()
+    paint("pile/new.png", COLOURS["red"], 300)
+    assert "because images have been added" in str(start().status())
