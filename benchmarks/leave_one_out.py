@@ -20,8 +20,8 @@ from torch import Tensor
 
 from lira_pl.adapters import Adapter, Features, Task, create_adapter
 from lira_pl.adapters.constants import Constants
-from lira_pl.adapters.lira_plus.coefficients import ScoredTask, fit_coefficients
-from lira_pl.adapters.lira_plus.model import LiraPlus
+from lira_pl.adapters.lira_plus.coefficients import ScoredTask
+from lira_pl.adapters.lira_plus.model import FIT, LiraPlus
 from lira_pl.adapters.task import in_batches
 from lira_pl.configs import shipped
 from lira_pl.datamodules.episodes import EpisodeSampler
@@ -59,7 +59,7 @@ VARIANTS = {
     "no middle layers": Variant(settings={"further_sets": ["dinov2"]}),
     "no zero-shot stream": Variant(("zero_shot",)),
     "no names stream": Variant(("names",)),
-    "no doubt": Variant(fitting={"doubt": False}, settings={"scale_doubt": 0}),
+    "no doubt": Variant(fitting={"doubt": False}),
     "no promise penalty": Variant(fitting={"promise_weight": 0}),
     "no cross-validation": Variant(settings={"folds": 0}),
 }
@@ -141,7 +141,7 @@ class Study:
                 if t.dataset not in left_out
             ]
             Constants(
-                methods={"lira-plus": fit_coefficients(kept, **variant.fitting)},
+                methods={"lira-plus": replace(FIT, **variant.fitting)(kept)},
                 calibration={"left_out": sorted(left_out), "tasks": len(kept)},
                 pool={other: names for other, names in classes.items() if other not in left_out},
             ).save(path)

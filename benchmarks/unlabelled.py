@@ -16,7 +16,7 @@ import torch
 from benchmarks.leave_one_out import constants_file, left_out_with
 from lira_pl.adapters import create_adapter
 from lira_pl.adapters.lira_plus.model import LiraPlus
-from lira_pl.adapters.lira_plus.pile.calibration import fit_coefficients
+from lira_pl.adapters.lira_plus.pile.model import PILE_FIT
 from lira_pl.adapters.task import take
 from lira_pl.configs import shipped
 from lira_pl.datamodules.episodes import EpisodeSampler
@@ -102,7 +102,7 @@ def builder(domain, pool, folder):
     left_out = left_out_with(domain)
     others = [task for task in pool if task.dataset not in left_out]
     with torch.enable_grad():
-        settings = fit_coefficients(others).settings
+        settings = PILE_FIT(others).settings
     constants = folder / constants_file(left_out)
     return lambda: create_adapter("lira-plus-pile", constants=constants, **settings)
 

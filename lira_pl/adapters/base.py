@@ -1,18 +1,18 @@
 """The base class of every method."""
 
+import random
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from lira_pl.adapters.dataclass_module import Arguments
-from lira_pl.adapters.feature_use import sets_read_by
+from lira_pl.adapters import networks
 from lira_pl.adapters.fitted import Fitted, learned, part, parts
-from lira_pl.adapters.seeding import seeded
 from lira_pl.adapters.settings import calibrated
 from lira_pl.adapters.task import Features, Task, copied, require_sets
 from lira_pl.errors import LiraError
@@ -28,9 +28,9 @@ class Adapter(Fitted):
     """Fit on a task, then score queries. A query's scores never depend on the other queries.
 
     A subclass writes `fit` and `logits`. The result of `fit` depends only on the settings and the
-    task. To keep that promise for a user's class, each `fit` first runs the constructor again, and
-    the global generators are seeded from the task while both run. A user's class also gets copies
-    of the task and the queries, because its `x /= x.norm()` would change them for other methods.
+    task. So each `fit` first runs the constructor again, with the global generators seeded from the
+    task, and gets a copy of the task, as `x /= x.norm()` would change it for other methods.
+    Built-in classes are spared the seeding and the copies: their tests show that they need neither.
     """
 
     tunable: ClassVar[bool] = False  # Whether `fit` uses a task's validation data.
@@ -84,8 +84,8 @@ class Adapter(Fitted):
 
     @property
     def feature_sets(self) -> tuple[str, ...]:
-        """The feature sets that `logits` reads, once the adapter is fitted."""
-        return tuple(getattr(self, "sets_read", self.required_sets))
+        """The sets that `logits` is known to read. A user's may read any that it was fitted on."""
+        return self.required_sets
 
     @property
     def needs_adapted(self) -> bool:
@@ -110,14 +110,27 @@ class Adapter(Fitted):
 
     @classmethod
     def seeded(cls, seed: int) -> AbstractContextManager[None]:
-        """Built-in adapters draw only from `task.generator`. A user's may draw from anywhere."""
-        return nullcontext() if cls.is_built_in() else seeded(seed)
+        return nullcontext() if cls.is_built_in() else _global_generators_from(seed)
 
-    @contextmanager
-    def _fitting(self, task: Task, *args: Any, **kwargs: Any) -> Iterator[Arguments]:
+    def _fit_afresh(self, fit: Callable[..., Any], /, task: Task, *args: Any, **kwargs: Any) -> Any:
         self._check(task)
-        with super()._fitting() if self.is_built_in() else self._fitting_users_class(task):
-            yield (task if self.is_built_in() else task.clone(), *args), kwargs
+        with self.seeded(task.seed), torch.inference_mode(False), torch.enable_grad():
+            if not (self._is_blank and self.is_built_in()):
+                self.reset()
+                self.to(task.text.device)
+            before = {name: networks.pieces(child) for name, child in self._modules.items()}
+            result = fit(self, task if self.is_built_in() else task.clone(), *args, **kwargs)
+        self._enter_evaluation_mode()
+        made = {
+            name: child
+            for name, child in self._modules.items()
+            if networks.pieces(child).keys() != before.get(name, {}).keys()
+        }
+        if made:
+            self.task_outline = task.outline()
+            with suppress(*networks.UNSTORABLE):
+                self.made_by_fit = {n: networks.layers_of(made[n], type(self)) for n in made}
+        return result
 
     def _check(self, task: Task) -> None:
         name = type(self).__name__
@@ -129,25 +142,14 @@ class Adapter(Fitted):
                 f"{int(task.counts.argmin())} has none. Label one, or choose another method."
             )
 
-    @contextmanager
-    def _fitting_users_class(self, task: Task) -> Iterator[None]:
-        """Build it again under the task's seed, and note afterwards what built-in ones declare."""
-        with seeded(task.seed), torch.inference_mode(False), torch.enable_grad():
-            self.reset()
-            self.to(task.text.device)
-            children = set(self._modules)
-            yield
-            self._enter_evaluation_mode()
-            if set(self._modules) - children or list(self.parameters()):
-                self.task_outline = task.outline()  # For `_make_children`, when it is loaded.
-            if len(task.support) > 1 and len(task.labels):
-                read = {*self.required_sets, *sets_read_by(self.logits, task.as_queries)}
-                self.sets_read = [name for name in task.support if name in read]
-
     def _make_children(self, state: Mapping[str, Any]) -> None:
-        """Only a user's own `fit` can build its networks, so it is run on random features."""
+        """If the file lacks a network's layers, only `fit` on random features can make them."""
         super()._make_children(state)
-        if "task_outline" not in state or self.is_fitted:
+        with suppress(*networks.UNSTORABLE):
+            for name, layers in state["made_by_fit"].items():
+                setattr(self, name, networks.rebuilt(layers, state, name, type(self)))
+            return
+        if "task_outline" not in state:
             return
         present = self.state()
         wanted = {k: v for k, v in state.items() if "." in k and isinstance(v, Tensor)}
@@ -161,3 +163,22 @@ class Adapter(Fitted):
 
 def _can_hold(room: Tensor | None, tensor: Tensor) -> bool:
     return room is not None and (torch.nn.parameter.is_lazy(room) or room.shape == tensor.shape)
+
+
+@contextmanager
+def _global_generators_from(seed: int) -> Iterator[None]:
+    """Within this block, the generators of torch, NumPy and Python start from `seed`."""
+    generators = [torch.default_generator, *torch.cuda.default_generators]
+    torch_states = [generator.get_state() for generator in generators]
+    numpy_state, python_state = np.random.get_state(), random.getstate()
+    for generator in generators:
+        generator.manual_seed(seed)
+    np.random.seed(seed % 2**32)
+    random.seed(seed)
+    try:
+        yield
+    finally:
+        for generator, state in zip(generators, torch_states, strict=True):
+            generator.set_state(state)
+        np.random.set_state(numpy_state)
+        random.setstate(python_state)

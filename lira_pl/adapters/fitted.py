@@ -1,50 +1,92 @@
-"""A module whose `fit` always starts afresh, and whose fitted state is saved without a pickle."""
+"""A torch module that is written as a dataclass, fitted afresh, and saved without a pickle."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import field
+import inspect
+from abc import ABCMeta
+from collections.abc import Callable, Mapping
+from copy import deepcopy
+from dataclasses import FrozenInstanceError, dataclass, field
 from functools import partial, wraps
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from torch import Tensor, nn
 
 from lira_pl.adapters import plain_values
-from lira_pl.adapters.dataclass_module import Arguments, DataclassModule
-from lira_pl.adapters.settings import setting_fields
+from lira_pl.adapters.settings import (
+    checked_setting,
+    extra_parameters,
+    require_setting,
+    setting_fields,
+    takes,
+)
 from lira_pl.errors import LiraError
 
 Part = TypeVar("Part", bound=nn.Module)
 
+# The attributes that torch, its tracers and `Fitted` keep for themselves.
+_BOOKKEEPING = {
+    *vars(nn.Module()),
+    *("__dict__", "_compiled_call_impl", "_is_hf_initialized"),
+    *("_constructed_with", "_constructed_names", "_is_blank", "_is_inside_fit", "is_fitted"),
+}
 
-class Fitted(DataclassModule):
-    """Every attribute that is not a setting is state: a tensor, a child module or a plain value.
 
-    A subclass's `fit` is wrapped in `afresh`, so each call first forgets the last one.
+class _Constructing(ABCMeta):
+    """Only a metaclass can tell when the outermost `__init__` has returned."""
+
+    def __call__(cls: Any, *args: Any, **kwargs: Any) -> Any:
+        module = cls.__new__(cls)
+        nn.Module.__init__(module)  # The `__init__` that @dataclass writes would never call it.
+        module._constructed_with = args, kwargs
+        module.reset()
+        return module
+
+
+@dataclass(eq=False, repr=False)
+class Fitted(nn.Module, metaclass=_Constructing):
+    """Its settings are its dataclass fields, and the parameters of a hand-written `__init__`.
+
+    A field is checked against its type, and cannot be assigned once the constructor has returned.
+    Every other attribute is state: a tensor, which becomes a buffer, a child module or a plain
+    value. A subclass's `fit` is wrapped in `afresh`, so each call first forgets the last one.
     """
 
-    _names_before_fit: frozenset[str] | None = None  # None until it is first fitted or loaded.
-    _is_inside_fit: bool = False
-    _has_been_fitted: bool = False
-    _bookkeeping: ClassVar[set[str]] = {
-        *DataclassModule._bookkeeping,
-        *("_names_before_fit", "_is_inside_fit", "_has_been_fitted"),
-    }
+    is_fitted = False
+    _is_blank = True  # Nothing was fitted or loaded since the constructor ran, so no reset is due.
+    _is_inside_fit = False
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
+        # torch keeps modules in sets, and a plain @dataclass would make them unhashable.
+        cls.__hash__ = object.__hash__  # type: ignore[method-assign]
         if (fit := getattr(cls, "fit", None)) and not hasattr(fit, "starts_afresh"):
             cls.fit = afresh(fit)  # type: ignore[attr-defined]
 
     @property
-    def is_fitted(self) -> bool:
-        return self._has_been_fitted
+    def settings(self) -> dict[str, Any]:
+        """The keywords that build an equal module."""
+        settings = {name: getattr(self, name) for name in setting_fields(type(self))}
+        if extra := extra_parameters(type(self)):
+            args, kwargs = vars(self)["_constructed_with"]
+            given = inspect.signature(type(self).__init__).bind_partial(self, *args).arguments
+            given |= kwargs
+            settings |= {name: given.get(name, extra[name].default) for name in extra}
+        return settings
 
     def reset(self) -> None:
-        """Forget what was fitted or loaded, and run the constructor again."""
-        for name in self._attribute_names() - self._note_names_before_fit():
+        """Forget every attribute, and run the constructor again, on copies of given networks."""
+        for name in self._attribute_names():
             self._forget(name)
-        self.training, self._has_been_fitted = True, False
-        self._construct(self._constructed_with)
+        vars(self).update(training=True, is_fitted=False, _is_blank=True, _constructed_names=None)
+        args, kwargs = vars(self)["_constructed_with"]
+        keywords = {name: _own_copy(value) for name, value in kwargs.items()}
+        # A hand-written `__init__` need not take the fields that it inherits, such as `epochs`.
+        afterwards = {name: keywords.pop(name) for name in kwargs if not takes(type(self), name)}
+        for name in afterwards:
+            require_setting(type(self), name)
+        self.__init__(*map(_own_copy, args), **keywords)  # type: ignore[misc]
+        for name, value in afterwards.items():
+            setattr(self, name, value)
+        self._constructed_names = self._attribute_names()  # None while the constructor runs.
 
     def state(self) -> dict[str, Any]:
         """The state under flat, dotted names. Each value is a tensor or is fit for JSON."""
@@ -56,35 +98,62 @@ class Fitted(DataclassModule):
         for name, module in self.named_modules():
             has_state = module is self or any(path.startswith(f"{name}.") for path in state)
             if has_state and isinstance(module, Fitted):
-                module._has_been_fitted = True
+                module.is_fitted = True
         self._enter_evaluation_mode()
 
     def new_part(self, name: str) -> nn.Module | None:
         """A blank child to load into, for a class whose `fit` creates children."""
         return None
 
-    @contextmanager
-    def _fitting(self, *args: Any, **kwargs: Any) -> Iterator[Arguments]:
-        """Surrounds the outermost call of `fit`, and yields the arguments to call it with."""
-        if self._names_before_fit is not None:
+    def _fit_afresh(self, fit: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        if not self._is_blank:
             self.reset()
-        self._note_names_before_fit()
-        yield args, kwargs
-
-    def _note_names_before_fit(self) -> frozenset[str]:
-        if self._names_before_fit is None:
-            self._names_before_fit = frozenset(self._attribute_names())
-        return self._names_before_fit
+        return fit(self, *args, **kwargs)
 
     def _enter_evaluation_mode(self) -> None:
         """`eval()` would call `train`, which a user may have overridden to mean something else."""
         for module in self.modules():
             vars(module)["training"] = False
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _BOOKKEEPING:
+            return object.__setattr__(self, name, value)
+        if name in setting_fields(type(self)):
+            if self._constructed_names is not None:
+                raise FrozenInstanceError(
+                    f"{name} is a setting of {type(self).__name__}, and settings never change. "
+                    "Build another one, or keep what `fit` learns under another name."
+                )
+            value = checked_setting(type(self), name, value)
+        self._forget(name)
+        if isinstance(value, nn.Parameter):
+            self._parameters[name] = value
+        elif isinstance(value, Tensor):
+            self._buffers[name] = value
+        elif isinstance(value, nn.Module):
+            self._modules[name] = value
+        # A default on the class would hide what torch holds, so the instance keeps that too.
+        if not isinstance(value, Tensor | nn.Module) or hasattr(type(self), name):
+            object.__setattr__(self, name, value)
+        return None
+
+    def _apply(self, *args: Any, **kwargs: Any) -> Any:
+        """`.to()` replaces the buffers, so the instance must follow for those that it keeps too."""
+        super()._apply(*args, **kwargs)
+        vars(self).update({name: t for name, t in self._buffers.items() if name in vars(self)})
+        return self
+
+    def _attribute_names(self) -> set[str]:
+        return {*vars(self), *self._buffers, *self._parameters, *self._modules} - _BOOKKEEPING
+
+    def _forget(self, name: str) -> None:
+        for store in (vars(self), self._buffers, self._parameters, self._modules):
+            store.pop(name, None)
+
     def _save_to_state_dict(self, destination: dict, prefix: str, keep_vars: bool) -> None:
         """The entry of plain values, even if it is empty, also marks the module as fitted."""
         super()._save_to_state_dict(destination, prefix, keep_vars)
-        if self._names_before_fit is None:
+        if not self.is_fitted:
             return
         others = {*self._buffers, *self._parameters, *self._modules, *setting_fields(type(self))}
         values = {}
@@ -92,31 +161,30 @@ class Fitted(DataclassModule):
             try:
                 values[name] = plain_values.to_json(getattr(self, name))
             except TypeError as error:
-                if name not in self._names_before_fit:  # The constructor will make the others.
+                if name not in self._constructed_names:  # The constructor will make the others.
                     raise LiraError(
                         f"{type(self).__name__} cannot be saved, because of `{name}`: {error}. "
                         "Keep only tensors, torch modules and plain values on an adapter."
                     ) from error
-        if self.is_fitted or values:
-            destination[prefix + plain_values.ENTRY] = plain_values.packed(values)
+        destination[prefix + plain_values.ENTRY] = plain_values.packed(values)
 
     def _load_from_state_dict(self, state_dict: dict, prefix: str, *args: Any) -> None:
         """torch copies into tensors that exist, so first make what `fit` would have created."""
         ours = {k.removeprefix(prefix): v for k, v in state_dict.items() if k.startswith(prefix)}
         state = plain_values.unpacked(ours)
-        self._note_names_before_fit()
         if self.is_fitted and _shapes(self.state()) != _shapes(state):
             self.reset()  # It was fitted on a task of another size.
-        self._make_children(state)
+        if not self.is_fitted:
+            self._make_children(state)
         own = {name: value for name, value in state.items() if "." not in name}
-        for name in own.keys() - {*setting_fields(type(self)), *self._bookkeeping}:
+        for name in own.keys() - {*setting_fields(type(self)), *_BOOKKEEPING}:
             if not isinstance(own[name], Tensor):
                 setattr(self, name, plain_values.from_json(own[name]))
             elif name not in self._parameters:
                 setattr(self, name, own[name].clone())
         tensors = {prefix + name: x for name, x in state.items() if isinstance(x, Tensor)}
         super()._load_from_state_dict(tensors, prefix, *args)
-        self._has_been_fitted = plain_values.ENTRY in ours
+        self.is_fitted, self._is_blank = plain_values.ENTRY in ours, False
         if self.is_fitted:
             self._enter_evaluation_mode()
 
@@ -135,19 +203,23 @@ def afresh(fit: Callable[..., Any]) -> Callable[..., Any]:
             return fit(self, *args, **kwargs)
         self._is_inside_fit = True
         try:
-            with self._fitting(*args, **kwargs) as (own_args, own_kwargs):
-                result = fit(self, *own_args, **own_kwargs)
-                self._has_been_fitted = True
+            result = self._fit_afresh(fit, *args, **kwargs)
         finally:
-            self._is_inside_fit = False
+            self._is_inside_fit = self._is_blank = False
+        self.is_fitted = True
         return result
 
     wrapper.starts_afresh = True  # type: ignore[attr-defined]
     return wrapper
 
 
+def _own_copy(argument: Any) -> Any:
+    """Training changes a network in place, and the next fit must start from the given weights."""
+    return deepcopy(argument) if isinstance(argument, nn.Module | nn.Parameter) else argument
+
+
 def _shapes(state: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: getattr(value, "shape", None) for name, value in state.items()}
+    return {name: value.shape for name, value in state.items() if isinstance(value, Tensor)}
 
 
 def learned() -> Any:
@@ -168,8 +240,7 @@ class Parts(Fitted, Generic[Part]):
 
     def add(self, name: str) -> Part:
         """Create a blank child, and return it."""
-        self._note_names_before_fit()
-        child = self._kind()
+        child, self.is_fitted = self._kind(), True
         setattr(self, str(len(self.names)), child)  # By position, as a name may hold a dot.
         self.names.append(name)
         return child

@@ -12,7 +12,13 @@ from weakref import WeakKeyDictionary
 
 from lira_pl.adapters.base import Adapter
 from lira_pl.adapters.constants import Constants, describe
-from lira_pl.adapters.registry import adapter_class, class_path, list_adapters, method_entry
+from lira_pl.adapters.registry import (
+    adapter_class,
+    class_path,
+    list_adapters,
+    method_entry,
+    with_settings,
+)
 from lira_pl.adapters.settings import (
     checked_settings,
     default_setting,
@@ -45,6 +51,9 @@ class Recipe:
     constants: str = ""  # The name of the user's constants file, if it has taken them from one.
     overrides: Mapping[str, Any] = field(default_factory=dict)  # All that the user gave.
     files: tuple[Path, ...] = ()  # The user's constants files.
+    retired: Mapping[str, Any] = field(
+        default_factory=dict
+    )  # Settings that only hashes still hold.
 
     @classmethod
     def of(cls, adapter: Adapter) -> "Recipe":
@@ -52,12 +61,11 @@ class Recipe:
         if adapter in _BUILT_FROM_FILES:
             return _BUILT_FROM_FILES[adapter]
         kind, settings = type(adapter), adapter.settings
-        names = [
-            name for name in list_adapters() if method_entry(name)["class"] == class_path(kind)
-        ]
+        ending, names = f".{kind.__name__}", list_adapters() if kind.is_built_in() else []
         candidates = []
-        for name in names:
-            usual = create_adapter(name).settings
+        for name in [name for name in names if method_entry(name)["class"].endswith(ending)]:
+            (plain,) = method_recipes(name)
+            usual = plain.identity["settings"]
             changes = {key: value for key, value in settings.items() if value != usual[key]}
             candidates += method_recipes(name, changes)
         if candidates:
@@ -81,7 +89,7 @@ class Recipe:
     def identity(self) -> dict[str, Any]:
         """Everything about the method that changes a result. For a user's class, its code too."""
         identity: dict[str, Any] = {"method": self.name, "variant": self.variant}
-        identity["settings"] = self.build().settings
+        identity["settings"] = {**self.build().settings, **self.retired}
         if self.constants:
             identity["constants"] = self.constants
         if not self.kind.is_built_in():
@@ -151,8 +159,8 @@ def method_recipes(
 ) -> list[Recipe]:
     """One recipe for each point of a sweep and each alternative of an ablation."""
     entry, kind, points = method_entry(name), adapter_class(name), _points(name, sweep or {})
-    given = [constants] if isinstance(constants, str | os.PathLike) else constants or ()
-    files = tuple(Path(file).expanduser() for file in given)
+    paths = [constants] if isinstance(constants, str | os.PathLike) else constants or ()
+    files = tuple(Path(file).expanduser() for file in paths)
     starts: dict[str, Mapping[str, Any]] = {"": {}}
     pool, ablations, file_name = None, {}, ""
     if "constants" in entry:
@@ -175,14 +183,25 @@ def method_recipes(
     recipes = []
     for (label, start), point in product(starts.items(), points):
         changes = {**(settings or {}), **point}
-        checked = checked_settings(
-            kind, {**inherited, **start, **entry.get("settings", {}), **changes}
-        )
+        given = {**inherited, **start, **entry.get("settings", {}), **changes}
+        version, given, retired = with_settings(kind, given)
+        checked = checked_settings(version, given)
         # run.yaml gives every setting, changed or not, beside the variant.
         named = changes if variant is None else point
         label = ",".join(filter(None, [label, variant, describe(named)]))
         recipes.append(
-            Recipe(name, kind, checked, label, pool, frozenset(named), file_name, changes, files)
+            Recipe(
+                name,
+                version,
+                checked,
+                label,
+                pool,
+                frozenset(named),
+                file_name,
+                changes,
+                files,
+                retired,
+            )
         )
     return recipes
 

@@ -73,7 +73,20 @@ def stored_adapter(
     name: str, settings: Mapping[str, Any], allowed_modules: Collection[str] = ()
 ) -> Adapter:
     """The blank adapter that a file's state loads into."""
-    return stored_adapter_class(name, allowed_modules)(**settings)
+    kind, settings, _ = with_settings(stored_adapter_class(name, allowed_modules), settings)
+    return kind(**settings)
+
+
+def with_settings(
+    kind: type[Adapter], settings: Mapping[str, Any]
+) -> tuple[type[Adapter], dict[str, Any], dict[str, Any]]:
+    """The version of the class for these settings, those that it takes, and its retired ones."""
+    retired: dict[str, Any] = {}
+    if hasattr(kind, "coefficients"):  # No other method has to wait for this import.
+        from lira_pl.adapters.lira_plus.first_version import version_for
+
+        kind, retired = version_for(kind, settings)
+    return kind, {name: settings[name] for name in settings if name not in retired}, retired
 
 
 def class_path(kind: type[Adapter]) -> str:

@@ -168,17 +168,15 @@ def test_settings_are_checked_and_frozen():
         create_adapter("lira", gama=1)
 
 
-def test_an_adapter_names_the_sets_that_it_reads():
-    world, plain, other = World(), NearestMean(), NetworkInFit()
+def test_wrong_queries_are_refused():
+    world, plain = World(), NearestMean()
     with pytest.raises(LiraError, match="not fitted yet"):
         plain(both_sets(world.draw(1)[0]))
-    for adapter in (plain, other):
-        adapter.fit(world.task(2))
-    assert (plain.feature_sets, other.feature_sets) == (("original",), ("original", "adapted"))
+    plain.fit(world.task(2))
     with pytest.raises(LiraError, match="features by name"):
         plain(world.draw(1)[0])
-    with pytest.raises(LiraError, match="reads the adapted features"):
-        other({"original": world.draw(1)[0]})
+    with pytest.raises(LiraError, match="reads the original features"):
+        plain({"adapted": world.draw(1)[0]})
     with pytest.raises(LiraError, match="reads the dinov2 features"):
         create_adapter("tip", features="dinov2").fit(world.task(2))
 
@@ -233,7 +231,6 @@ def test_work_in_place_changes_nothing_of_the_callers():
     torch.testing.assert_close(
         (task.text, task.labels, task.support), (fresh.text, fresh.labels, fresh.support)
     )
-    assert adapter.feature_sets == ("original",)
 
 
 def test_a_forgotten_dataclass_is_named():

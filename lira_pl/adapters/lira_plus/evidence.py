@@ -20,7 +20,7 @@ _MOST_SHOTS, _MOST_CLASSES, _MOST_SETS = 32, 100, 8
 
 
 @dataclass(eq=False)
-class Evidence(Fitted):
+class TaskEvidence(Fitted):
     names: NameEvidence = part(NameEvidence)
     images: Parts[ImageEvidence] = parts(ImageEvidence)
     name_share: Tensor = learned()  # C: the part of each class's mean that is left to its name.
@@ -31,10 +31,6 @@ class Evidence(Fitted):
         *("constant", "log_shots", "log_classes", "few_classes", "few_images"),
         *("empty_classes", "unevenness", "zero_shot_nll", "log_signal", "log_sets"),
     )
-    UNTESTABLE: ClassVar[tuple[str, ...]] = ()  # Streams that cross-validation cannot judge.
-    # The deviation of a correction that can only flatten. Classes that overlap in one direction and
-    # are far apart in the others make the signal look better than it is.
-    CAUTION: ClassVar[float] = 0.5
 
     def fit(self, task: Task, sets: Sequence[FeatureSet]) -> None:
         census = Census.of(task)
@@ -58,20 +54,6 @@ class Evidence(Fitted):
             "names": (self.name_share * self.names.likelihoods(zero_shot))[None],
             "images": images / len(self.sets),
         }
-
-    @staticmethod
-    def trial(task: Task, rows: Tensor) -> tuple[Tensor, Tensor]:
-        """The classes that the held-out rows are scored among, and each row's weight.
-
-        A class with nothing held out could only lose, so it takes no part. The weights that the
-        trial finds serve the small classes too, so it counts as an even support set of the
-        harmonic mean count.
-        """
-        census = Census.of(task)
-        labels, weights = task.labels[rows], census.weights[rows]
-        held_out = torch.zeros_like(census.counts).index_add_(0, labels, weights)
-        count = 1 / (1 / held_out.clamp(min=1)).mean()
-        return held_out > 0, weights * count / held_out[labels]
 
     def _describe(self, census: Census) -> dict[str, float]:
         """Each descriptor but the first is near 0 for an ordinary task."""

@@ -1,22 +1,33 @@
-"""The five streams of the first lira-plus, which read one feature set.
+"""The lira-plus of release 0.1, with five streams on one feature set.
 
-Classifiers and constants that hold its coefficients run on this code, and give their old answers.
+It is frozen. Classifiers and constants that hold its coefficients select it, and give their old
+answers.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any
 
 import torch
 import torch.nn.functional as F
+from pydantic import Field
 from torch import Tensor
 
 from lira_pl.adapters.algebra import centred, class_means, ridge_solve, unit
-from lira_pl.adapters.base import Fitted
+from lira_pl.adapters.base import Adapter, Fitted, calibrated
+from lira_pl.adapters.lira_plus.coefficients import Coefficients
+from lira_pl.adapters.lira_plus.correction import most_probable_factors
+from lira_pl.adapters.lira_plus.model import LiraPlus
+from lira_pl.adapters.lira_plus.pile.model import LiraPlusPile
+from lira_pl.adapters.settings import checked_setting
 from lira_pl.adapters.task import Features, FeatureSet, Task
 from lira_pl.adapters.zero_shot import ZeroShot
 from lira_pl.errors import LiraError
 from lira_pl.matrices import dots
 
+_STREAMS = {"clip", "debiased_clip", "gaussian", "ridge", "rarity"}
+_FEW_IMAGES = 10  # With more support images, `scale_doubt` falls in proportion.
 _PRIOR_IMAGES = 3  # The weight of the mean variance in each dimension's own.
 _GAUSSIAN_SHRINKAGE = 0.5  # The weight of the identity in the covariance, in D images.
 _RIDGE = 0.3
@@ -38,13 +49,7 @@ class Whitening(Fitted):
 
 
 class FirstEvidence(Fitted):
-    STREAMS = ("clip", "debiased_clip", "gaussian", "ridge", "rarity")
-    DESCRIPTORS = (
-        *("constant", "log_shots", "log_classes"),
-        *("few_classes", "few_images", "zero_shot_nll"),
-    )
-    UNTESTABLE = ("rarity",)  # The only image of a class is never held out.
-    CAUTION = 0.0
+    sets = ()  # It reads only the sets that the adapter requires.
 
     def __init__(self) -> None:
         self.clip, self.clip_whitening, self.whitening = ZeroShot(), Whitening(), Whitening()
@@ -95,17 +100,6 @@ class FirstEvidence(Fitted):
             "zero_shot_nll": math.log((1 + float(nll)) / 2),
         }
 
-    @property
-    def sets(self) -> list[FeatureSet]:
-        return []  # It reads only the sets that the adapter requires.
-
-    @staticmethod
-    def trial(task: Task, rows: Tensor) -> tuple[Tensor, Tensor]:
-        """Every class takes part in the cross-validation, and counts alike."""
-        labels = task.labels[rows]
-        counts = labels.bincount().double()
-        return torch.ones_like(task.counts).bool(), counts[counts > 0].mean() / counts[labels]
-
     def embed(self, rows: Tensor) -> Tensor:
         return unit(self.whitening(rows))
 
@@ -123,3 +117,52 @@ class FirstEvidence(Fitted):
             "rarity": self.rarity.expand_as(clip),
         }
         return {name: scores[None] for name, scores in streams.items()}
+
+
+@dataclass(eq=False)
+class FirstLiraPlus(LiraPlus):
+    coefficients: Coefficients = calibrated("lira-plus")
+    scale_doubt: Annotated[float, Field(ge=0, lt=1)] = 0.4
+
+    def __post_init__(self) -> None:
+        self.evidence = FirstEvidence()  # type: ignore[assignment]
+
+    def fit(self, task: Task) -> None:
+        self.evidence.fit(task, self.image_sets(task))
+        self.doubt = self.scale_doubt * _FEW_IMAGES / max(len(task.labels), _FEW_IMAGES)
+        self.correction = task.text.new_ones(len(self.coefficients))
+        if held_out := self._held_out_parts(task):
+            parts, labels = held_out[0], task.labels[held_out[1]]
+            counts = labels.bincount().double()
+            weights = counts[counts > 0].mean() / counts[labels]  # Every class counts alike.
+            # The only image of a class is never held out, so nothing tests the rarity's weight.
+            own = [self.weight_deviation * (name != "rarity") for name in self.coefficients]
+            shared = parts.new_tensor([self.scale_deviation, 0.0]).expand(len(own), 2)
+            prior = torch.cat([parts.new_tensor(own).diag(), shared], 1)
+            self.correction = most_probable_factors(parts, labels, weights, prior)
+
+
+@dataclass(eq=False)
+class FirstLiraPlusPile(LiraPlusPile, FirstLiraPlus):
+    pass
+
+
+# Checkpoints and messages call both versions by one name.
+FirstLiraPlus.__name__, FirstLiraPlusPile.__name__ = LiraPlus.__name__, LiraPlusPile.__name__
+_FIRST: dict[type, type[Adapter]] = {LiraPlus: FirstLiraPlus, LiraPlusPile: FirstLiraPlusPile}
+
+
+def version_for(
+    kind: type[Adapter], settings: Mapping[str, Any]
+) -> tuple[type[Adapter], dict[str, Any]]:
+    """The class that these settings are of, and the settings that it has retired.
+
+    The present model has no `scale_doubt`, but its stored settings and config hashes do.
+    """
+    if not issubclass(kind, LiraPlus) or issubclass(kind, FirstLiraPlus):
+        return kind, {}
+    streams = settings.get("coefficients")
+    if kind in _FIRST and isinstance(streams, Mapping) and streams and {*streams} <= _STREAMS:
+        return _FIRST[kind], {}
+    doubt = settings.get("scale_doubt", FirstLiraPlus.scale_doubt)
+    return kind, {"scale_doubt": checked_setting(FirstLiraPlus, "scale_doubt", doubt)}

@@ -2,44 +2,48 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 import torch
 from pydantic import AfterValidator, Field, NonNegativeFloat
 from torch import Tensor
 
-from lira_pl.adapters.base import Adapter, calibrated, learned
+from lira_pl.adapters.base import Adapter, calibrated, learned, part
 from lira_pl.adapters.calibration import PoolTask
 from lira_pl.adapters.constants import Entry
-from lira_pl.adapters.lira_plus.coefficients import DOUBT, ScoredTask, fit_coefficients
+from lira_pl.adapters.lira_plus.census import Census
+from lira_pl.adapters.lira_plus.coefficients import (
+    DOUBT,
+    QUERIES_PER_TASK,
+    CoefficientFit,
+    Coefficients,
+    ScoredTask,
+    linear_prediction,
+)
 from lira_pl.adapters.lira_plus.correction import hedged, most_probable_factors
-from lira_pl.adapters.lira_plus.evidence import Evidence
-from lira_pl.adapters.lira_plus.first_version import FirstEvidence
-from lira_pl.adapters.lira_plus.objective import Coefficients, linear_prediction
+from lira_pl.adapters.lira_plus.evidence import TaskEvidence
 from lira_pl.adapters.task import Features, FeatureSet, Task, further_sets, take
 
+# The decay was chosen by leaving datasets out.
+FIT = CoefficientFit(
+    "coefficients", promise_weight=5.0, decay=3e-4, steps=100, tolerance=1e-6, starts_level=True
+)
+
 _MOST_HELD_OUT_SCORES = 2_000_000  # Far more than a few weights need.
-_FEW_IMAGES = 10  # With more support images, `scale_doubt` falls in proportion.
-
-AnyEvidence = Evidence | FirstEvidence
-
-
-def _evidence_for(coefficients: Coefficients) -> type[AnyEvidence]:
-    """The coefficients name their streams, so those of the first version still select it."""
-    streams = {*coefficients} - {DOUBT}
-    descriptors = {name for row in coefficients.values() for name in row}
-    for kind in (Evidence, FirstEvidence):
-        if streams and streams <= {*kind.STREAMS} and descriptors <= {*kind.DESCRIPTORS}:
-            return kind
-    raise ValueError(
-        f"the streams are {', '.join(Evidence.STREAMS)}, and each has a coefficient for any of "
-        + ", ".join(Evidence.DESCRIPTORS)
-    )
+# The deviation of a correction that can only flatten. Classes that overlap in one direction and
+# are far apart in the others make the signal look better than it is.
+_CAUTION = 0.5
 
 
 def _checked(coefficients: Coefficients) -> Coefficients:
-    _evidence_for(coefficients)
+    streams, known = {*coefficients} - {DOUBT}, {*TaskEvidence.STREAMS}
+    descriptors = {name for row in coefficients.values() for name in row}
+    if not (streams and streams <= known and descriptors <= {*TaskEvidence.DESCRIPTORS}):
+        raise ValueError(
+            f"the streams are {', '.join(TaskEvidence.STREAMS)}, and each has a coefficient for "
+            f"any of {', '.join(TaskEvidence.DESCRIPTORS)}"
+        )
     return coefficients
 
 
@@ -52,23 +56,20 @@ class LiraPlus(Adapter):
     weight_deviation: NonNegativeFloat = 0.2  # each stream's own,
     scale_deviation: NonNegativeFloat = 0.05  # the one that all streams share,
     set_deviation: NonNegativeFloat = 0.3  # and each feature set's own.
-    scale_doubt: Annotated[float, Field(ge=0, lt=1)] = 0.4  # If no coefficients predict it.
     folds: Literal[0] | Annotated[int, Field(ge=2)] = 4  # With 0 the weights stay as predicted.
     features: FeatureSet = "original"  # The set that stands for the backbone's own in the images.
     further_sets: list[FeatureSet] | None = None  # By default, all that the backbone gives.
 
-    evidence: AnyEvidence = field(init=False, repr=False)
+    evidence: TaskEvidence = part(TaskEvidence)
     correction: Tensor = learned()  # One factor for each part of each stream.
     doubt: float = learned()
 
     allows_empty_classes = True
 
-    def __post_init__(self) -> None:
-        self.evidence = _evidence_for(self.coefficients)()
-
     def fit(self, task: Task) -> None:
         self.evidence.fit(task, self.image_sets(task))
-        self.doubt = self._doubt(len(task.labels))
+        odds = self._predicted(DOUBT, self.evidence) if DOUBT in self.coefficients else 0.0
+        self.doubt = odds / (1 + odds)
         self.correction = self._cross_validated_factors(task)
 
     def logits(self, queries: Features) -> Tensor:
@@ -80,13 +81,15 @@ class LiraPlus(Adapter):
         cls, pool: Iterable[PoolTask], settings: Mapping[str, Any], **options: Any
     ) -> Entry:
         adapter = cls(**settings)
-        return fit_coefficients([adapter.score(one) for one in pool])
+        return FIT([adapter.score(one) for one in pool])
 
     def score(self, one: PoolTask) -> ScoredTask:
-        """All that the fit of the coefficients needs to know about a task of the pool."""
-        evidence = Evidence()
+        evidence = TaskEvidence()
         evidence.fit(one.task, self.image_sets(one.task))
-        return ScoredTask.of(one, evidence)
+        rows = torch.arange(QUERIES_PER_TASK) * len(one.labels) // QUERIES_PER_TASK
+        streams = {s: x.sum(0) for s, x in evidence.streams(take(one.queries, rows)).items()}
+        leads = ScoredTask.leads_of(streams, one.labels[rows])
+        return ScoredTask(one.dataset, evidence.descriptors, leads)
 
     def image_sets(self, task: Task) -> list[FeatureSet]:
         further = further_sets(task.support) if self.further_sets is None else self.further_sets
@@ -104,22 +107,16 @@ class LiraPlus(Adapter):
     def _streams(self) -> list[str]:
         return [name for name in self.coefficients if name != DOUBT]
 
-    def _predicted(self, row: str, evidence: AnyEvidence) -> float:
+    def _predicted(self, row: str, evidence: TaskEvidence) -> float:
         return math.exp(linear_prediction(self.coefficients[row], evidence.descriptors))
 
-    def _doubt(self, images: int) -> float:
-        if DOUBT not in self.coefficients:
-            return self.scale_doubt * _FEW_IMAGES / max(images, _FEW_IMAGES)
-        odds = self._predicted(DOUBT, self.evidence)
-        return odds / (1 + odds)
-
-    def _weighted_parts(self, evidence: AnyEvidence, queries: Features) -> Tensor:
+    def _weighted_parts(self, evidence: TaskEvidence, queries: Features) -> Tensor:
         """parts × Q × C, each times the predicted weight of its stream."""
         streams = evidence.streams(queries)
         return torch.cat([streams[s] * self._predicted(s, evidence) for s in self._streams])
 
-    def _cross_validated_factors(self, task: Task) -> Tensor:
-        prior = self._prior().to(task.text.device)
+    def _held_out_parts(self, task: Task) -> tuple[Tensor, Tensor] | None:
+        """The weighted parts of the support images that some fold holds out, and their rows."""
         stride = len(task.labels) * task.classes // _MOST_HELD_OUT_SCORES + 1
         parts, rows = [], []
         for smaller, held_out in task.folds(self.folds) if self.folds and len(task.labels) else ():
@@ -127,24 +124,31 @@ class LiraPlus(Adapter):
             evidence.fit(smaller, self.image_sets(task))
             rows.append(held_out[::stride])
             parts.append(self._weighted_parts(evidence, take(task.as_queries, rows[-1])))
-        if not rows:
+        return (torch.cat(parts, 1), torch.cat(rows)) if rows else None
+
+    def _cross_validated_factors(self, task: Task) -> Tensor:
+        """A class with nothing held out could only lose, so it takes no part.
+
+        The factors serve the small classes too, so the rows are weighted as a balanced support set
+        whose classes each have the harmonic mean of the counts.
+        """
+        prior = self._prior().to(task.text.device)
+        if not (held_out := self._held_out_parts(task)):
             return prior.new_ones(len(prior))
-        tried, weights = self.evidence.trial(task, torch.cat(rows))
-        labels = (tried.cumsum(0) - 1)[task.labels[torch.cat(rows)]]
-        # Coefficients that predict no doubt were fitted without one, so they are corrected so too.
-        doubt = self.doubt if DOUBT in self.coefficients else 0
-        return most_probable_factors(
-            torch.cat(parts, 1)[:, :, tried], labels, weights, prior, doubt
-        )
+        (parts, rows), census = held_out, Census.of(task)
+        labels, weights = task.labels[rows], census.weights[rows]
+        counts = torch.zeros_like(census.counts).index_add_(0, labels, weights)
+        weights = weights / (1 / counts.clamp(min=1)).mean() / counts[labels]
+        labels = ((counts > 0).cumsum(0) - 1)[labels]
+        return most_probable_factors(parts[:, :, counts > 0], labels, weights, prior, self.doubt)
 
     def _prior(self) -> Tensor:
         """parts × causes: how far a cause of one standard deviation moves each log weight."""
         blocks = []
         for name in self._streams:
             parts = len(self.evidence.sets) if name == "images" else 1
-            together = self.weight_deviation * (name not in self.evidence.UNTESTABLE)
             alone = self.set_deviation * (parts > 1) * torch.eye(parts)
-            blocks.append(torch.cat([torch.full((parts, 1), float(together)), alone], 1))
+            blocks.append(torch.cat([torch.full((parts, 1), self.weight_deviation), alone], 1))
         separate = torch.block_diag(*blocks)
-        shared = torch.tensor([self.scale_deviation, self.evidence.CAUTION])
+        shared = torch.tensor([self.scale_deviation, _CAUTION])
         return torch.cat([separate, shared.expand(len(separate), 2)], 1)

@@ -8,7 +8,7 @@ from scipy import stats
 from lira_pl.adapters.algebra import centred
 from lira_pl.adapters.lira_plus import images
 from lira_pl.adapters.lira_plus.census import Census
-from lira_pl.adapters.lira_plus.evidence import Evidence
+from lira_pl.adapters.lira_plus.evidence import TaskEvidence
 from lira_pl.adapters.lira_plus.images import ImageEvidence
 from lira_pl.adapters.lira_plus.names import NameEvidence
 from tests.helpers import World
@@ -96,7 +96,7 @@ def test_copies_in_a_group_count_as_one_image():
     world = World()
     task, (queries, _) = world.task([1, 3, 2, 4]), world.draw(3)
     rows = torch.tensor([0, 0, 0, 0, 5, 5, *range(10)])
-    plain, copied = Evidence(), Evidence()
+    plain, copied = TaskEvidence(), TaskEvidence()
     plain.fit(task, ["original"])
     copied.fit(replace(task.subset(rows), groups=rows), ["original"])
     assert copied.descriptors == pytest.approx(plain.descriptors, abs=1e-4)

@@ -4,20 +4,12 @@ from pathlib import Path
 
 import pytest
 import torch
-import yaml
 
 from lira_pl.adapters import create_adapter
 from lira_pl.errors import LiraError
 from tests.helpers import World
 
-DESCRIPTORS = "constant", "log_shots", "log_classes", "few_classes", "few_images", "zero_shot_nll"
-COEFFICIENTS = {
-    "clip": [-1.088, -0.476, 0.185, 0.327, -0.625, -1.679],
-    "debiased_clip": [-1.203, -0.265, -0.358, 0.064, 0.187, -0.382],
-    "gaussian": [0.615, 0.493, -0.038, -0.518, 0.062, 0.529],
-    "ridge": [0.383, 0.138, 0.126, -0.024, 0.753, -1.269],
-    "rarity": [1.263, 1.231, 0.139, 0.086, 0.17, 0.2],
-}
+CONSTANTS = Path(__file__).parents[2] / "stored/v2/adapters/first-constants.yaml"
 RELEASED_PROBABILITIES = [
     [0.49449, 0.09874, 0.10032, 0.15239, 0.08559, 0.06846],
     [0.00050, 0.62822, 0.01195, 0.02561, 0.18803, 0.14568],
@@ -27,11 +19,7 @@ RELEASED_PROBABILITIES = [
 
 @pytest.fixture
 def adapter():
-    table = {name: dict(zip(DESCRIPTORS, row, strict=True)) for name, row in COEFFICIENTS.items()}
-    entry = {"settings": {"coefficients": table}, "pool_nll": 0.3, "pool_accuracy": 89}
-    content = {"format_version": 1, "methods": {"lira-plus": entry}, "calibration": {}, "pool": {}}
-    Path("old.yaml").write_text(yaml.dump(content, sort_keys=False))
-    return create_adapter("lira-plus", constants="old.yaml")
+    return create_adapter("lira-plus", constants=CONSTANTS)
 
 
 def test_a_released_constants_file_gives_the_released_answers(adapter):

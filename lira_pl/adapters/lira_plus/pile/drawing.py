@@ -8,7 +8,7 @@ from torch import Tensor
 
 from lira_pl.adapters.algebra import ridge_solve, unit
 from lira_pl.adapters.calibration import PoolTask
-from lira_pl.adapters.lira_plus.objective import QUERIES_PER_TASK
+from lira_pl.adapters.lira_plus.coefficients import QUERIES_PER_TASK
 from lira_pl.adapters.task import Features, take
 
 # How often each kind is drawn. A partial pile lacks some classes, and an outdated one lacks some

@@ -8,8 +8,7 @@ from lira_pl.adapters import create_adapter
 from lira_pl.adapters.calibration import PoolTask
 from lira_pl.adapters.lira_plus.pile import graph as graphs
 from lira_pl.adapters.lira_plus.pile.drawing import KINDS, with_a_pile
-from lira_pl.adapters.lira_plus.pile.fusion import TERMS, fused, term_values
-from lira_pl.adapters.lira_plus.pile.model import LiraPlusPile
+from lira_pl.adapters.lira_plus.pile.model import TERMS, LiraPlusPile, by_trust
 from lira_pl.adapters.recipes import method_recipes
 from lira_pl.adapters.task import take
 from lira_pl.errors import LiraError
@@ -127,9 +126,7 @@ def test_wrong_coefficients_are_refused(table):
 
 
 def test_no_trust_leaves_an_images_own_logits():
-    streams = torch.randn(4, 5, 3, generator=torch.Generator().manual_seed(0))
-    values = term_values(torch.ones(len(TERMS)), 0.0)
-    torch.testing.assert_close(fused(streams, values), streams[0].log_softmax(1))
+    assert by_trust(torch.full([len(TERMS)], 0.7), 0.0).tolist() == [1, 0, 0, 0, 0]
 
 
 def pool_task(seed, unlabelled=30):
