@@ -17,7 +17,7 @@ from tests.helpers import rows
 
 STORED = Path(__file__).parent / "stored"
 V1 = STORED / "v1"
-CLASSIFIERS = sorted(STORED.glob("*/classifiers/*"))
+CLASSIFIERS = sorted(STORED.glob("**/classifiers/*"))
 
 
 @pytest.mark.parametrize("file", CLASSIFIERS, ids=lambda file: f"{file.parts[-3]}-{file.stem}")
@@ -27,6 +27,8 @@ def test_a_classifier_predicts_as_it_did(lira, file):
     for table in release.glob("*.csv"):  # Between them, they hold every column below.
         expected = [row for row in rows(table) if row["classifier"] == file.stem]
         for now, then in zip(rows("predictions.csv"), expected, strict=True):
+            if then.get("decision") == "accept" and float(then.get("confidence", 1)) < 0.5:
+                then["decision"] = "unsure"  # The one deliberate change, for a low threshold.
             for column in then.keys() & {"predicted", "decision"}:
                 assert now[column] == then[column]
             for column in then.keys() & {"confidence", "novelty"}:

@@ -12,6 +12,7 @@ from pydantic import ValidationError
 
 from lira_pl.adapters.task import first_views
 from lira_pl.classifier.arrays import are_features, feature_sets, image_inputs, require_not_a_frame
+from lira_pl.classifier.batches import BatchCheck, BatchSample, check_batch
 from lira_pl.classifier.conventions import ScikitLearnClassifier
 from lira_pl.classifier.fitting import FitResult
 from lira_pl.classifier.from_arrays import FitArguments
@@ -138,6 +139,13 @@ class FewShotClassifier(ScikitLearnClassifier):
             raise LiraError(f"top_k must be at least 1, not {top_k}.")
         chunks = self._chunks(X)
         return predictions(self.model_, chunks, top_k)
+
+    def check_batch(self, X: Inputs) -> BatchCheck:
+        """Whether the images are `familiar`: like those that the promise was made for."""
+        sample = BatchSample()
+        for chunk in self._chunks(X):
+            sample.add(chunk.features)
+        return check_batch(self.model_, sample)
 
     def cross_validate(self) -> Scorecard | None:
         """What `lira adapt` prints: held-out accuracy, each class's results and suspect labels."""

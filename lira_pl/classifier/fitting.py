@@ -11,6 +11,7 @@ from torch import Tensor
 
 from lira_pl.adapters.recipes import Recipe, method_recipes
 from lira_pl.adapters.task import Features, Task, first_views, in_batches, take
+from lira_pl.classifier.batches import reference_of_support, reference_of_unseen
 from lira_pl.classifier.decisions.acceptance import Acceptance, certify
 from lira_pl.classifier.decisions.novelty import Novelty
 from lira_pl.classifier.examples import Examples, TrainingData
@@ -22,6 +23,7 @@ from lira_pl.errors import LiraError, listed
 from lira_pl.settings.classifier import DEFAULT_METHOD
 
 _FOLDS = 5
+_FEWEST_AS_REFERENCE = 50  # Fewer validation images say less of a batch than the support set does.
 _UNLIKELY, _LIKELY = 0.1, 0.6  # A suspect's own label, and the class that it looks like.
 
 
@@ -128,8 +130,7 @@ def fit_classifier(
         )
     adapter.fit(task)
     novelty = Novelty() if len(support) else None
-    if novelty:
-        novelty.fit(task)
+    held_out = novelty.fit(task) if novelty else torch.empty(0)
     read = sets if novelty else adapter.feature_sets
     model = Model(
         recipe.name,
@@ -146,6 +147,11 @@ def fit_classifier(
     )
     if validation:
         model.validated = _certify(model, validation, certainty)
+    if validation and (model.acceptance.certainty or len(validation) >= _FEWEST_AS_REFERENCE):
+        unseen = first_views(validation.features)
+        model.reference = reference_of_unseen(model, unseen, "the validation images")
+    else:
+        model.reference = reference_of_support(model, task, held_out)
     return FitResult(model, recipe, task, support.items)
 
 

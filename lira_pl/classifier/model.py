@@ -16,6 +16,7 @@ from lira_pl.classifier.decisions.acceptance import Acceptance
 from lira_pl.classifier.decisions.decide import DECISIONS, decide
 from lira_pl.classifier.decisions.first_novelty import NoveltyV1
 from lira_pl.classifier.decisions.novelty import Novelty
+from lira_pl.classifier.decisions.reference import Reference
 from lira_pl.classifier.memory import PileMemory
 from lira_pl.classifier.scorecard import Scorecard
 from lira_pl.classifier.texture import Texture
@@ -53,8 +54,9 @@ class Model:
     device: torch.device
     texture: Texture = field(default_factory=Texture)  # Of the features that it was fitted on.
     memory: PileMemory | None = None  # Of a sorted pile. It needs a `Novelty`.
-    class_counts: list[int] | None = None  # Of the support images. Older files have neither,
-    validated: Scorecard | None = None  # nor the results on the validation images.
+    class_counts: list[int] | None = None  # Of the support images. Older files lack it,
+    validated: Scorecard | None = None  # the results on the validation images,
+    reference: Reference | None = None  # and what the promise was made for.
 
     @property
     def promise(self) -> str:

@@ -12,6 +12,7 @@ from lira_pl.adapters.fitted import Fitted
 from lira_pl.adapters.registry import stored_adapter
 from lira_pl.classifier.decisions.acceptance import Acceptance
 from lira_pl.classifier.decisions.novelty import stored_novelty
+from lira_pl.classifier.decisions.reference import Reference
 from lira_pl.classifier.memory import PileMemory
 from lira_pl.classifier.model import Model
 from lira_pl.classifier.scorecard import Scorecard
@@ -26,7 +27,7 @@ KIND, FORMAT_VERSION = "lira-pl classifier", 3
 
 Part = TypeVar("Part", bound=Fitted)
 
-_NEW_IN_VERSION_3 = {"class_counts": None, "validated": None}
+_NEW_IN_VERSION_3 = dict.fromkeys(["class_counts", "validated", "reference"])
 
 
 def check_model_path(path: Path, *suffixes: str, inputs: Iterable[Path | None] = ()) -> None:
@@ -55,6 +56,7 @@ def save_model(model: Model, path: Path, cache: Path | None = None) -> None:
         "texture": asdict(model.texture),
         "class_counts": model.class_counts,
         "validated": model.validated and asdict(model.validated),
+        "reference": model.reference and asdict(model.reference),
         "encoder_adapter": inner and inner.header,
         "state": {key: value for key, value in state.items() if key not in tensors},
     }
@@ -96,6 +98,7 @@ def load_model(path: Path, device: torch.device, allowed_modules: Collection[str
         _restored(PileMemory(), _part(state, "memory")),
         header["class_counts"],
         header["validated"] and Scorecard.from_stored(header["validated"]),
+        header["reference"] and Reference.from_stored(header["reference"]),
     )
 
 

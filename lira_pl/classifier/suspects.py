@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from lira_pl.classifier.scorecard import Suspect
-from lira_pl.storage.atomic import write_bytes
 from lira_pl.storage.outputs import Inputs, check_output_file
-from lira_pl.storage.spreadsheets import csv_text, is_formula
+from lira_pl.storage.spreadsheets import is_formula, write_csv
 
 _COLUMNS = ("path", "label", "looks_like", "confidence")
 
@@ -20,15 +19,12 @@ def check_suspects_path(path: Path, inputs: Inputs = ()) -> None:
 
 
 def write_suspects(path: Path, suspects: Sequence[Suspect]) -> None:
-    """With none, an earlier classifier's table goes, since it would pass for this one's."""
-    if suspects:
+    """An earlier classifier's table is replaced even by an empty one, or it would pass for new."""
+    if suspects or path.exists():
         rows = [(f"./{item}" if is_formula(item) else item, *rest) for item, *rest in suspects]
-        write_bytes(path, csv_text([_COLUMNS, *rows]).encode(errors="surrogateescape"))
-    else:
-        path.unlink(missing_ok=True)
+        write_csv(path, [_COLUMNS, *rows], errors="surrogateescape", keep_edits=True)
 
 
 def _holds_suspects(path: Path) -> bool:
-    header = csv_text([_COLUMNS]).encode()
-    with path.open("rb") as file:
-        return file.read(len(header)) == header
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        return file.read(len(header := ",".join(_COLUMNS))) == header

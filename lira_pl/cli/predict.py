@@ -15,6 +15,7 @@ from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from lira_pl.classifier import contact_sheet
+from lira_pl.classifier.batches import BatchSample, check_batch, promise_for
 from lira_pl.classifier.decisions.acceptance import Acceptance
 from lira_pl.classifier.inputs import (
     Chunk,
@@ -52,7 +53,7 @@ def run(settings: Predicting) -> int:
     columns = Columns(settings.path_column, settings.label_column)
     watcher = _Watcher(settings, model, _check_inputs(model, settings.inputs, columns))
     if settings.sort_into and is_first:
-        claim_sorting(settings.sort_into, model.classes, settings.inputs)
+        claim_sorting(settings.sort_into, model.classes, settings.inputs, settings.copies)
     extractor = cache(
         lambda: model.extractor(settings.backbone, settings.cache, device, settings.precision)
     )
@@ -69,8 +70,7 @@ def run(settings: Predicting) -> int:
     top_k = min(settings.top_k or 0, len(model.classes))
     needed = max(top_k, contact_sheet.TOP_K if settings.contact_sheet else 0)
     chunks = _with_progress(read_inputs(model, extractor, settings.inputs, columns), "Predicting")
-    batches = (list(chunk_predictions(model, chunk, needed)) for chunk in chunks)
-    write_predictions(settings.out, chain.from_iterable(watcher.watch(batches)), top_k)
+    write_predictions(settings.out, chain.from_iterable(watcher.watch(chunks, needed)), top_k)
     watcher.finish()
     return 1 if watcher.counts["unreadable"] else 0
 
@@ -140,11 +140,14 @@ class _Watcher:
         self.settings, self.model, self.labels = settings, model, labels
         self.counts: Counter[str] = Counter()
         self.sheet = contact_sheet.ContactSheet(len(model.classes), model.origin.pixels)
+        self.sample = BatchSample()
         self.outcomes: list[tuple[object, object, bool]] = []
         self.to_sort: list[tuple[str, object, str]] = []
 
-    def watch(self, batches: Iterator[list[Prediction]]) -> Iterator[list[Prediction]]:
-        for batch in batches:
+    def watch(self, chunks: Iterable[Chunk], top_k: int) -> Iterator[list[Prediction]]:
+        for chunk in chunks:
+            batch = list(chunk_predictions(self.model, chunk, top_k))
+            self.sample.add(chunk.features)
             self._note(batch)
             yield batch
         if not self.counts:
@@ -166,17 +169,20 @@ class _Watcher:
     def finish(self) -> None:
         settings, model = self.settings, self.model
         tally = ", ".join(f"{count} {decision}" for decision, count in sorted(self.counts.items()))
-        print(f"Wrote {printable(settings.out)}: {tally}.\n{model.promise}")
+        check = check_batch(model, self.sample)
+        promise = promise_for(model, check)
+        print(f"Wrote {printable(settings.out)}: {tally}.\n{promise}")
         is_of_files = not any(map(is_bank, settings.inputs))
-        if is_of_files and self.counts["unsure"] > _MANY_UNSURE * self.counts.total():
+        are_many_unsure = self.counts["unsure"] > _MANY_UNSURE * self.counts.total()
+        if is_of_files and are_many_unsure and check.familiar:  # An alarm has said what to do.
             print("Many images are unsure. `lira label` asks for the labels that would help most.")
         if self.outcomes:
             scores = Scorecard.of(model.classes, self.outcomes)
             print(f"Against the manifest's labels, {scores}\n{scores.details()}")
         if settings.contact_sheet:
-            self.sheet.write(settings.contact_sheet, model.promise, settings.out)
+            self.sheet.write(settings.contact_sheet, promise, settings.out, not check.familiar)
             print(f"Wrote {printable(settings.contact_sheet)}")
         if settings.sort_into:
-            placed = sort_into(settings.sort_into, model.classes, self.to_sort, settings.copy_files)
+            placed = sort_into(settings.sort_into, model.classes, self.to_sort, settings.copies)
             sizes = listed(f"{name} ({count})" for name, count in placed.most_common())
             print(f"Sorted into {printable(settings.sort_into)}: {sizes or 'nothing'}")

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from lira_pl.adapters.lira_plus.pile.graph import Graph
 from lira_pl.adapters.task import Features
+from lira_pl.classifier.batches import reference_of_pile
 from lira_pl.classifier.decisions.acceptance import Acceptance
 from lira_pl.classifier.examples import Examples, TrainingData
 from lira_pl.classifier.fitting import choose_recipe, fit_classifier
@@ -67,7 +68,8 @@ class Lesson:
             return replace(self.model, acceptance=acceptance)
         memory, projection = PileMemory(), Graph.of(self.features).projection
         memory.fit(projection, self.features, self.own, (self.logits, self.novelty), self.order)
-        return replace(self.model, acceptance=acceptance, memory=memory)
+        model = replace(self.model, acceptance=acceptance, memory=memory)
+        return replace(model, reference=reference_of_pile(model, self.features))
 
 
 def _evenly(rows: Tensor, outcomes: Tensor) -> Tensor:

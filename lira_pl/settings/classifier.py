@@ -65,9 +65,11 @@ class Predicting(Distributed, Machine):
     contact_sheet: Location | None = None
     """An HTML file that shows the doubtful images, and then each class."""
     sort_into: Location | None = None
-    """A folder in which to link the images, by class, beside `unsure` and `unknown`."""
-    copy_files: bool = Field(False, alias="copy")
-    """Make --sort-into copy the images, where the default is to link them."""
+    """A folder to copy the images into, by class, beside `unsure` and `unknown`."""
+    copy_files: bool = Field(True, alias="copy")
+    """Copy the images for --sort-into, which is the default."""
+    link: bool = False
+    """Make --sort-into link to the images, and not copy them. Keep the originals where they are."""
     target_accuracy: Fraction | None = None
     """Accept at this confidence, as an estimate, in place of the classifier's own threshold."""
     backbone: str | None = None
@@ -84,3 +86,7 @@ class Predicting(Distributed, Machine):
     """A manifest's column of classes. The predictions are scored against it."""
     import_: Several[str] | None = Field(None, alias="import")
     """The module of your own adapter, if the classifier uses one. Importing it runs its code."""
+
+    @property
+    def copies(self) -> bool:
+        return self.copy_files and not self.link

@@ -62,8 +62,11 @@ def test_adapt_writes_every_suspect_and_leaves_no_stale_list(lira):
     assert printed.count("looks like") == 20 < len(listed)
     assert f"model-suspects.csv, which lists all {len(listed)}" in printed
     assert {int(row["path"].split()[-1]) for row in listed} <= set(wrong)
+    with Path("model-suspects.csv").open("a") as file:
+        file.write("my note\n")
     lira("adapt --data", write_bank(Path("clean.npz"), train=1))
-    assert not Path("model-suspects.csv").exists()
+    assert not rows("model-suspects.csv")
+    assert "my note" in Path("model-suspects-edited-1.csv").read_text()
 
 
 def test_adapt_spares_another_file_of_the_lists_name(lira, bank):

@@ -27,18 +27,25 @@ class Acceptance:
     def estimate(cls, target: float) -> "Acceptance":
         return cls(target, target)
 
+    @property
+    def accepts_any(self) -> bool:
+        return self.threshold <= 1
+
+    @property
+    def rule(self) -> str:
+        return f"An image is accepted at confidence ≥ {self.threshold:.4g}, unless it is unknown."
+
     def __str__(self) -> str:
-        if self.threshold > 1:
+        if not self.accepts_any:
             return f"No image is accepted.\n{self.remark}".strip()
-        rule = f"An image is accepted at confidence ≥ {self.threshold:.4g}, unless it is unknown."
         target = f"at least {100 * self.target:g}% of the accepted images are right"
         if self.certainty:
             return (
-                f"{rule}\nCertified: with probability {100 * self.certainty:g}%, {target}, for "
-                "images drawn like the validation images."
+                f"{self.rule}\nCertified: with probability {100 * self.certainty:g}%, {target}, "
+                "for images drawn like the validation images."
             )
         return (
-            f"{rule}\nIf every image belongs to one of the classes, {target}. This is an "
+            f"{self.rule}\nIf every image belongs to one of the classes, {target}. This is an "
             f"estimate, not certified.\n{self.remark}"
         ).strip()
 
@@ -53,9 +60,9 @@ def certify(
 ) -> Acceptance:
     """The lowest threshold that an exact binomial test certifies on these validation images.
 
-    The candidates are ranks, fixed by the number of images alone. Given the confidence at a rank,
-    the images above it are independent draws from all the images above it, so their errors are
-    binomial. The risk is shared equally among the candidates (Bonferroni).
+    The candidates are ranks among the images above `_floor`, fixed by their number alone. Given
+    the confidence at a rank, the images above it are independent draws from all the images above
+    it, so their errors are binomial. The risk is shared equally among the candidates (Bonferroni).
     """
     order = np.argsort(-confidence, kind="stable")
     confidence, errors = confidence[order], np.append(0, np.cumsum(~correct[order]))
@@ -66,7 +73,8 @@ def certify(
     def above(level: float) -> int:
         return int(np.searchsorted(-confidence, -level, "right"))
 
-    levels = [target, *np.nextafter(confidence[confidence >= target][::-1], 2)]
+    least = max(target, LEAST_CONFIDENCE)
+    levels = [least, *np.nextafter(confidence[confidence >= least][::-1], 2)]
     level = next(at for at in levels if errors[above(at)] <= (1 - target + _ROUNDING) * above(at))
     return Acceptance(
         target, float(level), remark=_shortfall(confidence, errors, target, certainty)
@@ -79,15 +87,30 @@ def _lowest_certified(
     """`confidence` is descending, and `errors[k]` counts the errors among its first k."""
     from scipy.special import bdtr  # Predicting does not need it.
 
-    ranks = [round(len(confidence) * (1 - step / _STEPS)) for step in range(_STEPS)]
+    floor = _floor(confidence, target, risk)
+    count = int((confidence >= floor).sum())
+    ranks = [round(count * (1 - step / _STEPS)) for step in range(_STEPS)]
     # A rank too small to pass even without an error would only use up risk.
     ranks = [k for tried, k in enumerate(ranks, 1) if k >= fewest_images(target, risk / tried)]
     for rank in ranks:
-        threshold = float(np.nextafter(confidence[rank], 2)) if rank < len(confidence) else 0.0
+        threshold = float(np.nextafter(confidence[rank], 2)) if rank < count else floor
         selected = int((confidence >= threshold).sum())
         if selected and bdtr(int(errors[selected]), selected, 1 - target) <= risk / len(ranks):
             return threshold
     return None
+
+
+def _floor(confidence: np.ndarray, target: float, risk: float) -> float:
+    """The lowest threshold on offer, for descending confidences.
+
+    Easy validation images would pass any threshold, though they hardly test the doubtful answers
+    of which a harder batch is full. So it goes below the target only as far as there are still as
+    many images beneath it as a certificate takes. That rule looks at no image above the floor, so
+    those remain independent draws.
+    """
+    needed = fewest_images(target, risk)
+    tested = np.nextafter(confidence[-needed], 2) if needed <= len(confidence) else target
+    return max(min(float(tested), target), LEAST_CONFIDENCE)
 
 
 def _shortfall(confidence: np.ndarray, errors: np.ndarray, target: float, certainty: float) -> str:
