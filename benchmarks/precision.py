@@ -12,7 +12,6 @@ import sys
 from itertools import product
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from lira_pl import FewShotClassifier
@@ -26,8 +25,8 @@ MOST_POINTS, LEAST_KEPT = 0.1, 99.9
 
 
 def encoded(source, split):
-    features, rows = source.read(split, np.arange(len(source.labels[split])))
-    return features, source.labels[split][rows]
+    items = source.read(split)
+    return items.features, items.labels
 
 
 def episodes(folder, readers, all_shots, seeds):

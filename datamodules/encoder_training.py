@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,15 +18,16 @@ from lira_pl.encoders.preprocessing import Preprocessing
 from lira_pl.errors import UnreadableImageError
 from lira_pl.images.multi_crop import MultiCrop
 from lira_pl.images.picture import Picture, report_unreadable
-from lira_pl.images.survey import settled_rules
 from lira_pl.images.views import ROOM_TO_CROP, View
-from lira_pl.sources.folder_tree import Folder, NoClassesError, split_folders
-from lira_pl.sources.image_set import ImageSet, Split
+from lira_pl.sources.folder import split_folders, unwrapped
+from lira_pl.sources.items import Items, NoLabelsError
+from lira_pl.sources.manifest import is_manifest
 from lira_pl.sources.names import class_key
-from lira_pl.sources.opening import SourceReader, locate
-from lira_pl.sources.rows import Row, image_set
+from lira_pl.sources.opening import SourceReader
+from lira_pl.sources.reading import locate
 from lira_pl.sources.sampling import subset_rows
-from lira_pl.sources.walking import walk_inputs
+from lira_pl.sources.splitting import grouped, with_test_split
+from lira_pl.sources.walking import Walker
 from lira_pl.threads import map_on_cores
 
 Crops = Callable[[Picture], Sequence[Image.Image]]
@@ -47,43 +48,37 @@ def random_views(crops: MultiCrop, side: int, picture: Picture) -> list[Image.Im
     return crops(View().pixels(picture, picture.open(), size, native=lambda image: image))
 
 
-def read_training_images(data: str, reader: SourceReader, needs_labels: bool) -> ImageSet:
+def read_training_images(data: str, reader: SourceReader, needs_labels: bool) -> Items:
     """A set with no splits is cut as `eval` cuts it, so that its test images stay unseen."""
     try:
-        images = reader.read_images(data)
-    except NoClassesError:
-        if needs_labels or not (folder := locate(data, reader.root)):
+        items = reader.read_images(data)
+    except NoLabelsError:
+        if needs_labels or not (folder := locate(data, reader.root)) or is_manifest(folder):
             raise
         return _without_labels(folder, reader)
-    return images if images.curated else images.with_test_split().grouped(reader.cache)
+    items = items if items.curated else grouped(with_test_split(items), reader.cache)
+    return items.splits["train"]
 
 
-def _without_labels(folder: Path, reader: SourceReader) -> ImageSet:
-    splits = split_folders(Folder(folder).unwrapped())
-    training = [one.path for split, one in splits if split == "train"] or [folder]
-    rows = [Row(path) for place in training for path in walk_inputs(place)]
-    images = image_set(folder.name, rows, folder)
-    asked = reader.pixel_rules(published=False)
-    return images.with_rules(settled_rules(images.splits["train"].pictures, asked))
+def _without_labels(folder: Path, reader: SourceReader) -> Items:
+    """The images of its training split, or else all, as one class."""
+    walker = Walker(folder, reader)
+    splits = split_folders(unwrapped(walker.tree(walker.root)))
+    pile = reader.read_pile([one.path for split, one in splits if split == "train"] or [folder])
+    return replace(pile, labels=np.zeros(len(pile), int), class_names=[""], name=folder.name)
 
 
-def merge_training_images(
-    sets: Sequence[ImageSet], limit: int | None, skip_unreadable: bool
-) -> Split:
-    """The training splits as one. Classes of the same name are one class."""
-    pictures = [picture for images in sets for picture in images.splits["train"].pictures]
-    names = [
-        class_key(images.class_names[label])
-        for images in sets
-        for label in images.splits["train"].labels
-    ]
-    merged = Split(pictures, np.unique(names, return_inverse=True)[1])
-    merged = merged.take(subset_rows(len(pictures), limit))
+def merge_training_images(sets: Sequence[Items], limit: int | None, skip_unreadable: bool) -> Items:
+    """Classes of the same name are one class."""
+    pictures = [picture for items in sets for picture in items.pictures]
+    names = [class_key(items.class_names[label]) for items in sets for label in items.labels]
+    paths, labels = [one.name for one in pictures], np.unique(names, return_inverse=True)[1]
+    merged = Items(paths, labels, pictures).take(subset_rows(len(pictures), limit))
     # A bad image is better found now than hours into the training.
     checked = map_on_cores(_fault, merged.pictures, _MOST_LOADERS)
-    faults = list(tqdm(checked, "Checking images", len(merged.pictures), delay=1, mininterval=1))
-    named = zip(merged.pictures, faults, strict=True)
-    report_unreadable({picture.name: fault for picture, fault in named if fault}, skip_unreadable)
+    faults = list(tqdm(checked, "Checking images", len(merged), delay=1, mininterval=1))
+    named = zip(merged.paths, faults, strict=True)
+    report_unreadable({path: fault for path, fault in named if fault}, skip_unreadable)
     return merged.take(np.flatnonzero([not fault for fault in faults]))
 
 
@@ -99,7 +94,8 @@ def _fault(picture: Picture) -> str | None:
 class _Stream(Dataset):
     """All the epochs, end to end. An item depends on nothing but its position."""
 
-    images: Split
+    pictures: Sequence[Picture]
+    labels: np.ndarray
     order: np.ndarray
     crops: Crops
     seed: int
@@ -108,8 +104,8 @@ class _Stream(Dataset):
         row = self.order[position]
         with torch.random.fork_rng([]):  # torchvision's transforms draw from the global generator.
             torch.default_generator.manual_seed(self.seed * SEED_STRIDE + position)
-            crops = self.crops(self.images.pictures[row])
-        return [torch.from_numpy(np.array(crop)) for crop in crops], self.images.labels[row]
+            crops = self.crops(self.pictures[row])
+        return [torch.from_numpy(np.array(crop)) for crop in crops], self.labels[row]
 
 
 @dataclass
@@ -128,15 +124,15 @@ class _Remaining(Sampler):
 
 class EncoderTrainingData(LightningDataModule):
     def __init__(
-        self, images: Split, crops: Crops, epochs: int, batch_size: int, micro_batch: int, seed: int
+        self, images: Items, crops: Crops, epochs: int, batch_size: int, micro_batch: int, seed: int
     ):
         super().__init__()
-        count, generator = len(images.pictures), np.random.RandomState(seed)
+        count, generator = len(images), np.random.RandomState(seed)
         whole_batches = count - count % batch_size
         order = np.concatenate(
             [generator.permutation(count)[:whole_batches] for _ in range(epochs)]
         )
-        self.stream = _Stream(images, order, crops, seed)
+        self.stream = _Stream(images.pictures, images.labels, order, crops, seed)
         self.batch_size, self.micro_batch = batch_size, micro_batch
         self.steps, self.steps_done = len(order) // batch_size, 0
 

@@ -15,6 +15,7 @@ from lira_pl.adapters.task import take
 from lira_pl.errors import LiraError
 from lira_pl.images.picture import report_unreadable
 from lira_pl.settings.common import DEFAULT_SHOTS
+from lira_pl.sources.items import Items
 from lira_pl.sources.source import Source
 
 Unlabelled = Literal["none", "test"]
@@ -43,8 +44,8 @@ class EpisodeSampler:
                 f"--tuning validation needs a validation split, and {source.name} has none. "
                 "Add one, or use --tuning none."
             )
-        self.queries: dict[str, tuple[Features, np.ndarray]] = {}  # With the rows that were read.
-        self._largest: dict[int, tuple[Features, np.ndarray]] = {}  # Of the latest seed.
+        self.queries: dict[str, Items] = {}  # The readable rows of each split that has been read.
+        self._largest: dict[int, Items] = {}  # Of the latest seed.
 
     @cached_property
     def identity(self) -> dict[str, Any]:
@@ -70,7 +71,7 @@ class EpisodeSampler:
         support = [source.support_rows(max(self.shots), seed) for seed in self.seeds]
         source.encode_share("train", np.unique(np.concatenate(support)), rank, ranks)
         for split in self._unread(splits):
-            source.encode_share(split, np.arange(len(source.labels[split])), rank, ranks)
+            source.encode_share(split, None, rank, ranks)
 
     def setup(self, splits: Sequence[str] = ("test",)) -> None:
         """Encode the support sets and these splits. Stop with a full list of unreadable images."""
@@ -81,13 +82,13 @@ class EpisodeSampler:
         largest = self._largest
         for seed in reversed(self.seeds) if is_first else ():
             largest = {seed: self.source.read_support(max(self.shots), seed)}
-        queries = {split: self.source.read_all(split) for split in unread}
-        report_unreadable(self.source.unreadable_items, self.skip_unreadable)
+        queries = {split: self.source.readable(split) for split in unread}
+        report_unreadable(self.source.unreadable, self.skip_unreadable)
         self.source.require_every_class()
         if is_first:
             self.source.report_short_classes(max(self.shots))
-        for split, (_, rows) in queries.items():
-            if not len(rows):
+        for split, readable in queries.items():
+            if not readable:
                 raise LiraError(f"{self.source.name} has no readable {split} image.")
         self._largest, self.queries = largest, self.queries | queries
 
@@ -101,17 +102,16 @@ class EpisodeSampler:
         source = self.source
         if seed not in self._largest:
             self._largest = {seed: source.read_support(max(self.shots), seed)}
-        features, rows = self._largest[seed]
-        chosen = np.isin(rows, source.support_rows(shots, seed))
-        groups = source.groups.get("train")
+        largest, train = self._largest[seed], source.splits["train"]
+        support = largest.take(np.isin(largest.rows, source.support_rows(shots, seed)))
         return Task.build(
-            take(features, torch.from_numpy(chosen)),
-            source.labels["train"][rows[chosen]],
+            support.view_features or {},
+            support.labels,
             source.text,
             source.logit_scale,
             seed=seed,
             raw_prototypes=source.protocol.raw_prototypes,
-            groups=None if groups is None else groups[rows[chosen]],
+            groups=train.groups[support.rows] if train.has_groups else None,
             validation=self.labelled("val") if self.with_validation else None,
             unlabelled=self._shuffled_test_images() if self.unlabelled == "test" else None,
             device=device,
@@ -119,18 +119,17 @@ class EpisodeSampler:
 
     def _shuffled_test_images(self) -> Features:
         """A split is usually sorted by class, so its own order would give the labels away."""
-        features, rows = self.queries["test"]
-        return take(features, torch.randperm(len(rows), generator=torch.Generator().manual_seed(0)))
+        test, generator = self.queries["test"], torch.Generator().manual_seed(0)
+        return take(test.features, torch.randperm(len(test), generator=generator))
 
     @property
     def test_rows(self) -> np.ndarray:
         """Where each test image that could be read is in the source's test split."""
-        return self.queries["test"][1]
+        return self.queries["test"].rows
 
     def labelled(self, split: str) -> tuple[Features, Tensor]:
         self.setup([split])
-        features, rows = self.queries[split]
-        return features, torch.from_numpy(self.source.labels[split][rows])
+        return self.queries[split].features, torch.from_numpy(self.queries[split].labels)
 
 
 def _feasible(source: Source, asked: Sequence[int] | None) -> list[int]:

@@ -106,8 +106,9 @@ class FewShotDataModule(LightningDataModule):
         if self._reading and isinstance(data, Source | EpisodeSampler):
             raise LiraError(f"The data is open already, so leave out {listed(self._reading)}.")
         source = self.source  # A mistake shows now, and not inside the Trainer.
-        name = data if isinstance(data, str | os.PathLike) else source.name
-        self.save_hyperparameters(plain({"data": name, **dict(self._chosen), **self._reading}))
+        # Lightning compares the arguments with these values, which a DataFrame would not allow.
+        data = data if isinstance(data, str | os.PathLike) else source.name
+        self.save_hyperparameters(plain({"data": data, **dict(self._chosen), **self._reading}))
 
     @cached_property
     def sampler(self) -> EpisodeSampler:

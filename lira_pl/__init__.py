@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from lira_pl.datamodules.few_shot import FewShotDataModule
     from lira_pl.labelling.labeller import Labeller
     from lira_pl.modules.few_shot import FewShotModule
+    from lira_pl.sources.opening import open_dataset
 
 __version__ = "0.2.0"
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
     "LiraError",
     "create_adapter",
     "list_adapters",
+    "open_dataset",
 ]
 
 # Each is imported on first use, so that `lira --help` does not wait for torch.
@@ -31,6 +33,7 @@ _HOMES = {
     "Labeller": "labelling.labeller",
     "create_adapter": "adapters",
     "list_adapters": "adapters",
+    "open_dataset": "sources.opening",
 }
 
 

@@ -13,7 +13,9 @@ from lira_pl.adapters.recipes import method_recipes
 from lira_pl.encoders.encoder_adapter import Design, EncoderAdapter
 from lira_pl.encoders.extractor import FeatureExtractor
 from lira_pl.images.picture import Picture
-from lira_pl.settings.common import Method
+from lira_pl.settings.common import Locating, Method
+from lira_pl.sources.names import SPLITS
+from lira_pl.sources.reading import read_dataset
 
 REPOSITORY = Path(__file__).parents[1]
 COLOURS = {"blue": (20, 40, 220), "green": (20, 180, 40), "red": (220, 30, 30)}
@@ -117,6 +119,10 @@ def write_bank(path, classes=4, train=8, test=25, adapted=False, seed=0, **chang
     arrays = {k: np.asarray(v) for k, v in (arrays | changes).items() if v is not None}
     np.savez(path, **arrays)
     return path
+
+
+def read(data, splits=SPLITS, **options):
+    return read_dataset(data, Locating(**options), splits)
 
 
 def rows(path):

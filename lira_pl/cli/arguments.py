@@ -22,6 +22,7 @@ from lira_pl.storage.yaml_files import read_yaml
 COMMANDS: dict[str, tuple[type[Settings], str]] = {
     "eval": (experiments.Evaluation, "Compare few-shot methods on accuracy and calibration."),
     "train": (experiments.TrainingRun, "Train LiRA-CLIP-F, and compare it with LiRA-CLIP."),
+    "inspect": (embedding.Inspection, "Show how a folder or a table would be read."),
     "embed": (embedding.Embedding, "Encode a dataset into a feature bank."),
     "calibrate": (
         experiments.CalibrationRun,
@@ -36,7 +37,7 @@ COMMANDS: dict[str, tuple[type[Settings], str]] = {
     "train-encoder": (encoders.EncoderTraining, "Train an adapter inside the image encoder."),
     "cache": (encoders.Cache, "Show the size of the feature cache, or clear it."),
 }
-_POSITIONAL = ("model", "inputs", "pile", "runs")
+_POSITIONAL = ("dataset", "model", "inputs", "pile", "runs")
 _TRAINING_FLAGS = ("--epochs", "--max-epochs", "--lr", "--learning-rate", "--batch-size")
 _FLAG_LIKENESS = 0.75  # Above difflib's default, since all flags share their two dashes.
 _METAVARS = {Path: "PATH", int: "N", float: "X"}

@@ -7,7 +7,7 @@ from lira_pl.adapters.registry import adapter_class, list_adapters, method_entry
 from lira_pl.errors import LiraError, listed
 from lira_pl.experiments.pool import Pool
 from lira_pl.settings.experiments import CalibrationRun
-from lira_pl.sources.opening import locate
+from lira_pl.sources.reading import locate
 from lira_pl.storage.outputs import check_output_file
 
 _ENCODING = {"protocol", "views", "crop_area", "template", "precision", "max_per_class"}

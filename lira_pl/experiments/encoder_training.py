@@ -32,8 +32,9 @@ from lira_pl.modules.dino import DinoModule
 from lira_pl.modules.encoder_training import EncoderModule, Setup, SupervisedModule
 from lira_pl.modules.processes import NO_ROOT_FOLDER, PATIENCE, cluster_layout
 from lira_pl.settings.encoders import DEFAULT_VIT, EncoderTraining
-from lira_pl.sources.image_set import Split
-from lira_pl.sources.opening import SourceReader, locate
+from lira_pl.sources.items import Items
+from lira_pl.sources.opening import SourceReader
+from lira_pl.sources.reading import locate
 from lira_pl.storage.cache import default_cache
 from lira_pl.storage.hashing import fingerprint
 from lira_pl.storage.outputs import check_output_file, claim_output_folder
@@ -170,7 +171,7 @@ def _batches(
 
 
 def _module_and_data(
-    tower: ImageTower, images: Split, config: dict[str, Any]
+    tower: ImageTower, images: Items, config: dict[str, Any]
 ) -> tuple[EncoderModule, EncoderTrainingData]:
     plain, checkpoint, seed = tower.build(), tower.checkpoint, config["seed"]
     is_dino = config["variant"] == "dino"

@@ -26,7 +26,8 @@ from lira_pl.report.rows import OVERLAP_COLUMNS
 from lira_pl.report.store import Histogram, ResultStore, claim_results_folder
 from lira_pl.report.study import Study
 from lira_pl.settings.experiments import Overlap
-from lira_pl.sources.opening import SourceReader, locate
+from lira_pl.sources.opening import SourceReader
+from lira_pl.sources.reading import locate
 from lira_pl.sources.source import Source
 from lira_pl.storage.hashing import fingerprint
 
@@ -95,6 +96,7 @@ def _overlaps(
 
 def _row(source: Source, settings: Overlap, name: str, metric: IntraModalOverlap) -> dict[str, Any]:
     adapted = name == "adapted"
+    identity = source.identity | ({"encoder_adapter": source.encoder_adapter} if adapted else {})
     paper = shipped("published_overlap").get(source.backbone, {}).get(source.name, {})
     return {
         "dataset": source.name,
@@ -106,9 +108,7 @@ def _row(source: Source, settings: Overlap, name: str, metric: IntraModalOverlap
         "bins": settings.bins,
         "split": source.split_name,
         "encoder_adapter": source.encoder_adapter if adapted else "",
-        "config_hash": fingerprint(
-            [source.identity_for(adapted), source.split_name, settings.bins]
-        ),
+        "config_hash": fingerprint([identity, source.split_name, settings.bins]),
     }
 
 

@@ -83,8 +83,8 @@ class Pool:
             source.require_every_class()
             draws = list(self._draws(source, kept))
             wanted = np.unique([row for d in draws for row in (*d.support, *d.queries)]).astype(int)
-            if len(source.read("train", wanted)[1]) == len(wanted):
-                report_unreadable(source.unreadable_items, self.settings.skip_unreadable)
+            if len(source.readable("train", wanted)) == len(wanted):
+                report_unreadable(source.unreadable, self.settings.skip_unreadable)
                 return draws
 
     def _draws(self, source: Source, kept: np.ndarray) -> Iterator[_Draw]:
@@ -116,7 +116,7 @@ class Pool:
 
     def _task(self, draw: _Draw) -> PoolTask:
         source, rows = draw.source, np.concatenate([draw.support, draw.queries])
-        features = draw.kept_sets(source.read("train", rows)[0])
+        features = draw.kept_sets(source.readable("train", rows).view_features or {})
         labels = torch.from_numpy(np.searchsorted(draw.classes, source.labels["train"][rows]))
         pile, n = self._pile(source), len(draw.support)
         task = Task.build(
@@ -137,8 +137,8 @@ class Pool:
             return None
         if "test" not in source.labels:
             raise LiraError(f"{source.name} has no test images to use for --unlabelled.")
-        rows = subset_rows(len(source.items["test"]), self.settings.unlabelled)
-        return source.read("test", rows)[0]
+        rows = subset_rows(len(source.splits["test"]), self.settings.unlabelled)
+        return source.readable("test", rows).features
 
 
 def _some(generator: np.random.RandomState, share: float, classes: int, most: int) -> np.ndarray:

@@ -10,7 +10,7 @@ from lira_pl.encoders.backbone import canonical_name
 from lira_pl.errors import LiraError, listed
 from lira_pl.settings.common import DEFAULT_SHOTS
 from lira_pl.settings.experiments import Evaluation, TrainingRun
-from lira_pl.sources.opening import locate
+from lira_pl.sources.reading import locate
 from lira_pl.storage.atomic import write_bytes
 from lira_pl.storage.hashing import file_digest, plain
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +14,7 @@ from lira_pl.errors import LiraError, UnreadableImageError, printable
 from lira_pl.images.bands import HEADER_BYTES, Bands, may_be_deep
 from lira_pl.images.decoding import Encoded, decode, is_deep, stored_bands
 from lira_pl.images.rules import PUBLISHED, PixelRules
+from lira_pl.storage.archives import is_packed, read_bytes
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +24,8 @@ _DIGEST_LENGTH = 32  # Hexadecimal digits, which is 128 bits.
 @dataclass(frozen=True, eq=False)
 class Picture:
     name: str
-    source: Path | Image.Image | np.ndarray  # An array is height × width, or × bands too.
+    # An array is height × width, or × bands too. A function loads the image when it is needed.
+    source: Path | Image.Image | np.ndarray | Callable[[], Encoded]
     rules: PixelRules = PUBLISHED
 
     @classmethod
@@ -39,12 +41,12 @@ class Picture:
     @cached_property
     def digest(self) -> str:
         """A hash of the content. A file is read for it, but not decoded."""
-        if isinstance(self.source, Path):
-            return _hash(_read(self.source))
-        if bands := self.stored_bands():
+        if isinstance(content := self._loaded(), bytes):
+            return _hash(content)
+        if bands := stored_bands(content, self.rules):
             values = bands.values
             return _hash(repr((values.shape, values.dtype)).encode() + values.tobytes())
-        image = decode(self.source, PUBLISHED)
+        image = decode(content, PUBLISHED)
         return _hash(repr(image.size).encode() + image.tobytes())
 
     @property
@@ -69,20 +71,25 @@ class Picture:
 
     def may_be_deep(self) -> bool:
         """Whether it could have more than 8 bits or three bands. Only a file's start is read."""
-        if not isinstance(self.source, Path):
-            return isinstance(self.source, np.ndarray) or is_deep(self.source)
         try:
-            return may_be_deep(_read(self.source, HEADER_BYTES))
+            content = self._loaded(HEADER_BYTES)
         except UnreadableImageError:
             return False
+        if isinstance(content, bytes):
+            return may_be_deep(content[:HEADER_BYTES])
+        return isinstance(content, np.ndarray) or is_deep(content)
 
     def stored_bands(self) -> Bands | None:
         return stored_bands(self._content(), self.rules)
 
+    def _loaded(self, size: int = -1) -> Encoded:
+        if isinstance(self.source, Path):
+            return _read(self.source, size)
+        return self.source() if callable(self.source) else self.source
+
     def _content(self) -> Encoded:
-        if not isinstance(self.source, Path):
-            return self.source
-        content = _read(self.source)
+        if not isinstance(content := self._loaded(), bytes):
+            return content
         # Features are stored under the digest, so it must be that of the bytes decoded here.
         if vars(self).setdefault("digest", digest := _hash(content)) != digest:
             raise UnreadableImageError("the file changed during the run")
@@ -111,6 +118,8 @@ def _hash(content: bytes) -> str:
 def _read(path: Path, size: int = -1) -> bytes:
     try:
         if not path.is_file():
+            if is_packed(path):
+                return read_bytes(path)
             if path.is_dir():
                 raise UnreadableImageError(
                     "a folder that cannot be listed, or is not expected here"

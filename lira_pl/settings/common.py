@@ -208,11 +208,11 @@ class ReadOptions(Settings):
 class Locating(ReadOptions):
     root: Location = Path("data")
     """The folder that holds the benchmarks. A --data path is looked for here too."""
+    download: bool = False
+    """Download a missing benchmark and its official split."""
 
 
 class Images(Pixels, Locating, Machine):
-    download: bool = False
-    """Download a missing benchmark and its official split."""
     backbone: Name | None = None
     """RN50 (the default), ViT-B-16, siglip2, A+B, MODEL:TAG, hf-hub:REPOSITORY or a folder."""
     precision: Precision = "float32"

@@ -14,13 +14,11 @@ from lira_pl.errors import LiraError
 from lira_pl.images.rules import PixelRules
 from lira_pl.sources.names import SPLITS
 from lira_pl.sources.origin import FeatureOrigin
+from lira_pl.storage.archives import require_modest
 from lira_pl.storage.atomic import replacing
 from lira_pl.storage.formats import require_format
 
 FORMAT_VERSION = 2
-# A large array may not unpack to more than this many times its size in the file. Features hardly
-# shrink at all, and lists of paths shrink about 50 times.
-MAX_COMPRESSION, _LARGE_BYTES = 200, 100_000_000
 
 
 class _DamagedError(Exception):
@@ -45,18 +43,23 @@ class BankFile:
 
     def __getitem__(self, key: str) -> np.ndarray:
         entry = self._entries[key]
-        if entry.file_size > max(_LARGE_BYTES, MAX_COMPRESSION * entry.compress_size):
-            raise ValueError(
-                f"{key} unpacks to {entry.file_size:,} bytes, over {MAX_COMPRESSION} times its "
-                "size in the file. If that is right, save it with numpy.savez."
-            )
+        require_modest(key, entry.file_size, entry.compress_size)
         with self._stream(key) as stream:
             array = np.lib.format.read_array(stream, allow_pickle=False)
         if array.size > entry.file_size:  # Items of no width take no room, however many.
             raise _DamagedError
         return array
 
-    def width(self, key: str) -> int:
+    def key(self, split: str, feature_set: str) -> str:
+        if (key := array_name(split, feature_set)) not in self:
+            raise ValueError(f"it has no {key}.")
+        return key
+
+    @property
+    def query_widths(self) -> dict[str, int]:
+        return {name: self._width(self.key("test", name)) for name in self.feature_sets}
+
+    def _width(self, key: str) -> int:
         """The size of an array's last dimension, from its header alone."""
         with self._stream(key) as stream:
             if np.lib.format.read_magic(stream) == (1, 0):

@@ -2,26 +2,28 @@
 
 import json
 import logging
-from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from lira_pl.errors import LiraError, listed
 from lira_pl.images.picture import Picture
+from lira_pl.sources.benchmark_lists import LISTERS, Listing
 from lira_pl.sources.description import BENCHMARKS, Description
 from lira_pl.sources.download import download
-from lira_pl.sources.image_set import ImageSet, Split, seeded_name
-from lira_pl.sources.layouts import LAYOUTS, Listing
+from lira_pl.sources.items import Cut, Items
 from lira_pl.sources.names import SPLITS
 from lira_pl.sources.sampling import SPLIT_SEED
+from lira_pl.sources.splitting import cut_by_seed, seeded_name
 
 log = logging.getLogger(__name__)
 
 
-def read_benchmark(file: Path, root: Path, get_missing: bool = False) -> ImageSet:
+def read_benchmark(file: Path, root: Path, get_missing: bool = False) -> Items:
     dataset, name = Description.load(file), file.stem
-    if dataset.layout not in LAYOUTS:
-        raise LiraError(f"{file}: the layout {dataset.layout!r} is not one of {listed(LAYOUTS)}.")
-    folder, layout = root / dataset.folder, LAYOUTS[dataset.layout]
+    if dataset.layout not in LISTERS:
+        raise LiraError(f"{file}: the layout {dataset.layout!r} is not one of {listed(LISTERS)}.")
+    folder, layout = root / dataset.folder, LISTERS[dataset.layout]
     if get_missing:
         download(dataset, folder)
     images, split_file = folder / dataset.images, folder / dataset.split_file_name
@@ -38,36 +40,40 @@ def read_benchmark(file: Path, root: Path, get_missing: bool = False) -> ImageSe
         )
         names = {label: class_name for rows in listing.values() for _, label, class_name in rows}
         class_names = [names[label] for label in range(len(names))]
-        splits = {
-            split: Split.of((Picture.at(images / path), label) for path, label, _ in listing[split])
-            for split in ("all", *SPLITS)
-            if listing.get(split)
-        }
+        parts = ["all"] if "all" in listing else [part for part in SPLITS if part in listing]
+        rows = [(images / path, c, part) for part in parts for path, c, _ in listing[part] or ()]
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         where = split_file if has_split_file else folder
         raise LiraError(f"{where} is damaged or incomplete ({error!r}). Get it again.") from error
-    first = splits.get("all") or splits.get("train")
-    if first is None:
+    if not (listing.get("all") or listing.get("train")):
         raise _not_found(name, dataset, folder)
-    if not any(Path(picture.name).exists() for picture in first.pictures[:100]):
+    if not any(path.exists() for path, _, _ in rows[:100]):
         remedy = "Put them there"
         if dataset.torchvision:
             remedy += f", or move {images} away and add --download"
         elif has_split_file:
             remedy += f", or remove {split_file} and leave out --download, for a seeded split"
-        raise LiraError(
-            f"{name}'s listed images were not found, such as {first.pictures[0].name}. {remedy}."
-        )
+        raise LiraError(f"{name}'s listed images were not found, such as {rows[0][0]}. {remedy}.")
 
-    split_name = split_file.stem if has_split_file else "official"
-    templates = dataset.templates, dataset.clap_templates
-    found = ImageSet(name, class_names, splits, split_name, folder, *templates, curated=shipped)
-    if "all" in splits:
-        whole = replace(found, splits={"train": first}, split_name=seeded_name(dataset.shares))
-        found = whole.cut_by_seed(dataset.shares)
+    paths, labels, splits = zip(*rows, strict=True)
+    found = Items(
+        [*map(str, paths)],
+        np.array(labels, np.int64),
+        [*map(Picture.at, paths)],
+        None if "all" in listing else np.array(splits),
+        class_names=class_names,
+        name=name,
+        split_name=split_file.stem if has_split_file else "official",
+        folder=folder,
+        templates=dataset.templates,
+        clap_templates=dataset.clap_templates,
+        curated=shipped,
+    )
+    if "all" in listing:
+        found = cut_by_seed(found, Cut(SPLITS, dataset.shares), seeded_name(dataset.shares))
     elif not has_split_file and not layout.official:
-        found = found.cut_by_seed([0.8], ("train", "val"))
-        found = replace(found, split_name=f"official-test-seed{SPLIT_SEED}-80/20")
+        cut = Cut(("train", "val"), [0.8])
+        found = cut_by_seed(found, cut, f"official-test-seed{SPLIT_SEED}-80/20")
     if not has_split_file and split_file.suffix == ".json":
         log.warning(
             "%s is missing, so the split is %s, and results will differ a little from published "
@@ -89,7 +95,7 @@ def _require_what_it_names(file: Path, dataset: Description, folder: Path) -> No
 
 
 def _not_found(name: str, dataset: Description, folder: Path) -> LiraError:
-    lists = list(LAYOUTS[dataset.layout].needs)
+    lists = list(LISTERS[dataset.layout].needs)
     if dataset.split_file_name.endswith(".json"):
         otherwise = f"or: {', '.join(lists)}" if lists else "without it, a seeded split is made"
         lists = [f"{dataset.split_file_name}   ({otherwise})"]

@@ -6,7 +6,7 @@ from pathlib import Path
 from lira_pl import configs
 from lira_pl.encoders.prompts import DEFAULT_TEMPLATES
 from lira_pl.settings.common import Fraction, Settings, Several
-from lira_pl.sources.image_set import DEFAULT_SHARES
+from lira_pl.sources.splitting import DEFAULT_SHARES
 from lira_pl.storage.yaml_files import read_yaml
 
 BENCHMARKS = {path.stem: path for path in sorted((configs.FOLDER / "datasets").glob("*.yaml"))}

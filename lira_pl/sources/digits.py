@@ -4,10 +4,10 @@ import numpy as np
 from PIL import Image
 
 from lira_pl.images.picture import Picture
-from lira_pl.sources.image_set import ImageSet, Split
+from lira_pl.sources.items import Items
 
 
-def read_digits() -> ImageSet:
+def read_digits() -> Items:
     from sklearn.datasets import load_digits  # Takes a second, which other data need not wait.
 
     digits = load_digits()
@@ -15,11 +15,12 @@ def read_digits() -> ImageSet:
     pictures = [
         Picture(f"digits/{row}", Image.fromarray(pixels)) for row, pixels in enumerate(grey)
     ]
-    return ImageSet(
-        "digits",
-        [str(digit) for digit in range(10)],
-        # Each digit was written on its own, so there are no copies to seek.
-        {"train": Split(pictures, digits.target.astype(np.int64), copies=np.arange(len(grey)))},
-        "all",
+    return Items(
+        [picture.name for picture in pictures],
+        digits.target.astype(np.int64),
+        pictures,
+        related=np.arange(len(grey)),  # Each digit was written on its own.
+        class_names=[str(digit) for digit in range(10)],
+        name="digits",
         templates=['a photo of the number: "{}".'],
     )

@@ -11,8 +11,8 @@ from pathlib import Path
 from filelock import FileLock
 
 from lira_pl.errors import LiraError
+from lira_pl.sources.benchmark_lists import LISTERS
 from lira_pl.sources.description import Description, RemoteFile, TorchvisionSource
-from lira_pl.sources.layouts import LAYOUTS
 from lira_pl.storage.atomic import write_bytes
 
 ARCHIVES = (".zip", ".gz", ".tgz")
@@ -21,7 +21,7 @@ ARCHIVES = (".zip", ".gz", ".tgz")
 def download(dataset: Description, folder: Path) -> None:
     """Get whatever is missing. Nothing that is already there is replaced."""
     remote = dataset.split_file if isinstance(dataset.split_file, RemoteFile) else None
-    lists = () if remote else LAYOUTS[dataset.layout].needs  # These come with the images.
+    lists = () if remote else LISTERS[dataset.layout].needs  # These come with the images.
     files = [folder / remote.name] if remote else []
     unpacked = [folder / name for name in (dataset.images, *lists)] if dataset.torchvision else []
     if not any(map(_is_missing, files + unpacked)):

@@ -1,32 +1,89 @@
 """The images in whatever a user names, when no labels are needed."""
 
-from collections.abc import Iterable, Iterator
+import logging
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from lira_pl.errors import LiraError, listed
 from lira_pl.images.picture import Picture
 from lira_pl.images.rules import PixelRules
-from lira_pl.sources.manifest import is_manifest, listed_images
-from lira_pl.sources.manifest_columns import USUAL_COLUMNS, Columns
-from lira_pl.sources.walking import walk_inputs
+from lira_pl.settings.common import ReadOptions
+from lira_pl.sources import manifest
+from lira_pl.sources.folder import LABEL_TABLES
+from lira_pl.sources.items import Item, Items
+from lira_pl.sources.reading import Report
+from lira_pl.sources.refusals import mask_warning, require_known_format
+from lira_pl.sources.walking import NO_IMAGE, Walker
+from lira_pl.storage.archives import is_archive, is_packed
 
-Input = Path | Picture  # A path may be an image, a folder or a manifest.
+log = logging.getLogger(__name__)
+
+Input = Any  # A Picture, a dataset, or the path of an image, a folder, an archive or a manifest.
+
+
+def items_in(
+    inputs: Iterable[Input], options: ReadOptions | None = None, report: Report = Walker.report
+) -> Iterator[Item]:
+    """One at a time, in order. A file that is named outright counts, whatever its name."""
+    options = options or ReadOptions()
+    of_files = Walker(Path(), options)
+    for given in inputs:
+        if isinstance(given, Picture):
+            yield Item(given)
+        elif not isinstance(given, Path):
+            from lira_pl.sources.objects import dataset_items  # It needs torch.
+
+            yield from dataset_items(given, of_files, manifest.listed_items)
+        elif manifest.is_manifest(given):
+            walker = Walker(given.parent, options)
+            yield from manifest.listed_items(manifest.open_manifest(given, options), walker)
+            report(walker)
+        elif given.is_dir() or is_archive(given):
+            yield from _in_folder(walker := Walker(given, options))
+            report(walker)
+        elif not of_files.excludes(given):
+            yield of_files.item(given)
+    report(of_files)
+
+
+def read_pile(inputs: Sequence[Input], options: ReadOptions) -> Items:
+    """All at once, and without any labels or splits that the inputs give."""
+    require_existing(paths := [one for one in inputs if isinstance(one, Path)])
+    if not (rows := [item._replace(label="", split="") for item in items_in(inputs, options)]):
+        raise LiraError(f"There are no images in {listed(paths, 3) or 'the data'}.")
+    if warning := mask_warning([item.path for item in rows]):
+        log.warning("%s", warning)
+    return Items.of(rows)
+
+
+def is_pile(path: Path, options: ReadOptions) -> bool:
+    """Whether this is a folder with no folders in it, and with nothing else to give labels."""
+    walker = Walker(path, options)
+    if not (path.is_dir() or is_archive(path)) or "{label}" in (options.layout or ""):
+        return False
+    entries = walker.entries(walker.root)
+    has_table = manifest.shards_among(entries) or {e.name.lower() for e in entries} & LABEL_TABLES
+    return not (has_table or any(entries.values()))
 
 
 def pictures_in(
-    inputs: Iterable[Input], rules: PixelRules, columns: Columns = USUAL_COLUMNS
+    inputs: Iterable[Input], rules: PixelRules, options: ReadOptions | None = None
 ) -> Iterator[Picture]:
-    for item in inputs:
-        if isinstance(item, Picture):
-            yield item.with_rules(rules)
-        elif is_manifest(item):
-            yield from (
-                Picture(str(row.path), row.path, rules) for row in listed_images(item, columns)
-            )
-        else:
-            yield from (Picture(str(path), path, rules) for path in walk_inputs(item))
+    return (item.picture.with_rules(rules) for item in items_in(inputs, options))
 
 
 def require_existing(paths: Iterable[Path]) -> None:
-    if missing := [path for path in paths if not (path.exists() or path.is_symlink())]:
+    if missing := [p for p in paths if not (p.exists() or p.is_symlink() or is_packed(p))]:
         raise LiraError(f"There is no such file or folder: {listed(missing)}.")
+
+
+def _in_folder(walker: Walker) -> Iterator[Item]:
+    found: Item | None = None
+    for found in map(walker.item, walker.images(walker.root)):
+        yield found
+    others = list(walker.passed_over[NO_IMAGE])
+    if not found and (shards := manifest.shards_among(others)):
+        yield from manifest.shard_items(shards, walker, manifest.listed_items)
+    elif not found:
+        require_known_format(others)

@@ -1,100 +1,147 @@
-"""Images listed in a table: their paths, and perhaps their labels, splits and groups."""
+"""Images listed in a table: their paths, and perhaps their labels, splits and other columns."""
 
 import logging
-from collections.abc import Collection, Sequence
+import re
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
-from lira_pl.errors import LiraError
-from lira_pl.sources.image_set import ImageSet
-from lira_pl.sources.manifest_columns import USUAL_COLUMNS, Columns, Reading
-from lira_pl.sources.manifest_paths import with_files
-from lira_pl.sources.manifest_tables import JSON, TEXT, WORKBOOKS, Table, read_table
-from lira_pl.sources.names import SPLITS, split_name, tidy
-from lira_pl.sources.rows import Row, image_set
+from lira_pl.errors import LiraError, listed
+from lira_pl.images.picture import Picture
+from lira_pl.settings.common import ReadOptions
+from lira_pl.sources.items import Item
+from lira_pl.sources.manifest_columns import TableColumns, header_score
+from lira_pl.sources.manifest_paths import find_files
+from lira_pl.sources.manifest_tables import JSON, TEXT, UNLABELLED, WORKBOOKS, read_table
+from lira_pl.sources.names import class_key, split_name, tidy
+from lira_pl.sources.refusals import require_known_format
+from lira_pl.sources.walking import UNLABELLED as HAVING_NO_LABEL
+from lira_pl.sources.walking import Walker
+from lira_pl.storage.archives import PARQUET, is_file
 
 log = logging.getLogger(__name__)
 
+TableReader = Callable[[TableColumns, Walker], list[Item]]
+
 
 def is_manifest(path: Path) -> bool:
-    return path.suffix.lower() in (*TEXT, *WORKBOOKS, *JSON) and path.is_file()
+    return path.suffix.lower() in (*TEXT, *WORKBOOKS, *JSON, PARQUET) and is_file(path)
 
 
-def read_manifest(
-    file: Path, wanted: Collection[str] = SPLITS, columns: Columns = USUAL_COLUMNS
-) -> ImageSet:
-    rows = labelled_rows(open_manifest(file, columns))
-    return image_set(file.stem, [row for row in rows if row.split in wanted], None)
+def open_manifest(file: Path, options: ReadOptions) -> TableColumns:
+    return TableColumns(read_table(file, partial(header_score, options), options.encoding), options)
 
 
-def read_first_split(file: Path, order: Sequence[str], columns: Columns) -> ImageSet:
-    """The first of these splits that the manifest has, as a set with no splits."""
-    rows = first_split(labelled_rows(open_manifest(file, columns)), order)
-    return image_set(file.stem, [row._replace(split="train") for row in rows], None)
+def listed_items(columns: TableColumns, walker: Walker, needs_labels: bool = False) -> list[Item]:
+    """Every row, in the table's order."""
+    rows = _rows(columns, walker, needs_labels).values()
+    return [item._replace(label="") if item.label == UNLABELLED else item for item in rows]
 
 
-def first_split(rows: Sequence[Row], order: Sequence[str]) -> list[Row]:
-    """The rows of the first of these splits that has any."""
-    first = min({row.split for row in rows}, key=order.index, default=None)
-    return [row for row in rows if row.split == first]
-
-
-def listed_images(file: Path, columns: Columns = USUAL_COLUMNS) -> list[Row]:
-    """Every row in the file's order, to be predicted. The label is "" where there is none."""
-    reading = open_manifest(file, columns)
-    written = reading.paths()
-    labels, splits = [""] * len(written), None
-    # Predicting needs neither, so columns that are unclear stop it only if a flag names them.
-    with suppress(*() if columns.label else [LiraError]):
-        labels = reading.labels() or labels
-    with suppress(*() if columns.split else [LiraError]):
-        splits = reading.splits()
-    return _located(reading, written, labels, splits)
-
-
-def open_manifest(file: Path, columns: Columns) -> Reading:
-    return Reading(read_table(file, columns.score), columns)
-
-
-def labelled_rows(reading: Reading) -> list[Row]:
+def labelled_items(columns: TableColumns, walker: Walker) -> list[Item]:
     """Each labelled image once, sorted, so that the order of the lines changes no episode."""
-    table, written, labels = reading.table, reading.paths(), reading.required_labels()
-    rows = _located(reading, written, labels, reading.splits())
+    table, rows = columns.table, _rows(columns, walker, needs_labels=True)
     # A split with no label at all is a competition's hidden test.
-    complete_splits = set() if reading.allows_unlabelled else {r.split for r in rows if r.label}
-    firsts: dict[Path, Row] = {}
-    for at, row in enumerate(rows):
-        if row.label:
-            _require_agreement(table, at, row, firsts.setdefault(row.path, row))
-        elif row.split in complete_splits:
+    complete = {row.split for row in rows.values() if row.label}
+    firsts, labelled = dict[str, Item](), dict[tuple[str, str], Item]()
+    for at, row in rows.items():
+        if not row.label and row.split in complete:
             raise table.fault(at, "the label is empty. Fill it in, or remove the row.")
-    if not firsts:
-        raise LiraError(f"{table.file} has no row with a label. Give each image's class.")
-    if unlabelled := {row.path for row in rows} - firsts.keys():
-        log.warning(
-            "%s gives no label to %d images, which are left out.", table.file, len(unlabelled)
-        )
-    return sorted({row for row in rows if row.label})
+        if row.label not in ("", UNLABELLED):
+            if clash := _disagreement(row, firsts.setdefault(row.picture.name, row)):
+                raise table.fault(at, f"{row.picture.name} {clash}. Keep one.")
+            labelled.setdefault((row.picture.name, row.split), row)
+    walker.pass_over(
+        (r.path for r in rows.values() if r.picture.name not in firsts), HAVING_NO_LABEL
+    )
+    _require_single_tags(columns, {row.label for row in firsts.values()})
+    items = list(labelled.values())
+    require_known_format([item.path for item in items])
+    return items if table.pictures else sorted(items, key=lambda item: item.path)
 
 
-def _located(
-    reading: Reading, written: list[str], labels: list[str], splits: list[str] | None
-) -> list[Row]:
-    file, count = reading.table.file, len(written)
-    # The ids in test.csv are those of test/, though the table alone is a set with no splits.
-    named = split_name(file.stem)
-    places = splits or [named.split if named else "train"] * count
-    rows = [Row(file, tidy(label), place) for label, place in zip(labels, places, strict=True)]
-    located = with_files(reading.table, written, rows)
-    rest = zip(located, splits or ["train"] * count, reading.groups() or [""] * count, strict=True)
-    return [row._replace(split=split, group=tidy(group)) for row, split, group in rest]
+def shards_among(files: Iterable[Path]) -> list[Path]:
+    return [file for file in files if file.suffix.lower() == PARQUET]
 
 
-def _require_agreement(table: Table, at: int, row: Row, first: Row) -> None:
-    if row.label != first.label:
-        both = f"is labelled both {first.label!r} and {row.label!r}"
-    elif row.group != first.group:
-        both = f"is in both of the groups {first.group!r} and {row.group!r}"
+def shard_items(shards: Sequence[Path], walker: Walker, read: TableReader) -> list[Item]:
+    """A Hugging Face dataset, whose shards or their folders are named for the splits."""
+    splits, places = dict[Path, str](), dict[Path, None]()
+    for shard in shards:
+        in_folder = shard.parent != walker.root and split_name(shard.parent.name)
+        named = in_folder or split_name(shard.stem)
+        splits[shard] = named.split if named else ""
+        places[shard.parent.parent if in_folder else shard.parent] = None
+    if len(places) > 1:
+        raise LiraError(f"{walker.root} holds several sets of shards. Give one: {listed(places)}.")
+    items = []
+    for shard, split in splits.items():
+        walker.mark_as_read(shard)
+        if split or not any(splits.values()):
+            found = read(open_manifest(shard, walker.options), walker)
+            items += [item._replace(split=split or item.split) for item in found]
+        else:
+            walker.pass_over([shard], "as being of no split")
+    return items
+
+
+def _rows(columns: TableColumns, walker: Walker, needs_labels: bool) -> dict[int, Item]:
+    table, layout, written = columns.table, walker.layout, columns.paths()
+    labels = splits = blank = [""] * len(written)
+    # Predicting needs neither, so columns that are unclear stop it only if a flag names them.
+    with suppress(*() if needs_labels or columns.chosen["label"] else [LiraError]):
+        is_required = needs_labels and not (layout and "label" in layout.names)
+        labels = (columns.required_labels() if is_required else columns.labels()) or blank
+    with suppress(*() if needs_labels or columns.chosen["split"] else [LiraError]):
+        splits = columns.splits() or blank
+    if not table.pictures.keys().isdisjoint(written):
+        pictures = [table.pictures.get(cell) or Picture.at(Path(cell)) for cell in written]
     else:
+        # The ids in test.csv are those of test/, though the table alone is a set with no splits.
+        named = split_name(table.file.stem)
+        places = [split or (named.split if named else "train") for split in splits]
+        pictures = [*map(Picture.at, find_files(table, written, labels, places, walker))]
+    groups = map(tidy, columns.groups() or blank)
+    items = map(Item, pictures, map(tidy, labels), splits, groups, columns.rest())
+    return {
+        at: (layout and layout.describe(item, walker.root)) or item
+        for at, item in enumerate(items)
+        if not (walker.options.exclude and walker.excludes(item.path))
+    }
+
+
+def _disagreement(row: Item, first: Item) -> str | None:
+    if class_key(row.label) != class_key(first.label):
+        return f"is labelled both {first.label!r} and {row.label!r}"
+    if row.group != first.group:
+        return f"is in both of the groups {first.group!r} and {row.group!r}"
+    return None
+
+
+def _require_single_tags(columns: TableColumns, labels: set[str]) -> None:
+    """Beside the labels cat and dog, "cat dog" is two tags. Beside apple, "apple pie" is one."""
+    parts = {label: re.split(r"\s*[,;|+/]\s*|\s+", label) for label in sorted(labels)}
+    if not (joined := [one for one, its in parts.items() if len(its) > 1 and labels >= set(its)]):
         return
-    raise table.fault(at, f"{row.path} {both}. Keep one.")
+    message = (
+        f"In {columns.table.file}, labels such as {joined[0]!r} join the names of other classes, "
+        "but an image has one class."
+    )
+    if (index := columns.find("label")) is None or columns.chosen["label"]:
+        log.warning("%s Each of them is read as a class of its own.", message)
+        return
+    raise LiraError(
+        f"{message} Remove those rows. Or make each of them a class of its own, with "
+        f'--label-column "{columns.table.header[index]}".'
+    )
+
+
+def listed_images(file: Path, options: ReadOptions) -> list[Item]:  # INTERIM
+    return listed_items(open_manifest(file, options), Walker(file.parent, options))
+
+
+def first_split(rows: Sequence[Item], order: Sequence[str]) -> list[Item]:  # INTERIM
+    """The rows of the first of these splits that has any."""
+    first = min({row.split or "train" for row in rows}, key=order.index, default=None)
+    return [row for row in rows if (row.split or "train") == first]

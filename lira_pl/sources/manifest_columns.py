@@ -2,11 +2,14 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass
+from functools import cached_property
 
 from lira_pl.errors import LiraError, listed
-from lira_pl.sources.manifest_tables import Table
+from lira_pl.settings.common import ReadOptions
+from lira_pl.sources.items import NoLabelsError
+from lira_pl.sources.manifest_tables import UNLABELLED, Cells, read_table
 from lira_pl.sources.names import folded, plain_split, tidy, words
+from lira_pl.storage.archives import is_file
 
 # The usual names, without their spaces and underscores. An earlier line wins over a later one.
 _USUAL = {
@@ -33,74 +36,68 @@ _SPLIT_SWITCHES = {"istrain": ("train", "test"), "isvalid": ("val", "train")}
 _SPLIT_SWITCHES |= {"istest": ("test", "train"), "isval": ("val", "train")}
 _TRUTH = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False}
 _LABEL_STUDIO = {"annotationid", "annotator", "createdat", "updatedat", "leadtime", "id"}
+# The only other column of a table holds the labels if its header has one of these words.
+_KINDS_OF_CLASS = (
+    "label labels class classes category categories target tag tags type kind variety breed "
+    "species cultivar disease diagnosis dx defect grade level severity emotion"
+)
 
 
-@dataclass(frozen=True)
-class Columns:
-    """The headers of a manifest's columns. One that is None is found by its usual names."""
-
-    path: str | None = None
-    label: str | None = None
-    split: str | None = None
-    group: str | None = None
-
-    def score(self, header: Sequence[str]) -> int:
-        """How many of the four columns a header has."""
-        names = set(map(_key, header))
-        return sum(
-            _key(chosen) in names if chosen else not names.isdisjoint(" ".join(usual).split())
-            for chosen, usual in zip(astuple(self), _USUAL.values(), strict=True)
-        )
+def header_score(options: ReadOptions, header: Sequence[str]) -> int:
+    """How many of the four columns a header has."""
+    keys = set(map(_key, header))
+    return sum(
+        _key(chosen) in keys if chosen else not keys.isdisjoint(" ".join(_USUAL[role]).split())
+        for role, chosen in _chosen(options).items()
+    )
 
 
-USUAL_COLUMNS = Columns()
-
-
-class Reading:
+class TableColumns:
     """A table's cells by their meaning."""
 
-    def __init__(self, table: Table, columns: Columns):
-        self.table, self.columns = table, columns
+    def __init__(self, table: Cells, options: ReadOptions):
+        self.table, self.chosen = table, _chosen(options)
         self.keys = [_key(name) for name in table.header]
         self.is_label_studio = "annotationid" in self.keys
-
-    @property
-    def allows_unlabelled(self) -> bool:
-        """Labelling tools also export the images that nobody has labelled yet."""
-        return self.is_label_studio or self._is_one_hot()
+        self._used: set[int] = set()  # The columns that have been read as paths, labels or splits.
 
     def paths(self) -> list[str]:
         if not any(self.table.header):
             raise LiraError(f"{self.table.file} is empty. List the images in it, below a header.")
         if (index := self.find("path")) is None:
             raise self._ask("path", "has no column of image paths")
-        return self.table.column(index)
+        return self._read(index)
 
     def labels(self) -> list[str] | None:
         """None unless the table says which column has them."""
-        others = self._others()
-        if self._is_one_hot():
-            return [self._one_hot_label(row, others) for row in range(len(self.table.rows))]
+        if self._are_classes(others := self._others):
+            labels = [self._only(row, self._ticked(row)) for row in range(len(self.table.rows))]
+            self._used.update(others)
+            return labels
         index = self.find("label")
         if index is None and self.is_label_studio and len(others) == 1:
             [index] = others  # Each project gives that column a name of its own.
-        if index is None:
-            return None
-        return [self._one_label(row, cell) for row, cell in enumerate(self.table.column(index))]
+        return None if index is None else self._labels_in(index)
 
     def required_labels(self) -> list[str]:
         if (labels := self.labels()) is not None:
             return labels
-        if len(others := self._others()) != 1:
-            raise self._ask("label", "has no column that is clearly the labels")
-        return self.table.column(others[0])
+        others, header = self._others, self.table.header
+        named = [at for at in others if set(words(header[at])) & set(_KINDS_OF_CLASS.split())]
+        for found in (self._asked_for_by_competition(), named if len(others) == 1 else []):
+            if len(found) == 1:
+                return self._labels_in(found[0])
+        if self._are_flags(others):
+            row = next(row for row in range(len(self.table.rows)) if len(self._ticked(row)) != 1)
+            raise NoLabelsError(self._several(row, self._ticked(row)))
+        raise NoLabelsError(self._ask("label", "has no column that is clearly the labels", others))
 
     def splits(self) -> list[str] | None:
         if (index := self._split_index()) is None:
             return None
         cells, key = self.table.column(index), self.keys[index]
         if key in _SPLIT_SWITCHES and self._is_true_or_false(index):
-            return [_SPLIT_SWITCHES[key][not _TRUTH[cell.lower()]] for cell in cells]
+            return [_SPLIT_SWITCHES[key][not _TRUTH[cell.lower()]] for cell in self._read(index)]
         splits = {cell: split for cell in set(cells) if (split := plain_split(cell))}
         for row in (row for row, cell in enumerate(cells) if cell not in splits):
             raise self.table.fault(
@@ -108,30 +105,40 @@ class Reading:
                 f"the {self.table.header[index]} is {cells[row]!r}. Use train, val or test. If "
                 "that column is not the split, rename it, or name another with --split-column.",
             )
-        return [splits[cell] for cell in cells]
+        return [splits[cell] for cell in self._read(index)]
 
     def groups(self) -> list[str] | None:
         return None if (index := self.find("group")) is None else self.table.column(index)
 
+    def rest(self) -> list[dict[str, str]]:
+        """Each row's cells that have not been read yet, by header. The group is among them."""
+        named = (at for at, key in enumerate(self.keys) if key not in ("", "unnamed0"))
+        kept = {self.table.header[at]: at for at in named if at not in self._used}
+        return [{name: row[at] for name, at in kept.items()} for row in self.table.rows]
+
     def find(self, role: str) -> int | None:
         """The column that the user named for this role, or else one with a usual name."""
-        if chosen := getattr(self.columns, role):
-            same = [at for at, name in enumerate(self.table.header) if tidy(name) == tidy(chosen)]
-            tiers = [same, [at for at, key in enumerate(self.keys) if key == _key(chosen)]]
+        places = range(len(self.keys))
+        if chosen := self.chosen[role]:
+            same = [at for at in places if tidy(self.table.header[at]) == tidy(chosen)]
+            tiers = [same, [at for at in places if self.keys[at] == _key(chosen)]]
         else:
-            taken = {_key(name) for name in astuple(self.columns) if name}
-            tiers = [
-                [at for at, key in enumerate(self.keys) if key in set(names.split()) - taken]
-                for names in _USUAL[role]
-            ]
+            taken = {_key(name) for name in self.chosen.values() if name}
+            held = self._holding_pictures if role == "path" else []
+            usual = (set(names.split()) - taken for names in _USUAL[role])
+            tiers = [*([at for at in held or places if self.keys[at] in u] for u in usual), held]
         found = next(filter(None, tiers), [])
         if len({self.table.header[at] for at in found}) < len(found):
             raise LiraError(f"{self.table.file}: the {role} column is named twice. Remove one.")
         if len(found) > 1:
-            raise self._ask(role, f"has several columns that could be the {role}")
+            raise self._ask(role, f"has several columns that could be the {role}", found)
         if chosen and not found:
             raise self._ask(role, f"has no column called {chosen!r}")
         return found[0] if found else None
+
+    def _read(self, index: int) -> list[str]:
+        self._used.add(index)
+        return self.table.column(index)
 
     def _split_index(self) -> int | None:
         """Whatever it is called, a column of train and test keeps test rows out of training."""
@@ -149,6 +156,12 @@ class Reading:
         cells = set(self.table.column(index)) - {""}
         return all(map(plain_split, cells)) and "train" in map(plain_split, cells)
 
+    @cached_property
+    def _holding_pictures(self) -> list[int]:
+        first_row = self.table.rows[0] if self.table.rows else []
+        return [at for at, cell in enumerate(first_row) if cell in self.table.pictures]
+
+    @cached_property
     def _others(self) -> list[int]:
         """The columns that could hold labels."""
         taken = {self.find("path"), self.find("split"), self.find("group")}
@@ -157,47 +170,81 @@ class Reading:
         others = [at for at, key in enumerate(self.keys) if at not in taken and key not in unwanted]
         return [at for at in others if not self._has_splits(at)]
 
-    def _is_one_hot(self) -> bool:
-        """Whether each class has a column of 0 and 1."""
-        if self.columns.label or "label" in self.keys:
+    def _asked_for_by_competition(self) -> list[int]:
+        """Kaggle's sample submission has the header of the column that is to be predicted."""
+        if not is_file(sample := self.table.file.parent / "sample_submission.csv"):
+            return []
+        asked = read_table(sample, len).header
+        return [at for at in self._others if self.table.header[at] in asked]
+
+    def _are_classes(self, columns: list[int]) -> bool:
+        """Columns of 0 and 1 are classes if each row has one 1, or if Roboflow wrote them."""
+        if self.chosen["label"] or "label" in self.keys or not self._are_flags(columns):
             return False
-        if len(others := self._others()) < 2 or not all(map(self._is_true_or_false, others)):
-            return False
-        if {self.keys[at] for at in others}.isdisjoint(" ".join(_USUAL["label"]).split()):
+        if self.table.file.name == "_classes.csv" or UNLABELLED in self.table.header:
             return True
-        # A column called target holds the labels, unless it is plainly one class among others.
-        return all(sum(_TRUTH[row[at].lower()] for at in others) == 1 for row in self.table.rows)
+        return all(len(self._ticked(row)) == 1 for row in range(len(self.table.rows)))
+
+    def _are_flags(self, columns: list[int]) -> bool:
+        return len(columns) > 1 and all(map(self._is_true_or_false, columns))
 
     def _is_true_or_false(self, index: int) -> bool:
         return all(row[index].lower() in _TRUTH for row in self.table.rows)
 
-    def _one_hot_label(self, row: int, classes: list[int]) -> str:
-        cells, header = self.table.rows[row], self.table.header
-        names = [header[at] for at in classes if _TRUTH[cells[at].lower()]]
-        return self._only(row, [name for name in names if name != "Unlabeled"])  # Roboflow's word.
+    def _ticked(self, row: int) -> list[str]:
+        cells = self.table.rows[row]
+        ticked = (self.table.header[at] for at in self._others if _TRUTH[cells[at].lower()])
+        return [name for name in ticked if name != UNLABELLED]
 
-    def _one_label(self, row: int, cell: str) -> str:
-        if not cell.startswith(('["', '{"choices"')):
-            return cell
-        try:
-            names = json.loads(cell)
-        except json.JSONDecodeError:
-            return cell
-        return self._only(row, names["choices"] if isinstance(names, dict) else names)
+    def _labels_in(self, index: int) -> list[str]:
+        """A labelling tool also exports the images that nobody has labelled yet."""
+        empty = UNLABELLED if self.is_label_studio else ""
+        cells = enumerate(self.table.column(index))
+        labels = [self._only(row, _tags(cell)) or empty for row, cell in cells]
+        self._used.add(index)
+        return labels
 
     def _only(self, row: int, names: Sequence[str]) -> str:
         if len(names) > 1:
-            message = f"the image has the labels {listed(names)}. Give each image one class."
-            raise self.table.fault(row, message)
-        return names[0] if names else ""
+            raise self._several(row, names)
+        return names[0] if names else UNLABELLED
 
-    def _ask(self, role: str, problem: str) -> LiraError:
+    def _several(self, row: int, names: Sequence[str]) -> LiraError:
+        message = f"the image has the labels {listed(names)}" if names else "no column has a 1"
+        message += ". An image has one class, so remove such rows, or give each one label."
+        if self._are_flags(self._others):
+            first = self.table.header[self._others[0]]
+            message += f' To learn just one column, name it, as with --label-column "{first}".'
+        return self.table.fault(row, message)
+
+    def _ask(self, role: str, problem: str, likely: Sequence[int] = ()) -> LiraError:
+        example = "".join(f' "{self.table.header[at]}"' for at in likely[:1])
         return LiraError(
             f"{self.table.file} {problem}. Its header is: {listed(self.table.header, 20)}. "
-            f"Name the column with --{role}-column. A manifest's columns are named by "
-            f"{listed(f'--{each}-column' for each in _USUAL)}."
+            f"Name the right one{', as' * bool(example)} with --{role}-column{example}."
         )
+
+
+def _chosen(options: ReadOptions) -> dict[str, str | None]:
+    return {role: getattr(options, f"{role}_column") for role in _USUAL}
+
+
+def _tags(cell: str) -> list[str]:
+    """Label Studio and JSON files write several labels as a list."""
+    try:
+        names = json.loads(cell) if cell.startswith(("[", '{"choices"')) else [cell]
+    except json.JSONDecodeError:
+        return [cell]
+    return [*map(str, names["choices"] if isinstance(names, dict) else names)]
 
 
 def _key(name: str) -> str:
     return "".join(words(name)) or folded(name)
+
+
+class Columns(ReadOptions):  # INTERIM
+    def __init__(self, path: str | None = None, label: str | None = None):
+        super().__init__(path_column=path, label_column=label)
+
+
+USUAL_COLUMNS = Columns()

@@ -1,59 +1,74 @@
 """From what a manifest writes for an image to its file."""
 
+import logging
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
 from urllib.parse import parse_qs, unquote, urlsplit
 
+from lira_pl.errors import listed
 from lira_pl.images.decoding import SUFFIXES
-from lira_pl.sources.manifest_tables import Table
-from lira_pl.sources.names import folded, split_name
-from lira_pl.sources.rows import Row
-from lira_pl.sources.walking import Walker, can_list
+from lira_pl.sources.manifest_tables import Cells
+from lira_pl.sources.names import folded, split_name, words
+from lira_pl.sources.walking import Walker
+from lira_pl.storage.archives import is_file
 
+log = logging.getLogger(__name__)
+
+# Folders that hold files which are only named after the images. Their name cannot be left out.
+_DERIVED = {"mask", "masks", "seg", "segmentation", "segmentations", "gt", "annotations", "depth"}
+_DERIVED |= {"thumbs", "thumbnails", "previews"}
 _DEEPEST = 3  # How many folders a manifest may leave out, as in images/train/cat.
 _ADDRESS = re.compile(r"[a-z][a-z\d]+://|/data/(upload/|local-files/)")  # Label Studio's too.
 _UPLOAD_PREFIX = re.compile(r"^[\da-f]{8}-")  # What Label Studio puts before an upload's name.
 
 
-def with_files(table: Table, written: Sequence[str], rows: Sequence[Row]) -> list[Row]:
-    """The rows with their files. A file that is not found keeps its path, to be reported."""
+def find_files(
+    table: Cells,
+    written: Sequence[str],
+    labels: Sequence[str],
+    splits: Sequence[str],
+    walker: Walker,
+) -> list[Path]:
+    """Each row's file. One that is not found keeps its path, to be reported."""
     paths = [_beside(table, row, text) for row, text in enumerate(written)]
-    missing = [row for row, path in enumerate(paths) if not _exists(path)]
-    for row, files in _candidates(table, written, rows, missing).items():
-        in_class = [file for file in files if folded(file.parent.name) == folded(rows[row].label)]
-        if len(files := in_class or files) > 1:
-            message = f"{written[row]} could be {files[0]} or {files[1]}. Write its whole path."
-            raise table.fault(row, message)
-        paths[row] = files[0] if files else _lost(table, row, written[row])
-    return [row._replace(path=path) for row, path in zip(rows, paths, strict=True)]
-
-
-def _candidates(
-    table: Table, written: Sequence[str], rows: Sequence[Row], missing: list[int]
-) -> dict[int, list[Path]]:
-    """The files that each missing row could mean."""
-    if not missing:
-        return {}
+    if not (missing := [row for row, path in enumerate(paths) if not is_file(path)]):
+        return paths
     parts = {row: _parts(written[row]) for row in missing}
-    search = _Search(table.file.parent, _DEEPEST + max(map(len, parts.values())))
+    folder = table.file.parent
+    folder = folder.parent if folder.name == "annotations" else folder  # As COCO has it.
+    # A walker of its own, since the files that a table does not list are not passed over.
+    search = _Search(Walker(walker.root, walker.options), folder, max(map(len, parts.values())))
     found = {row: search.files(parts[row], _is_address(written[row])) for row in missing}
     # One lost file must not be taken for a namesake in a place where the others are not.
-    nearby = {row: [f for f in found[row] if search.is_at(f, parts[row])] for row in missing}
-    if len(missing) < len(rows) or any(nearby.values()):
+    nearby = {row: [f for f in found[row] if not search.left_out(f, parts[row])] for row in missing}
+    if len(missing) < len(paths) or any(nearby.values()):
         found |= {row: nearby[row] for row in missing if not _is_address(written[row])}
-    in_split = {row: search.of_split(found[row], rows[row].split) for row in missing}
-    return in_split if any(in_split.values()) else found
+    in_split = {row: search.of_split(found[row], splits[row]) for row in missing}
+    for row, files in (in_split if any(in_split.values()) else found).items():
+        in_class = [file for file in files if folded(file.parent.name) == folded(labels[row])]
+        files = in_class or [file for file in files if not search.is_derived(file, parts[row])]
+        if len(files) > 1:
+            raise table.fault(
+                row,
+                f"{written[row]} could be {files[0]} or {files[1]}. Write its whole path, or "
+                "pass over one of them with --exclude.",
+            )
+        paths[row] = files[0] if files else _lost(table, row, written[row])
+    deeper = (paths[row] for row in missing if search.left_out(paths[row], parts[row]))
+    if places := {path.parent for path in deeper if is_file(path)}:
+        log.info("The images of %s were found in %s.", table.file, listed(sorted(places), 3))
+    return paths
 
 
 class _Search:
     """The files under a folder by name, whatever their suffix, letter case or Unicode form."""
 
-    def __init__(self, folder: Path, depth: int):
+    def __init__(self, walker: Walker, folder: Path, longest: int):
         self.start = len(folder.parts)
         self.by_name: dict[str, list[Path]] = defaultdict(list)
-        for file in _files(folder, depth, frozenset()):
+        for file in walker.files(folder, _DEEPEST + longest):
             self.by_name[folded(file.name)].append(file)
             if file.suffix.lower() in SUFFIXES:
                 self.by_name[folded(file.stem)].append(file)
@@ -70,8 +85,14 @@ class _Search:
                 return found
         return []
 
-    def is_at(self, file: Path, parts: Sequence[str]) -> bool:
-        return len(file.parts) == self.start + len(parts)
+    def left_out(self, file: Path, parts: Sequence[str]) -> Sequence[str]:
+        """The file's first folders, which the written `parts` do not have."""
+        return file.parts[self.start : -len(parts)]
+
+    def is_derived(self, file: Path, parts: Sequence[str]) -> bool:
+        """A folder such as images_and_masks may hold the images themselves."""
+        names = (set(words(name)) for name in self.left_out(file, parts))
+        return any(name & _DERIVED and "images" not in name for name in names)
 
     def of_split(self, files: list[Path], split: str) -> list[Path]:
         """Without those in a folder that is named for another split. Often train/ holds val too."""
@@ -81,19 +102,6 @@ class _Search:
 
     def _folders(self, file: Path) -> list[str]:
         return [folded(part) for part in file.parts[self.start : -1]]
-
-
-def _files(folder: Path, depth: int, above: frozenset[Path]) -> Iterator[Path]:
-    if depth and can_list(folder) and (real := folder.resolve()) not in above:
-        for path in Walker().entries(folder):
-            yield from _files(path, depth - 1, above | {real}) if path.is_dir() else [path]
-
-
-def _exists(path: Path) -> bool:
-    try:
-        return path.is_file()
-    except OSError:  # Such as a name that is too long.
-        return False
 
 
 def _is_address(written: str) -> bool:
@@ -107,13 +115,13 @@ def _parts(written: str) -> list[str]:
     return [folded(part) for part in Path(written.replace("\\", "/")).parts]
 
 
-def _beside(table: Table, row: int, written: str) -> Path:
+def _beside(table: Cells, row: int, written: str) -> Path:
     if not written:
         raise table.fault(row, "the path is empty. Fill it in, or remove the row.")
     return table.file.parent / written.replace("\\", "/")
 
 
-def _lost(table: Table, row: int, written: str) -> Path:
+def _lost(table: Cells, row: int, written: str) -> Path:
     path, beside = Path(written.replace("\\", "/")), _beside(table, row, written)
     if PureWindowsPath(written).drive and not path.is_absolute():
         raise table.fault(
@@ -121,7 +129,7 @@ def _lost(table: Table, row: int, written: str) -> Path:
             f"{written} is on a Windows drive that this machine does not have. Write paths "
             "relative to the manifest.",
         )
-    if _exists(path):
+    if is_file(path):
         raise table.fault(
             row,
             f"{beside} does not exist. Write paths relative to the manifest, not to the working "

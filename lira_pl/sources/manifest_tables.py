@@ -1,31 +1,25 @@
-"""The cells of a CSV file, a workbook or a JSON export, all as text."""
+"""The cells of a CSV file, a workbook, a JSON export or a Parquet file, all as text."""
 
 import csv
 import io
 import json
-import logging
-import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lira_pl.errors import LiraError, listed
+from lira_pl.images.picture import Picture
+from lira_pl.storage import archives
 from lira_pl.storage.spreadsheets import from_text
 
 if TYPE_CHECKING:
     from python_calamine import CalamineSheet
 
-log = logging.getLogger(__name__)
-
 TEXT, WORKBOOKS, JSON = (".csv", ".tsv", ".txt"), (".xlsx", ".xls", ".ods"), (".json", ".jsonl")
 
-# Unicode, and the code page in which Excel saves "CSV" in the West. A few class names are too
-# little text to tell other pages from that one: with them allowed, "thé" is read as "thй".
-_WESTERN = "Windows-1252"
-_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", _WESTERN)
-# Another alphabet, read as Western: a run of accented letters, or a word with no plain letter.
-_GARBLED = re.compile(r"[^\x00-\x7f]{3}|(?<!\w)[^\x00-\x7f]{2}(?!\w)")
+UNLABELLED = "Unlabeled"  # Roboflow's word for an image of no class.
+
 _SEPARATORS = ",;\t"
 _MOST_TITLE_LINES = 20
 
@@ -34,14 +28,15 @@ Lines = Iterable[tuple[str, list[str]]]  # What a message calls each row, and it
 
 
 @dataclass(frozen=True)
-class Table:
+class Cells:
     file: Path
     header: list[str]
     places: list[str]  # What a message calls each row, such as "line 7".
     rows: list[list[str]]  # Each is as long as the header, and none is blank.
+    pictures: dict[str, Picture] = field(default_factory=dict)  # Held in the table, by their cell.
 
     @classmethod
-    def of(cls, file: Path, header: Sequence[str], lines: Lines) -> "Table":
+    def of(cls, file: Path, header: Sequence[str], lines: Lines) -> "Cells":
         table = cls(file, [name.strip() for name in header], [], [])
         for place, cells in lines:
             cells = [from_text(cell.strip()) for cell in cells]
@@ -55,6 +50,17 @@ class Table:
                 table.rows.append((cells + [""] * len(header))[: len(header)])
         return table
 
+    @classmethod
+    def of_records(cls, file: Path, records: Iterable[tuple[int, Mapping[Any, Any]]]) -> "Cells":
+        """From numbered records, whose values may be pictures."""
+        records = list(records)
+        header = list(dict.fromkeys(key for _, record in records for key in record))
+        lines = ((f"record {at}", [_cell(one.get(key)) for key in header]) for at, one in records)
+        table = cls.of(file, [*map(str, header)], lines)
+        values = (value for _, record in records for value in record.values())
+        table.pictures.update((one.name, one) for one in values if isinstance(one, Picture))
+        return table
+
     def column(self, index: int) -> list[str]:
         return [row[index] for row in self.rows]
 
@@ -62,13 +68,15 @@ class Table:
         return LiraError(f"{self.file}, {self.places[row]}: {message}")
 
 
-def read_table(file: Path, score: HeaderScore) -> Table:
+def read_table(file: Path, score: HeaderScore, encoding: str | None = None) -> Cells:
     """The header is the one of the first rows that names the most columns."""
     if file.suffix.lower() in WORKBOOKS:
         return _workbook(file, score)
     if file.suffix.lower() in JSON:
-        return _records(file)
-    lines = io.StringIO(_text(file), newline=None).readlines()
+        return _json(file, _text(file, encoding))
+    if file.suffix.lower() == archives.PARQUET:
+        return _parquet(file)
+    lines = io.StringIO(_text(file, encoding), newline=None).readlines()
     headers = {
         (above, separator): [cell.strip().strip('"') for cell in line.split(separator)]
         for above, line in enumerate(lines[:_MOST_TITLE_LINES] or [""])
@@ -76,28 +84,25 @@ def read_table(file: Path, score: HeaderScore) -> Table:
     }
     above, separator = max(headers, key=lambda at: _rank(headers[at], score))
     rows = _csv_rows(file, lines, above, separator)
-    return Table.of(file, next(rows, ("", []))[1], rows)
+    return Cells.of(file, next(rows, ("", []))[1], rows)
 
 
 def _rank(cells: Sequence[str], score: HeaderScore) -> tuple[int, bool]:
     return score(cells), sum(map(bool, cells)) > 1  # A title is one cell, whatever it says.
 
 
-def _text(file: Path) -> str:
-    import chardet  # Only a run that reads a manifest waits for it.
-
-    content = file.read_bytes()
-    found = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS)
-    refusal = LiraError(f'{file} is not text in Unicode or {_WESTERN}. Save it as "CSV UTF-8".')
+def _text(file: Path, encoding: str | None) -> str:
+    content = archives.read_bytes(file)
+    marked = json.detect_encoding(content)  # What a byte-order mark says, or else utf-8.
+    encoding = encoding if encoding and marked == "utf-8" else marked
     try:
-        text = content.decode(str(found["encoding"]))
-    except (LookupError, UnicodeDecodeError) as error:
-        raise refusal from error
-    if found["encoding"] == _WESTERN:
-        if _GARBLED.search(text):
-            raise refusal
-        log.warning('Read %s as %s. If a name looks wrong, save it as "CSV UTF-8".', file, _WESTERN)
-    return text
+        return content.decode(encoding)
+    except UnicodeError as error:
+        raise LiraError(
+            f'{file} is not text in {encoding}. Save it as "CSV UTF-8", or name its encoding. '
+            "Excel's is --encoding cp1252 in Western languages, cp1250 in Central European ones "
+            "and cp1251 in Cyrillic."
+        ) from error
 
 
 def _csv_rows(
@@ -114,11 +119,11 @@ def _csv_rows(
         raise LiraError(f"{file}, line {line}: {error}. Check its quotes.") from error
 
 
-def _workbook(file: Path, score: HeaderScore) -> Table:
+def _workbook(file: Path, score: HeaderScore) -> Cells:
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
-        book = CalamineWorkbook.from_filelike(io.BytesIO(file.read_bytes()))
+        book = CalamineWorkbook.from_filelike(io.BytesIO(archives.read_bytes(file)))
         sheets = {
             name: _sheet_rows(book.get_sheet_by_name(name, load_merged_cells=True))
             for name in book.sheet_names
@@ -129,7 +134,7 @@ def _workbook(file: Path, score: HeaderScore) -> Table:
     for name, rows in sheets.items():
         above = max(range(len(rows))[:_MOST_TITLE_LINES], key=lambda at: _rank(rows[at], score))
         lines = ((f"row {at + 1}", rows[at]) for at in range(above + 1, len(rows)))
-        tables[name] = Table.of(file, rows[above], lines)
+        tables[name] = Cells.of(file, rows[above], lines)
     best = max(_rank(table.header, score) for table in tables.values())
     names = [name for name, table in tables.items() if _rank(table.header, score) == best]
     if len(names) > 1 and best[0]:
@@ -148,25 +153,63 @@ def _sheet_rows(sheet: "CalamineSheet") -> list[list[str]]:
     return rows or [[]]
 
 
-def _records(file: Path) -> Table:
-    """A list of objects, or an object on each line."""
-    text = _text(file)
+def with_class_names(record: Mapping[str, Any], features: Mapping[str, Any]) -> dict[str, Any]:
+    """Hugging Face stores a label as its number, or -1 for none, and the names in `features`."""
+
+    def named(value: Any, kind: Any) -> Any:
+        if isinstance(value, list) and isinstance(kind, dict):  # Several tags.
+            return [named(one, kind.get("feature")) for one in value]
+        if isinstance(value, int) and isinstance(kind, dict) and "names" in kind:
+            return kind["names"][value] if value >= 0 else UNLABELLED
+        return value
+
+    return {name: named(value, features.get(name)) for name, value in record.items()}
+
+
+def _parquet(file: Path) -> Cells:
+    import pyarrow.parquet as pq
+
+    with archives.unpacking(file):
+        shard, of_images = pq.ParquetFile(file), archives.entries(file)
+        described = json.loads((shard.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
+        features = described.get("info", {}).get("features", {})
+        table = shard.read([name for name in shard.schema_arrow.names if name not in of_images])
+        records = [with_class_names(record, features) for record in table.to_pylist()]
+    for column in of_images:
+        for record, name in zip(records, archives.entries(file / column), strict=True):
+            record[column] = Picture.at(file / column / name)
+    return Cells.of_records(file, enumerate(records, 1))
+
+
+def _json(file: Path, text: str) -> Cells:
+    """A list of objects, an object on each line, or a COCO file."""
     try:
         if file.suffix.lower() == ".json":
             items = json.loads(text)
         else:
             items = json.loads("[" + ",\n".join(filter(str.strip, text.split("\n"))) + "]")
+        items = _coco(items) if isinstance(items, dict) else items
         records = [(at, one) for at, item in enumerate(items, 1) for one in _flattened(item)]
     except (json.JSONDecodeError, RecursionError) as error:
         raise LiraError(f"{file} is not valid JSON: {error}.") from error
     except (AttributeError, LookupError, TypeError) as error:
         raise LiraError(
             f'{file} must be a list of records such as {{"path": "a.jpg", "label": "cat"}}, or a '
-            "Label Studio export."
+            "Label Studio or COCO export."
         ) from error
-    header = list(dict.fromkeys(key for _, record in records for key in record))
-    lines = ((f"record {at}", [_cell(record.get(key)) for key in header]) for at, record in records)
-    return Table.of(file, header, lines)
+    return Cells.of_records(file, records)
+
+
+def _coco(content: dict[str, Any]) -> list[dict[str, Any]]:
+    """An image's label is the category of its annotations."""
+    names = {category["id"]: category["name"] for category in content["categories"]}
+    labels: dict[object, set[str]] = {image["id"]: set() for image in content["images"]}
+    for annotation in content["annotations"]:
+        labels[annotation["image_id"]].add(names[annotation["category_id"]])
+    return [
+        {"path": image["file_name"], "label": sorted(labels[image["id"]]) or UNLABELLED}
+        for image in content["images"]
+    ]
 
 
 def _flattened(item: dict[str, Any]) -> Iterator[dict[str, Any]]:
@@ -181,10 +224,12 @@ def _flattened(item: dict[str, Any]) -> Iterator[dict[str, Any]]:
 
 
 def _cell(value: object) -> str:
+    if isinstance(value, Picture):
+        return value.name
     if isinstance(value, list) and len(value) < 2:
         value = value[0] if value else None
     if isinstance(value, list | dict):
-        return json.dumps(value, ensure_ascii=False)
+        return json.dumps(value, ensure_ascii=False, default=str)
     if isinstance(value, float) and value.is_integer():
         value = int(value)  # A workbook stores every number as a float.
     return "" if value is None else str(value)

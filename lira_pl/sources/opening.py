@@ -1,11 +1,13 @@
 """From what `--data` names to a source of features."""
 
+import os
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
+import numpy as np
 import torch
 
 from lira_pl.configs import shipped
@@ -19,39 +21,39 @@ from lira_pl.images.rules import PUBLISHED, PixelRules
 from lira_pl.images.survey import settled_rules
 from lira_pl.settings.common import DEFAULT_BACKBONE, Precision
 from lira_pl.settings.experiments import Subsets
-from lira_pl.sources import manifest
+from lira_pl.sources import splitting
 from lira_pl.sources.bank import Bank
 from lira_pl.sources.bank_file import is_bank
 from lira_pl.sources.class_text import class_sentences
-from lira_pl.sources.description import BENCHMARKS
-from lira_pl.sources.digits import read_digits
-from lira_pl.sources.encoded_images import EncodedImages
-from lira_pl.sources.folder import read_folder
-from lira_pl.sources.image_set import SPLITS, ImageSet
-from lira_pl.sources.manifest_columns import Columns
+from lira_pl.sources.items import Items
+from lira_pl.sources.listing import Input, is_pile, read_pile
+from lira_pl.sources.names import SPLITS
+from lira_pl.sources.objects import image_inputs, is_dataset, name_of
 from lira_pl.sources.origin import FeatureOrigin
-from lira_pl.sources.source import EvaluationProtocol, Limits, Source
+from lira_pl.sources.reading import locate, read_dataset, read_one_split
+from lira_pl.sources.source import EvaluationProtocol, Source
 from lira_pl.storage.cache import default_cache
 
 _VALIDATION_ORDER = ("val", "test", "train")
+_FIXED_IN_A_BANK = (
+    "template",
+    "descriptions",
+    "framing",
+    "value_range",
+    "bands",
+    "exclude",
+    "layout",
+)
 
 
-def locate(data: str, root: Path) -> Path | None:
-    """The file or folder that a --data value names, or None for a dataset known by name."""
-    if data == "digits" and any(Path(data).glob("*/*")) and not Path(data, "episodes").exists():
-        raise LiraError(
-            "digits is both a folder here and the built-in dataset. Write ./digits for the "
-            "folder, or run from somewhere else."
-        )
-    if data == "digits" or data in BENCHMARKS:
-        return None
-    for path in (Path(data).expanduser(), root / data):
-        if path.exists():
-            return path
-    raise LiraError(
-        f"--data {data} is not a file or a folder, here or under --root {root}. "
-        f"The datasets known by name are digits, {', '.join(BENCHMARKS)}."
-    )
+def open_dataset(data: Any, *, ignore_labels: bool = False, **options: Any) -> Source:
+    """Open anything that `FewShotDataModule` takes, as `lira embed` would.
+
+    The keywords are that command's flags, such as `backbone`, `layout` and `views`. Images with
+    no labels make one split, called test.
+    """
+    reader = SourceReader.checked({"centre_crop": True, **options})
+    return reader.open_any(data, ignore_labels)
 
 
 class SourceReader(Subsets):
@@ -75,12 +77,8 @@ class SourceReader(Subsets):
         return EvaluationProtocol(**shipped("protocols")[self.protocol or "default"] | changes)
 
     @property
-    def limits(self) -> Limits:
-        return Limits(self.max_per_class, self.max_val, self.max_test)
-
-    @property
-    def columns(self) -> Columns:
-        return Columns(self.path_column, self.label_column, self.split_column, self.group_column)
+    def columns(self) -> "SourceReader":  # INTERIM
+        return self
 
     @cached_property
     def loaded_adapter(self) -> EncoderAdapter | None:
@@ -135,78 +133,70 @@ class SourceReader(Subsets):
             vars(further)["extractor"] = self.extractor
         return further
 
-    def read_images(self, data: str, splits: Collection[str] = SPLITS) -> ImageSet:
+    def read_images(self, data: Any, splits: Collection[str] = SPLITS) -> Items:
         """The labelled images, with the pixel rules that their training split calls for."""
-        return self._with_rules(self._list_images(data, splits), is_digits=data == "digits")
+        return self._with_rules(read_dataset(data, self, splits), data)
 
-    def _with_rules(self, images: ImageSet, is_digits: bool = False) -> ImageSet:
-        if not images.splits["train"].pictures:
-            raise LiraError(f"{images.name} has no training images. Add some.")
-        asked = self.pixel_rules(published=images.curated or is_digits)
-        rules = self.fixed_rules or settled_rules(images.splits["train"].pictures, asked)
-        return images if rules == PUBLISHED else images.with_rules(rules)
+    def read_pile(self, inputs: Sequence[Input]) -> Items:
+        """Images that need no labels, with the pixel rules that all of them call for."""
+        return self._with_rules(read_pile(inputs, self))
 
-    def _list_images(self, data: str, splits: Collection[str]) -> ImageSet:
-        path = locate(data, self.root)
-        if data == "digits":
-            return read_digits()
-        if path is None or path.suffix.lower() in (".yaml", ".yml"):
-            from lira_pl.sources.benchmark import read_benchmark  # Its layouts need pandas.
-
-            return read_benchmark(path or BENCHMARKS[data], self.root, self.download)
-        if path.is_dir():
-            return read_folder(path, splits, self.columns)
-        if manifest.is_manifest(path):
-            return manifest.read_manifest(path, splits, self.columns)
-        raise LiraError(
-            f"--data {data} is not a set of images. Give a folder, a manifest, a dataset's "
-            ".yaml file or, where features are enough, an .npz bank."
-        )
-
-    def open(self, data: str, splits: Collection[str] | None = None) -> Source:
+    def open(self, data: Any, splits: Collection[str] | None = None) -> Source:
         """Just these `splits`, or all, with a test split made by seed if there is none."""
-        path = locate(data := str(data), self.root)
-        if path and is_bank(path):
+        if is_bank(path := locate(data, self.root)):
             return self._open_bank(path)
-        images = self.read_images(data, splits or SPLITS)
-        return self._encoded(images if splits else images.with_test_split())
+        items = self.read_images(data, splits or SPLITS)
+        items = items if splits else splitting.with_test_split(items)
+        return self._source(splitting.grouped(items, self.cache))
 
-    def open_validation(self, data: str) -> tuple[Source, str]:
+    def open_any(self, data: Any, ignore_labels: bool) -> Source:
+        """A dataset, or else a pile, whose images are all test images."""
+        path, is_named = locate(data, self.root), isinstance(data, str | os.PathLike)
+        if ignore_labels and is_named and (not path or is_bank(path)):
+            raise LiraError("--ignore-labels takes a folder or a manifest as --data.")
+        has_labels = not is_pile(path, self) if path else is_named or is_dataset(data)
+        if has_labels and not ignore_labels:
+            return self.open(data)
+        pile = self.read_pile([path] if path else list(image_inputs(data)))
+        name = path.stem if path else name_of(data)
+        return self._source(replace(pile, split=np.full(len(pile), "test"), name=name))
+
+    def open_validation(self, data: Any) -> tuple[Source, str]:
         """A source, and the split of it to validate on: its val, or its test, or all of it."""
-        path = locate(data, self.root)
-        if path and manifest.is_manifest(path):  # It need have no training rows.
-            images = manifest.read_first_split(path, _VALIDATION_ORDER, self.columns)
-            return self._encoded(self._with_rules(images)), "train"
-        source = self.open(data, SPLITS)
-        return source, next(split for split in _VALIDATION_ORDER if split in source.labels)
+        if is_bank(path := locate(data, self.root)):
+            bank = self._open_bank(path)
+            return bank, min(bank.splits, key=_VALIDATION_ORDER.index)
+        items = self._with_rules(read_one_split(data, self, _VALIDATION_ORDER), data)
+        return self._source(splitting.grouped(items, self.cache)), "train"
 
-    def _encoded(self, images: ImageSet) -> EncodedImages:
+    def limited(self, items: Items) -> Items:
+        return splitting.limited(items, self.max_per_class, self.max_val, self.max_test)
+
+    def _with_rules(self, items: Items, data: Any = None) -> Items:
+        if not (surveyed := items.splits["train"].pictures):
+            raise LiraError(f"{items.name} has no training images. Add some.")
+        asked = self.pixel_rules(items.curated or (isinstance(data, str) and data == "digits"))
+        rules = self.fixed_rules or settled_rules(surveyed, asked)
+        return items if rules == PUBLISHED else items.with_rules(rules)
+
+    def _source(self, items: Items) -> Source:
         cache = (self.cache or default_cache()).resolve()
-        if images.folder and cache.is_relative_to(images.folder.resolve()):
+        if items.folder and cache.is_relative_to(items.folder.resolve()):
             raise LiraError(
                 f"The cache {cache} is inside the dataset. Give --cache another folder."
             )
-        extra = images.clap_templates if self.protocol == "clap" else ()
-        templates = self.template or [*images.templates, *extra]
-        return EncodedImages(
-            images.grouped(self.cache),
-            self.extractor,
-            self.origin(images.splits["train"].pictures[0].rules),
-            templates,
-            partial(self.class_sentences, images.class_names, templates),
-            self.evaluation_protocol,
-            self.limits,
-        )
+        extra = items.clap_templates if self.protocol == "clap" else ()
+        items = replace(self.limited(items), templates=self.template or [*items.templates, *extra])
+        return Source(items, self.origin(items.pictures[0].rules), self.extractor.name, self)
 
     def _open_bank(self, path: Path) -> Bank:
-        for flag in ("template", "descriptions", "framing", "value_range", "bands"):
+        for flag in _FIXED_IN_A_BANK:
             if getattr(self, flag) and not self.fixed_rules:
                 raise LiraError(
                     f"--{flag.replace('_', '-')} cannot change the features stored in {path}. "
                     "Leave it out."
                 )
-        all_views = self.views is None and self.protocol is None and not self.crop_area
-        bank = Bank(path, self.evaluation_protocol, all_views, self.limits)
+        bank = Bank(path, self)
         if not self.fixed_rules:  # Otherwise the caller compares the origins, by their weights.
             self._require_as_asked(path, bank)
         return bank

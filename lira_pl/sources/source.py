@@ -1,26 +1,32 @@
-"""Features by split and row: the one form in which episodes see any dataset."""
+"""An open dataset: its table of images, the features of any of its rows, and its classes' text."""
 
 import logging
-from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from torch import Tensor
 
 from lira_pl.adapters import Features
 from lira_pl.errors import LiraError, listed
-from lira_pl.images.picture import Picture
-from lira_pl.images.related.groupings import joined, named_groups, numbered
-from lira_pl.images.views import View, augmented_views
+from lira_pl.images.picture import Picture, report_unreadable
+from lira_pl.images.views import CENTRE, View, augmented_views
+from lira_pl.sources.items import Items
 from lira_pl.sources.origin import FeatureOrigin
-from lira_pl.sources.sampling import SPLIT_SEED, subset_rows, support_rows
+from lira_pl.sources.sampling import support_rows
+from lira_pl.storage.hashing import fingerprint
+
+if TYPE_CHECKING:
+    from lira_pl.sources.opening import SourceReader
 
 log = logging.getLogger(__name__)
 
-_LIMITED = "+"  # In the name of a split, this comes before each limit.
+# Reading all of ImageNet to name a run would take longer than the run, so beyond this many
+# training images each counts by its size.
+_MOST_HASHED = 100_000
 
 
 @dataclass(frozen=True)
@@ -38,108 +44,110 @@ class EvaluationProtocol:
         return augmented_views(self.views, self.crop_area, self.centre_crop)
 
 
-@dataclass(frozen=True)
-class Limits:
-    per_class: int | None = None
-    val: int | None = None
-    test: int | None = None
+class Source:
+    """`splits` lists the images, and `read` gives their features. Nothing is encoded before."""
 
-    def rows(self, split: str, labels: np.ndarray) -> np.ndarray:
-        if split != "train":
-            return subset_rows(len(labels), getattr(self, split))
-        return np.sort(support_rows(labels, self.per_class or len(labels), SPLIT_SEED))
+    def __init__(self, table: Items, origin: FeatureOrigin, backbone: str, reader: "SourceReader"):
+        self.name, self.split_name, self.class_names = (
+            table.name,
+            table.split_name,
+            table.class_names,
+        )
+        self.templates, self.protocol = list(table.templates), reader.evaluation_protocol
+        self.origin, self.backbone, self._reader = origin, backbone, reader
+        self.splits = {split: its.numbered() for split, its in table.splits.items() if its}
+        self.labels = {split: its.labels for split, its in self.splits.items()}
+        self._unreadable: dict[str, dict[int, str]] = {split: {} for split in self.splits}
 
-    def split_name(self, whole: str, labels: Mapping[str, np.ndarray]) -> str:
-        """The split's name, with each limit that leaves something out."""
-        limits = {"train": f"{self.per_class}-a-class", "val": self.val, "test": self.test}
-        cut = [s for s, values in labels.items() if len(self.rows(s, values)) < len(values)]
-        return whole + "".join(f"{_LIMITED}{split}{limits[split]}" for split in cut)
+    @cached_property
+    def sentences(self) -> list[list[str]]:
+        return self._reader.class_sentences(self.class_names, self.templates)
 
+    @cached_property
+    def text(self) -> Tensor:
+        """classes × prompts × D"""
+        return self._reader.extractor.text(self.sentences)
 
-class Source(ABC):
-    name: str
-    backbone: str
-    split_name: str
-    class_names: list[str]
-    protocol: EvaluationProtocol
-    origin: FeatureOrigin
-    labels: dict[str, np.ndarray]  # By split: "train", and "val" and "test" where there are any.
-    items: dict[str, Sequence[str]]  # What to call each row.
-    group_names: dict[str, np.ndarray]  # Each row's patient or the like, for the splits that say.
-    copies: dict[str, np.ndarray]  # Near-copies share a value, where they have been sought.
-    unreadable: dict[tuple[str, int], str]  # The reason, by split and row, as far as is known.
+    @cached_property
+    def logit_scale(self) -> float:
+        return self._reader.extractor.logit_scale
 
-    @property
-    @abstractmethod
-    def text(self) -> Tensor: ...
-
-    @property
-    @abstractmethod
-    def logit_scale(self) -> float: ...
-
-    @property
-    @abstractmethod
+    @cached_property
     def identity(self) -> dict[str, Any]:
         """Everything about the data and the encoder that changes the original features."""
+        content: dict[str, Any] = {
+            split: [its.labels.tolist(), _content(its.pictures)]
+            for split, its in self.splits.items()
+        }
+        if self.splits["train"].has_groups:
+            content["groups"] = self.splits["train"].groups.tolist()
+        identity = {
+            "content": fingerprint([self.class_names, content]),
+            "templates": self.templates,
+            **self._reader.extractor.identity,
+        }
+        if len(self.sentences[0]) > len(self.templates):
+            identity["descriptions"] = fingerprint(self.sentences)
+        return identity | ({"pixels": str(self.origin.pixels)} if self.origin.pixels.key else {})
 
     @property
     def encoder_adapter(self) -> str | None:
         """The fingerprint of what made the adapted features, if there are any."""
         return self.origin.encoder_adapter
 
-    @cached_property
-    def groups(self) -> dict[str, np.ndarray]:
-        """Each row's group, for the splits in which some rows belong together."""
-        found = {}
-        for split, labels in self.labels.items():
-            groupings = [named_groups(self.group_names[split])] if split in self.group_names else []
-            groupings += [numbered(self.copies[split])] if split in self.copies else []
-            if groupings and (groups := joined(*groupings)).max() + 1 < len(labels):
-                found[split] = groups
+    @property
+    def is_test_subset(self) -> bool:
+        """Whether a limit left test images out, now or when a bank was made."""
+        return "+test" in self.split_name
+
+    def read(self, split: str, rows: Any = None, sets: Collection[str] | None = None) -> Items:
+        """A split, or these rows of it, with the features of these sets or of all.
+
+        An unreadable image is an error, unless the data was opened with `skip_unreadable`.
+        """
+        if split not in self.splits:
+            raise LiraError(f"{self.name} has no split {split!r}. It has {listed(self.splits)}.")
+        found = self.readable(split, rows, sets)
+        report_unreadable(self.unreadable, self._reader.skip_unreadable, "set skip_unreadable=True")
         return found
 
-    def identity_for(self, adapted: bool) -> dict[str, Any]:
-        return self.identity | ({"encoder_adapter": self.encoder_adapter} if adapted else {})
+    def readable(self, split: str, rows: Any = None, sets: Collection[str] | None = None) -> Items:
+        """Like `read`, but unreadable images are only noted, so that one message can name all."""
+        wanted = self.splits[split] if rows is None else self.splits[split].take(rows)
+        if wanted.view_features is not None:
+            return wanted
+        views = self.protocol.support_views if split == "train" else CENTRE
+        found, reasons = wanted.encoded(self._reader.extractor, views, sets=sets)
+        self._unreadable[split] |= {int(wanted.rows[at]): why for at, why in reasons.items()}
+        return found
 
-    @abstractmethod
-    def read(self, split: str, rows: np.ndarray) -> tuple[Features, np.ndarray]:
-        """The features of those rows that can be read, and those rows.
-
-        Training features are rows × views × D, and the others rows × D.
-        """
-
-    def read_all(self, split: str) -> tuple[Features, np.ndarray]:
-        return self.read(split, np.arange(len(self.labels[split])))
-
-    def read_support(self, shots: int, seed: int) -> tuple[Features, np.ndarray]:
+    def read_support(self, shots: int, seed: int) -> Items:
         """An unreadable image gives its place to the next one of its class."""
         while True:
             wanted = self.support_rows(shots, seed)
-            features, rows = self.read("train", wanted)
-            if len(rows) == len(wanted):
-                return features, rows
+            if len(support := self.readable("train", wanted)) == len(wanted):
+                return support
 
     def support_rows(self, shots: int, seed: int) -> np.ndarray:
         return support_rows(self.labels["train"], shots, seed, self.unreadable_rows("train"))
 
+    def encode_share(self, split: str, rows: np.ndarray | None, rank: int, ranks: int) -> None:
+        """Put one process's share of these rows' features into the cache."""
+        wanted = self.splits[split].rows if rows is None else rows
+        noted = dict(self._unreadable[split])  # Every process must go on to draw the same rows.
+        self.readable(split, wanted[rank::ranks])
+        self._unreadable[split] = noted
+
     def unreadable_rows(self, split: str) -> list[int]:
-        return [row for its_split, row in self.unreadable if its_split == split]
-
-    def encode_share(self, split: str, rows: np.ndarray, rank: int, ranks: int) -> None:  # noqa: B027
-        """Do this rank's part of the work that `read` would need, if there is any."""
-
-    def picture(self, split: str, row: int) -> Picture | None:
-        return None
+        return list(self._unreadable[split])
 
     @property
-    def is_test_subset(self) -> bool:
-        """Whether a limit left test images out, now or when a bank was made."""
-        return _LIMITED + "test" in self.split_name
-
-    @property
-    def unreadable_items(self) -> dict[str, str]:
+    def unreadable(self) -> dict[str, str]:
+        """The reason by path, as far as is known."""
         return {
-            self.items[split][row]: why for (split, row), why in sorted(self.unreadable.items())
+            self.splits[split].paths[row]: reasons[row]
+            for split, reasons in sorted(self._unreadable.items())
+            for row in sorted(reasons)
         }
 
     def require_every_class(self, unless_empty: bool = False) -> None:
@@ -168,3 +176,27 @@ class Source(ABC):
         labels = np.delete(self.labels["train"], self.unreadable_rows("train"))
         counts = np.bincount(labels, minlength=len(self.class_names))
         return zip(self.class_names, counts.tolist(), strict=True)
+
+    # INTERIM
+    @property
+    def items(self) -> dict[str, list[str]]:
+        return {split: its.paths for split, its in self.splits.items()}
+
+    @property
+    def copies(self) -> dict[str, np.ndarray]:
+        return {s: its.related for s, its in self.splits.items() if its.related is not None}
+
+    def picture(self, split: str, row: int) -> Picture | None:
+        pictures = self.splits[split].pictures
+        return pictures[row] if pictures else None
+
+    def read_all(self, split: str) -> tuple[Features, np.ndarray]:
+        found = self.readable(split)
+        return (found.view_features or {}) if split == "train" else found.features, found.rows
+
+
+def _content(pictures: Sequence[Picture]) -> list[object]:
+    if len(pictures) <= _MOST_HASHED:
+        return [picture.digest_if_readable() for picture in pictures]
+    files = (Path(picture.name) for picture in pictures)
+    return [[file.name, file.is_file() and file.stat().st_size] for file in files]

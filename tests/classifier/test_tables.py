@@ -27,13 +27,12 @@ def test_features_in_a_table_give_the_arrays_result(wrap):
     np.testing.assert_allclose(classifier.predict_proba(wrap(X)), expected, atol=1e-5)
 
 
-def test_a_whole_table_is_not_read_as_its_column_names(shapes, vit):
+def test_a_whole_table_is_read_as_a_manifest(shapes, vit):
     paths = sorted(shapes.glob("train/*/*"))
     table = pd.DataFrame({"path": map(str, paths), "label": [path.parent.name for path in paths]})
     classifier = FewShotClassifier(backbone=str(vit)).fit(table[["path"]], table.label)
     assert classifier.score(table.path, table.label) == 1
-    with pytest.raises(LiraError, match="just its column"):
-        list(classifier.decide(table))
+    assert [row.path for row in classifier.decide(table)] == table.path.tolist()
 
 
 def test_labels_are_plain_values_and_none_is_missing():

@@ -10,8 +10,8 @@ def contents():
     def of(images):
         return {
             name: sorted(
-                (Path(picture.name).name, images.class_names[label])
-                for picture, label in zip(split.pictures, split.labels, strict=True)
+                (Path(path).name, images.class_names[label])
+                for path, label in zip(split.paths, split.labels, strict=True)
             )
             for name, split in images.splits.items()
         }

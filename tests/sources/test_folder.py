@@ -1,5 +1,7 @@
 """Folders, as people sort them and as archives unpack."""
 
+import re
+import shlex
 import shutil
 import unicodedata
 from pathlib import Path
@@ -7,10 +9,10 @@ from pathlib import Path
 import pytest
 
 from lira_pl.errors import LiraError
-from lira_pl.sources.folder import read_folder
-from lira_pl.sources.walking import walk_inputs
+from lira_pl.sources.listing import items_in
+from lira_pl.sources.splitting import with_test_split
 from lira_pl.storage.outputs import claim_output_folder
-from tests.helpers import picture, rows, write_shapes
+from tests.helpers import picture, read, rows, write_shapes
 
 TRAIN, TEST = [("1.png", "cat"), ("2.png", "dog")], [("3.png", "cat"), ("4.png", "dog")]
 
@@ -39,7 +41,7 @@ def held_out(folder):
 )
 def test_splits_are_never_the_classes(tree, contents, paths):
     tree(paths)
-    assert contents(read_folder(Path("d"))) == {"train": TRAIN, "test": TEST}
+    assert contents(read("d")) == {"train": TRAIN, "test": TEST}
 
 
 @pytest.mark.parametrize(
@@ -55,11 +57,13 @@ def test_splits_are_never_the_classes(tree, contents, paths):
         "d/cat/day1/1.png d/dog/day2/2.png",
         train("d") + "d/New+folder/ d/untitled+folder+2/.DS_Store d/Neuer+Ordner+(2)/",
         train("d/dataset") + "d/New+folder/",
+        train("d") + "d/#recycle/cat/3.png d/$RECYCLE.BIN/4.png",
+        train("d") + "d/no_label/3.png",
     ],
 )
 def test_wrappers_copies_and_unlabelled_splits_are_passed_over(tree, contents, paths):
     tree(paths)
-    assert contents(read_folder(Path("d"))) == {"train": TRAIN}
+    assert contents(read("d")) == {"train": TRAIN}
 
 
 @pytest.mark.parametrize(
@@ -69,13 +73,17 @@ def test_wrappers_copies_and_unlabelled_splits_are_passed_over(tree, contents, p
         ("d/freight_train/a/1.png d/test_tube/b/2.png", ["freight_train", "test_tube"]),
         ("d/train/1.png d/test/2.png d/a/3.png d/b/4.png", ["a", "b", "test", "train"]),
         ("d/valid/1.png d/invalid/2.png", ["invalid", "valid"]),
-        ("d/a/day1/1.png d/a/day2/2.png d/b/day1/3.png d/b/day2/4.png", ["a", "b"]),
+        ("d/a/images/x/1.png d/b/images/y/2.png", ["a", "b"]),
+        ("d/label/1.png d/no_label/2.png", ["label", "no_label"]),
+        ("d/mask/1.png d/no_mask/1.png", ["mask", "no_mask"]),
+        (
+            "d/glass/1.png d/glass/2.png d/glass./3.png d/ｇｌａｓｓ/4.png d/1/5.png d/1.0/6.png",
+            ["1", "glass"],
+        ),
         (
             "d/pets/cat/1.png d/pets/dog/2.png d/trees/oak/3.png d/trees/elm/4.png",
             ["pets", "trees"],
         ),
-        ("d/a/front/1.png d/a/Side+view/2.png d/b/front/3.png d/b/Side+view/4.png", ["a", "b"]),
-        (train("d/train/colour") + train("d/train/grey"), ["colour", "grey"]),
         ("d/cat/1.png d/New+folder/2.png", ["New folder", "cat"]),
         ("d/cat_images/1.png d/dog_images/2.png", ["cat_images", "dog_images"]),
         ("d/masks/1.png d/no_masks/2.png", ["masks", "no_masks"]),
@@ -85,18 +93,21 @@ def test_wrappers_copies_and_unlabelled_splits_are_passed_over(tree, contents, p
 )
 def test_classes_that_resemble_other_folders(tree, paths, classes):
     tree(paths)
-    assert read_folder(Path("d")).class_names == classes
+    assert read("d").class_names == classes
 
 
 @pytest.mark.parametrize(
     ("paths", "message"),
     [
-        (train("d/Pets") + train("d/archive/Pets"), "holds the classes: d/Pets, d/archive/Pets"),
-        (train("d/colour") + train("d/grey"), "d/colour, d/grey.* move them into d/train"),
+        (train("d/Pets") + train("d/archive/Pets"), "give that: d/Pets, d/archive/Pets"),
         (train("d/train/Pets") + train("d/train/archive/Pets"), "d/train/archive/Pets"),
-        (train("d/train/batch1") + train("d/train/batch2"), "d/train/batch1, d/train/batch2"),
-        ("d/day1/left/1.png d/day1/right/2.png d/day2/left/3.png d/day2/right/4.png", "d/day1"),
-        (train("d/a/train") + "d/b/train/oak/1.png", "d/a, d/b"),
+        (train("d/a/train") + "d/b/train/oak/1.png", "d/a/train, d/b/train"),
+        ("d/cat/1.dcm d/dog/2.dcm", "is DICOM. Convert"),
+        ("d/cat/1.mp4 d/dog/2.MOV", "is a video"),
+        (train("d") + "d/bird/1.mp4", "is a video"),
+        ("d/images/1.png d/annotations.xml", "CVAT"),
+        ("d/images/default/1.png d/annotations/labels.json", "d/annotations/labels.json"),
+        ("d/train.zip", "give it in place of the folder: d/train.zip"),
         ("d/train/1.png d/test/2.png d/train_labels.csv", "d/train_labels.csv"),
         ("d/cars_train/cars_train/1.png d/cars_test/cars_test/2.png", "no class folders"),
         ("d/train/cat.1.png d/test1/2.png", "no class folders"),
@@ -106,14 +117,14 @@ def test_classes_that_resemble_other_folders(tree, paths, classes):
         ("d/images/1.png d/masks/1.png", "no class folders"),
         ("d/train/images/1.png d/train/labels/1.txt d/valid/images/2.png", "no class folders"),
         ("d/1.png", "no class folders"),
-        ("d/1.png d/2.png d/more/3.png", "lira label.* 2 in all"),
+        ("d/1.png d/2.png d/more/3.png", "lira label.* 3 in all"),
         (train("d") + "d/bird/song.mp3", "bird has files but no images"),
     ],
 )
 def test_what_holds_no_clear_classes_is_refused(tree, paths, message):
     tree(paths)
     with pytest.raises(LiraError, match=message):
-        read_folder(Path("d"))
+        read("d")
 
 
 @pytest.mark.parametrize(
@@ -136,15 +147,15 @@ def test_tables_of_roboflow_and_hugging_face(tree, contents, tables):
     tree("d/x/train/1.png d/x/train/2.png d/x/train/5.png d/x/test/3.png d/x/test/4.png")
     for name, text in tables.items():
         Path("d/x", name).write_text(text)
-    assert contents(read_folder(Path("d"))) == {"train": TRAIN, "test": TEST}
-    assert contents(read_folder(Path("d"), ["train", "val"])) == {"train": TRAIN}
+    assert contents(read("d")) == {"train": TRAIN, "test": TEST}
+    assert contents(read("d", ["train", "val"])) == {"train": TRAIN}
 
 
 def test_a_table_at_the_top_takes_the_splits_from_the_paths(tree, contents):
     paths = {"x/train/valid/1.png": "valid", "x/train/bad/2.png": "bad", "x/test/bad/3.png": "bad"}
     tree(" ".join(f"d/{path}" for path in paths))
     Path("d/metadata.csv").write_text("\n".join(["file_name,label", *map(",".join, paths.items())]))
-    assert contents(read_folder(Path("d"))) == {
+    assert contents(read("d")) == {
         "train": [("1.png", "valid"), ("2.png", "bad")],
         "test": [("3.png", "bad")],
     }
@@ -154,7 +165,7 @@ def test_a_table_at_the_top_takes_the_splits_from_the_paths(tree, contents):
 def test_a_table_without_labels_leaves_the_class_folders_in_charge(tree, contents, text):
     tree(train("d"))
     Path("d/metadata.csv").write_text(text)
-    assert contents(read_folder(Path("d"))) == {"train": TRAIN}
+    assert contents(read("d")) == {"train": TRAIN}
 
 
 def test_our_outputs_are_never_data(tree, contents, caplog):
@@ -162,15 +173,15 @@ def test_our_outputs_are_never_data(tree, contents, caplog):
     claim_output_folder(Path("d/runs/eval"), ["figures"])
     claim_output_folder(Path("d"), ["chart.png"])
     tree("d/runs/eval/figures/a.png d/chart.png d/.lira-pl.lock")
-    assert contents(read_folder(Path("d"))) == {"train": TRAIN}
-    assert [path.name for path in walk_inputs(Path("d"))] == ["1.png", "2.png"]
+    assert contents(read("d")) == {"train": TRAIN}
+    assert [item.path.name for item in items_in([Path("d")])] == ["1.png", "2.png"]
     assert not caplog.text
     with pytest.raises(LiraError, match="lira-pl wrote"):
-        read_folder(Path("d/runs"))
+        read(Path("d/runs"))
 
 
 def test_clutter_is_ignored(shapes, contents):
-    clean = contents(read_folder(shapes))
+    clean = contents(read(shapes))
     image = (shapes / "train/red/red0.png").read_bytes()
     for name in (
         "train/.ipynb_checkpoints/a.png",
@@ -184,7 +195,7 @@ def test_clutter_is_ignored(shapes, contents):
         (shapes / name).write_text("not a picture")
     (shapes / "train/red/loop").symlink_to(shapes / "train/red")
     (shapes / "train/red/up").symlink_to(shapes / "train")
-    assert contents(read_folder(shapes)) == clean
+    assert contents(read(shapes)) == clean
 
 
 def test_no_image_is_passed_over_silently(lira, shapes, vit):
@@ -204,29 +215,29 @@ def test_classes_match_across_case_and_unicode_forms(shapes):
     (shapes / "test/blue").rename(shapes / "test" / unicodedata.normalize("NFD", "BleuÉ"))
     shutil.rmtree(shapes / "test/green")
     (shapes / "test").rename(shapes / "Test")
-    assert read_folder(shapes).splits["test"].labels.tolist() == [0, 0, 0, 2, 2, 2]
+    assert read(shapes).splits["test"].labels.tolist() == [0, 0, 0, 2, 2, 2]
 
 
 def test_a_class_may_be_called_train(shapes):
     (shapes / "train/blue").rename(shapes / "train/train")
-    assert read_folder(shapes / "train").class_names == ["green", "red", "train"]
+    assert read(shapes / "train").class_names == ["green", "red", "train"]
 
 
 def test_a_class_with_no_training_folder_is_named(shapes):
     shutil.rmtree(shapes / "train/green")
     with pytest.raises(LiraError, match="green"):
-        read_folder(shapes)
+        read(shapes)
 
 
 def test_eval_names_an_empty_class(lira, shapes, vit):
     for file in (shapes / "train/green").iterdir():
         file.unlink()
-    assert read_folder(shapes).class_names == ["blue", "green", "red"]
+    assert read(shapes).class_names == ["blue", "green", "red"]
     assert "image of: green" in lira("eval --data", shapes, "--backbone", vit, status=1)
 
 
 def test_a_flat_folder_is_split_by_seed(tmp_path, contents):
-    images = read_folder(write_shapes(tmp_path, train=10, test=0) / "train").with_test_split()
+    images = with_test_split(read(write_shapes(tmp_path, train=10, test=0) / "train"))
     found = contents(images)
     assert {name: len(split) for name, split in found.items()} == {"train": 15, "val": 6, "test": 9}
     assert len({item for split in found.values() for item in split}) == 30
@@ -240,3 +251,96 @@ def test_a_copy_of_a_training_image_is_not_scored(lira, shapes, vit):
         "eval --shots 1 --seeds 1 --methods lira --data", shapes, "--backbone", vit
     )
     assert rows("runs/eval/results.csv")[0]["n_test"] == "9"
+
+
+def offered_flags(data):
+    with pytest.raises(LiraError) as error:
+        read(data)
+    flags = re.findall(r'--(layout|exclude) ("[^"]*"(?: "[^"]*")*)', str(error.value))
+    return [{name: shlex.split(text) if name == "exclude" else text[1:-1]} for name, text in flags]
+
+
+@pytest.mark.parametrize(
+    ("paths", "outer"),
+    [
+        (train("d/colour") + train("d/grey"), ["colour", "grey"]),
+        (train("d/train/a") + train("d/train/b") + held_out("d/test/a"), ["a", "b"]),
+        (train("d/x/seg_train/y/1") + train("d/x/seg_train/y/2") + held_out("d/x/seg_test/z/1"), ["1", "2"]),
+        (train("d/a/train") + train("d/b/train") + held_out("d/b/test"), ["a", "b"]),
+        ("d/a/cat/1.png d/b/cat/2.png d/c/dog/3.png", ["a", "b", "c"]),
+    ],
+)  # fmt: skip
+def test_two_levels_that_could_be_the_classes_get_a_layout_each(tree, paths, outer):
+    tree(paths)
+    readings = [read("d", **flag) for flag in offered_flags("d")]
+    assert [items.class_names for items in readings] == [outer, ["cat", "dog"]]
+    assert all(len(items) == len(paths.split()) for items in readings)
+    assert all(("test" in items.splits) == ("test" in paths) for items in readings)
+
+
+@pytest.mark.parametrize(
+    "paths",
+    [
+        train("d") + "d/cat/1_mask.png d/dog/2_mask.png d/dog/2_mask_1.png",
+        train("d") + "d/cat/mask_1.tif d/dog/2-GT.png",
+        train("d") + "d/masks/1.png d/masks/2.png",
+        train("d") + "d/cat/masks/1.png d/dog/masks/2_mask.png",
+        "d/cat/images/1.png d/cat/masks/1.png d/dog/images/2.png d/dog/masks/2.png",
+    ],
+)
+def test_masks_are_refused_with_the_flag_that_leaves_them_out(tree, contents, paths):
+    tree(paths)
+    [flag] = offered_flags("d")
+    assert contents(read("d", **flag)) == {"train": TRAIN}
+
+
+def test_a_layout_does_not_let_masks_in(tree):
+    tree(train("d/images") + train("d/masks"))
+    with pytest.raises(LiraError, match=r'--exclude "\*/masks/\*"'):
+        read("d", layout="{kind}/{label}")
+
+
+def test_a_folder_that_repeats_the_others_is_no_class(tree, contents):
+    tree(train("d") + "d/Photos+from+2023/9.png")
+    for image in ("d/cat/1.png", "d/dog/2.png"):
+        shutil.copy(image, "d/Photos from 2023")
+    [flag] = offered_flags("d")
+    assert contents(read("d", **flag)) == {"train": TRAIN}
+
+
+def test_a_layout_names_splits_groups_and_columns(tree, caplog):
+    tree("d/Training/a/cat/v1/1.png d/Training/b/dog/v2/x/2.png d/valid/a/cat/v3/3.png")
+    tree("d/extra/a/cat/v4/4.png d/Training/a/cat/5.png")
+    items = read("d", layout="{split}/{site}/{label}/{group}")
+    assert (items.split.tolist(), items.labels.tolist()) == (["train", "train", "val"], [0, 1, 0])
+    assert items.group_names.tolist() == ["v1", "v2", "v3"]
+    assert items.columns["site"] == ["a", "b", "a"]
+    assert "not fitting --layout: 2 .png" in caplog.text
+
+
+def test_a_layout_may_name_part_of_a_file(tree):
+    tree("d/great_dane_1.jpg d/pug_2.jpg")
+    assert read("d", **offered_flags("d")[0]).class_names == ["great_dane", "pug"]
+
+
+@pytest.mark.parametrize(
+    ("layout", "message"),
+    [
+        ("label", "names in braces"),
+        ("{label", "names in braces"),
+        ("{label}/{label}", "twice"),
+        ("{class}", "has no {label}"),
+        ("{split}/{label}", "Its images are: cat/1.png, dog/2.png"),
+    ],
+)
+def test_a_layout_that_cannot_be_right(tree, layout, message):
+    tree(train("d"))
+    with pytest.raises(LiraError, match=message):
+        read("d", layout=layout)
+
+
+@pytest.mark.parametrize("pattern", ["old", "old/", "*/old/*", "old/*", "*3.png", "masks/d/old"])
+def test_what_a_pattern_excludes(tree, pattern):
+    tree(train("masks/d") + "masks/d/old/3.png masks/d/cat/bold.png")
+    items = read("masks/d", exclude=[pattern, "*/masks/*"])
+    assert [Path(path).name for path in items.paths] == ["1.png", "bold.png", "2.png"]

@@ -8,16 +8,16 @@ import openpyxl
 import pytest
 
 from lira_pl.errors import LiraError
-from lira_pl.sources.manifest import listed_images, read_manifest
-from lira_pl.sources.manifest_columns import Columns
+from lira_pl.sources.listing import items_in
 from lira_pl.storage.spreadsheets import csv_text
+from tests import helpers
 
 PETS = {"train": [("1.png", "cat"), ("2.png", "dog")]}
 
 
-def read(text, name="list.csv", **columns):
+def read(text, name="list.csv", **options):
     Path(name).write_bytes(text if isinstance(text, bytes) else text.encode())
-    return read_manifest(Path(name), columns=Columns(**columns))
+    return helpers.read(name, **options)
 
 
 def paths(images, split="train"):
@@ -46,7 +46,7 @@ LINES = [
 )
 def test_dialects(text, contents):
     Path("list.csv").write_text(text, "utf-8", newline="")
-    images = read_manifest(Path("list.csv"))
+    images = helpers.read(Path("list.csv"))
     assert contents(images) == {
         "train": [("1.png", "001"), ("2.png", "NA"), ("3 é.png", "yes")],
         "test": [("4.png", "NA")],
@@ -68,7 +68,7 @@ def test_dialects(text, contents):
 def test_manifest_mistakes(content, message):
     Path("list.csv").write_bytes(content)
     with pytest.raises(LiraError, match=message):
-        read_manifest(Path("list.csv"))
+        helpers.read(Path("list.csv"))
 
 
 @pytest.mark.parametrize(
@@ -116,6 +116,9 @@ def test_a_hidden_test_split_is_left_out(contents):
         ("image,photo,label\n1.png,2.png,cat", "--path-column"),
         ("path,class,category\n1.png,cat,pet", "--label-column"),
         ("path,kind,size\n1.png,cat,5", "--label-column"),
+        ("path,patient\n1.png,P1\n2.png,P2", '--label-column "patient"'),
+        ("path,blurry,night\n1.png,1,0\n2.png,0,0", '--label-column "blurry"'),
+        ("image,labels\n1.png,cat\n2.png,dog\n3.png,cat dog", '--label-column "labels"'),
         ("path,label,set\n1.png,cat,0", "--split-column"),
         ("path,label,run1,run2\n1.png,cat,train,train", "--split-column"),
     ],
@@ -127,20 +130,19 @@ def test_unclear_columns_name_the_flag(text, flag):
 
 def test_flags_name_the_columns(contents):
     text = "Fotos\nDatei;label;Tier;Teil;Patient\n1.png;x;cat;train;A\n2.png;y;dog;train;\n"
-    images = read(text, path="datei", label="Tier", split="Teil", group="Patient")
+    images = read(
+        text, path_column="datei", label_column="Tier", split_column="Teil", group_column="Patient"
+    )
     assert contents(images) == PETS
-    assert images.splits["train"].group_names.tolist() == ["A", ""]
+    assert images.group_names.tolist() == ["A", ""]
     with pytest.raises(LiraError, match="no column called 'Video'"):
-        read(text, path="Datei", group="Video")
+        read(text, path_column="Datei", group_column="Video")
 
 
 @pytest.mark.parametrize("repeats", [1, 300])
 @pytest.mark.parametrize(
     ("encoding", "names"),
     [
-        ("cp1252", "café thé"),
-        ("cp1252", "größe Äpfel"),
-        ("cp1252", "araña niño"),
         ("utf-16", "café 猫"),
         ("utf-8", "狗 猫"),
     ],
@@ -153,20 +155,15 @@ def test_as_excel_saves_text(encoding, names, repeats):
     assert images.class_names == names.split()
 
 
-def test_only_a_code_page_brings_a_warning(caplog):
-    for text in ("cat", "thé"):
-        read(f"path,label\n1.png,{text}")
-    assert not caplog.text
-    read("path,label\n1.png,thé".encode("cp1252"))
-    assert "as Windows-1252" in caplog.text
-
-
 @pytest.mark.parametrize(
-    ("encoding", "name"), [("cp1251", "кошка"), ("gbk", "狗"), ("cp949", "개"), ("cp1253", "γάτα")]
+    ("encoding", "name"), [("cp1252", "thé"), ("cp1250", "kočka"), ("cp1254", "kuş"), ("gbk", "狗")]
 )
-def test_another_alphabets_code_page_is_refused_and_not_garbled(encoding, name):
-    with pytest.raises(LiraError, match="CSV UTF-8"):
-        read(f"path,label\n1.png,{name}".encode(encoding))
+def test_a_code_page_is_read_only_when_it_is_named(encoding, name):
+    text = f"path,label\n1.png,{name}"
+    with pytest.raises(LiraError, match="--encoding"):
+        read(text.encode(encoding))
+    for saved in (encoding, "utf-8-sig", "utf-16"):  # A byte-order mark is never overruled.
+        assert read(text.encode(saved), encoding=encoding).class_names == [name]
 
 
 def test_a_column_of_labels_beside_a_switch_is_not_one_hot(contents):
@@ -191,13 +188,13 @@ def test_a_workbook(tree, contents):
         sheet.append(row)
     sheet.merge_cells("B6:B7")
     book.save("list.xlsx")
-    assert contents(read_manifest(Path("list.xlsx"))) == {
+    assert contents(helpers.read(Path("list.xlsx"))) == {
         "train": [("1.png", "7"), ("2.png", "007"), ("3.png", "007")]
     }
     book.copy_worksheet(sheet)
     book.save("list.xlsx")
     with pytest.raises(LiraError, match="several sheets"):
-        read_manifest(Path("list.xlsx"))
+        helpers.read(Path("list.xlsx"))
 
 
 def task(address, *choices):
@@ -232,7 +229,9 @@ def test_label_studio(tree, name, text):
         ("a.csv", "filename,cat,dog\n1.png,1,1", "line 2: the image has the labels cat, dog"),
         ("a.csv", "path,label,group\n1.png,x,A\n1.png,x,B", "groups 'A' and 'B'"),
         ("a.csv", "path,label,label\n1.png,x,y", "named twice"),
-        ("a.csv", bytes(range(32)) * 9, "CSV UTF-8"),
+        ("a.csv", bytes(range(256)), "CSV UTF-8"),
+        ("a.csv", "path,label\n1.dcm,cat\n2.dcm,dog", "DICOM"),
+        ("a.xml", "<annotations/>", "CVAT"),
         ("a.csv", "", "is empty"),
         ("a.csv", "path,label\n1.png,", "no row with a label"),
         ("a.json", '{"images": []}', "list of records"),
@@ -284,7 +283,48 @@ def test_our_guarded_cells_read_back(contents):
 )
 def test_predicting_needs_only_paths(text, labels):
     Path("list.csv").write_text(text)
-    rows = listed_images(Path("list.csv"))
+    rows = items_in([Path("list.csv")])
     assert [(row.path.name, row.label) for row in rows] == [
         *zip(["b.png", "a.png"], labels, strict=True)
     ]
+
+
+def test_names_that_share_a_word_are_not_tags(caplog):
+    text = "image,labels\n1.png,apple\n2.png,apple pie"
+    assert read(text).class_names == ["apple", "apple pie"]
+    assert not caplog.text
+    assert len(read(text + "\n3.png,pie", label_column="labels").class_names) == 3
+
+
+def test_a_competitions_sample_submission_names_the_label():
+    Path("sample_submission.csv").write_text("id,has_cactus\n3.png,0.5")
+    assert read("id,site,has_cactus\n1.png,a,0\n2.png,a,1").class_names == ["0", "1"]
+
+
+def test_a_mask_is_never_taken_for_its_image(tree):
+    tree("masks/1.png masks/2.png")
+    text = "path,label\n1.png,cat\n2.png,dog"
+    assert paths(read(text)) == ["1.png", "2.png"]
+    tree("images/1.png images/2.png small/1.png")
+    assert paths(read(text, exclude=["small"])) == ["images/1.png", "images/2.png"]
+
+
+def test_other_columns_stay_with_their_rows(tree):
+    tree("b/cat/1.png a/dog/2.png a/dog/3.png")
+    text = ",path,notes\n0,b/cat/1.png,dark\n1,a/dog/3.png,x\n2,a/dog/2.png,"
+    items = read(text, layout="{site}/{label}", exclude=["3.png"])
+    assert (items.paths, items.labels.tolist()) == (["a/dog/2.png", "b/cat/1.png"], [1, 0])
+    assert items.columns == {"site": ["a", "b"], "notes": ["", "dark"]}
+
+
+def test_coco(tree, contents):
+    tree("d/images/default/1.png d/images/default/2.png d/images/default/3.png d/annotations/")
+    content = {
+        "categories": [{"id": 1, "name": "cat"}, {"id": 2, "name": "dog"}],
+        "images": [{"id": n, "file_name": f"{n}.png"} for n in (1, 2, 3)],
+        "annotations": [{"image_id": n, "category_id": n} for n in (1, 2, 2)],
+    }
+    assert contents(read(json.dumps(content), "d/annotations/labels.json")) == PETS
+    content["annotations"].append({"image_id": 1, "category_id": 2})
+    with pytest.raises(LiraError, match="record 1: the image has the labels cat, dog"):
+        read(json.dumps(content), "d/annotations/labels.json")

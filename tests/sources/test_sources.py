@@ -60,10 +60,12 @@ def test_a_banks_named_group_stays_in_the_earlier_split():
     whole = SourceReader().open(str(write_bank(Path("whole.npz"))))
     source = SourceReader().open(str(write_bank(Path("grouped.npz"), **groups)))
     kept = [row for row in range(100) if row % 4 in (1, 2)]
-    assert source.items["test"] == [whole.items["test"][row] for row in kept]
+    assert source.splits["test"].paths == [whole.splits["test"].paths[row] for row in kept]
     assert source.labels["test"].tolist() == whole.labels["test"][kept].tolist()
-    assert source.read_all("test")[0]["original"].equal(
-        whole.read("test", np.array(kept))[0]["original"]
+    assert (
+        source.read("test")
+        .features["original"]
+        .equal(whole.read("test", kept).features["original"])
     )
 
 

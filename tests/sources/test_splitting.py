@@ -10,10 +10,9 @@ from PIL import Image
 
 from lira_pl.errors import LiraError
 from lira_pl.sources.benchmark import read_benchmark
-from lira_pl.sources.folder import read_folder
-from lira_pl.sources.manifest import read_manifest
 from lira_pl.sources.sampling import split_rows
-from tests.helpers import write_shapes
+from lira_pl.sources.splitting import grouped, with_test_split
+from tests.helpers import read, write_shapes
 
 
 def resave(folder, target=None):
@@ -61,29 +60,29 @@ def test_three_videos_of_a_class_leave_one_to_test():
 @pytest.mark.parametrize("way", ["cut first", "grouped first", "dataset file"])
 def test_a_seeded_split_cuts_by_whole_groups(tmp_path, way):
     folder = write_shapes(tmp_path, train=10, test=0) / "train"
-    expected = stems(read_folder(folder).with_test_split())
+    expected = stems(with_test_split(read(folder)))
     resave(folder)
     Path("own.yaml").write_text("folder: train")
     if way == "grouped first":
-        images = read_folder(folder).grouped().with_test_split()
+        images = with_test_split(grouped(read(folder)))
     elif way == "cut first":
-        images = read_folder(folder).with_test_split().grouped()
+        images = grouped(with_test_split(read(folder)))
     else:
-        images = read_benchmark(Path("own.yaml"), tmp_path).grouped()
+        images = grouped(read_benchmark(Path("own.yaml"), tmp_path))
     assert stems(images) == {name: sorted(2 * its) for name, its in expected.items()}
 
 
 def test_one_scene_of_each_class_cannot_be_split(tmp_path):
     resave(folder := write_shapes(tmp_path, train=1, test=0) / "train")
     with pytest.raises(LiraError, match="cannot be split"):
-        read_folder(folder).with_test_split().grouped()
+        grouped(with_test_split(read(folder)))
 
 
 def test_a_given_split_loses_its_near_copies(shapes):
-    clean = stems(read_folder(shapes))
+    clean = stems(read(shapes))
     resave(shapes / "test", shapes / "val")
     resave(shapes / "train", shapes / "test")
-    assert stems(read_folder(shapes).grouped()) == clean
+    assert stems(grouped(read(shapes))) == clean
 
 
 @pytest.mark.parametrize("split", ["val", "test"])
@@ -91,7 +90,7 @@ def test_held_out_images_that_are_all_copies_are_refused(shapes, split):
     shutil.rmtree(shapes / "test")
     resave(shapes / "train", shapes / split)
     with pytest.raises(LiraError, match=f"Every {split} image"):
-        read_folder(shapes).grouped()
+        grouped(read(shapes))
 
 
 def test_a_named_group_stays_in_the_earlier_split(shapes):
@@ -102,16 +101,16 @@ def test_a_named_group_stays_in_the_earlier_split(shapes):
         "test/red/red6.png,red,test,",
     ]
     (shapes / "list.csv").write_text("\n".join(["path,label,split,group", *rows]))
-    assert stems(read_manifest(shapes / "list.csv").grouped())["test"] == ["red5", "red6"]
+    assert stems(grouped(read(shapes / "list.csv")))["test"] == ["red5", "red6"]
 
 
 def test_only_a_shipped_benchmark_keeps_its_copies(shapes, tmp_path, monkeypatch):
     first, second = ["train/red/red0.png", 0, "red"], ["test/red/red4.png", 0, "red"]
     (shapes / "split.json").write_text(json.dumps({"train": [first], "test": [first, second]}))
     (file := Path("own.yaml")).write_text("folder: shapes\nsplit_file: split.json")
-    assert stems(read_benchmark(file, tmp_path).grouped())["test"] == ["red4"]
+    assert stems(grouped(read_benchmark(file, tmp_path)))["test"] == ["red4"]
     monkeypatch.setattr("lira_pl.sources.benchmark.BENCHMARKS", {"own": file})
-    assert stems(read_benchmark(file, tmp_path).grouped())["test"] == ["red0", "red4"]
+    assert stems(grouped(read_benchmark(file, tmp_path)))["test"] == ["red0", "red4"]
 
 
 def test_a_bad_pattern_in_a_dataset_file_is_one_error(tmp_path):

@@ -12,11 +12,11 @@ from scipy.io import loadmat
 from lira_pl.sources.description import Description
 from lira_pl.sources.walking import Walker
 
-Row = tuple[str, int, str]  # The path under the image folder, the label and the class name.
-Listing = dict[str, list[Row]]  # By split; "all" is still to be split.
+Entry = tuple[str, int, str]  # The path under the image folder, the label and the class name.
+Listing = dict[str, list[Entry]]  # By split; "all" is still to be split.
 
 
-class Layout(NamedTuple):
+class Lister(NamedTuple):
     read: Callable[[Path, Description], Listing]
     needs: tuple[str, ...] = ()  # Files in the dataset's folder.
     official: bool = False  # Whether its split is the published one.
@@ -26,8 +26,12 @@ def _lines(file: Path) -> list[str]:
     return [line.strip() for line in file.read_text("utf-8").splitlines() if line.strip()]
 
 
-def _by_class(images: Path, classes: list[tuple[Path, str]]) -> Iterator[Row]:
-    walker = Walker()
+def _subfolders(folder: Path) -> list[Path]:
+    return [path for path, is_folder in Walker(folder).entries(folder).items() if is_folder]
+
+
+def _by_class(images: Path, classes: list[tuple[Path, str]]) -> Iterator[Entry]:
+    walker = Walker(images)
     for label, (folder, name) in enumerate(classes):
         yield from ((p.relative_to(images).as_posix(), label, name) for p in walker.images(folder))
     walker.report()
@@ -35,7 +39,7 @@ def _by_class(images: Path, classes: list[tuple[Path, str]]) -> Iterator[Row]:
 
 def _class_folders(folder: Path, dataset: Description) -> Listing:
     images = folder / dataset.images
-    kept = [c for c in Walker().subfolders(images) if c.name not in dataset.ignore]
+    kept = [c for c in _subfolders(images) if c.name not in dataset.ignore]
     named = [(c, dataset.rename.get(c.name, dataset.strip.sub("", c.name))) for c in kept]
     found = list(_by_class(images, named))
     # Folders that are given one name are one class, and a folder with no image is none.
@@ -47,7 +51,7 @@ def _class_folders(folder: Path, dataset: Description) -> Listing:
 def _aircraft(folder: Path, dataset: Description) -> Listing:
     variants = _lines(folder / "variants.txt")
 
-    def rows(split: str) -> list[Row]:
+    def rows(split: str) -> list[Entry]:
         pairs = (line.split(" ", 1) for line in _lines(folder / f"images_variant_{split}.txt"))
         return [(f"{image}.jpg", variants.index(name), name) for image, name in pairs]
 
@@ -55,7 +59,7 @@ def _aircraft(folder: Path, dataset: Description) -> Listing:
 
 
 def _pets(folder: Path, dataset: Description) -> Listing:
-    def rows(file: str) -> list[Row]:
+    def rows(file: str) -> list[Entry]:
         lines = (line.split() for line in _lines(folder / "annotations" / file))
         return [(f"{s}.jpg", int(c) - 1, s.rpartition("_")[0].lower()) for s, c, *_ in lines]
 
@@ -66,7 +70,7 @@ def _ucf101(folder: Path, dataset: Description) -> Listing:
     lists = folder / "ucfTrainTestlist"
     labels = {name: int(c) - 1 for c, name in map(str.split, _lines(lists / "classInd.txt"))}
 
-    def row(line: str) -> Row:
+    def row(line: str) -> Entry:
         action, video = line.split()[0].split("/")
         name = "_".join(re.findall("[A-Z][^A-Z]*", action))
         return f"{name}/{Path(video).stem}.jpg", labels[action], name
@@ -84,7 +88,7 @@ def _cars(folder: Path, dataset: Description) -> Listing:
     written = loadmat(folder / "devkit/cars_meta.mat", squeeze_me=True)["class_names"]
     names = ["{2} {0}".format(*name.rpartition(" ")) for name in written]  # The year goes first.
 
-    def rows(split: str, file: str) -> list[Row]:
+    def rows(split: str, file: str) -> list[Entry]:
         cars = loadmat(folder / file, squeeze_me=True)["annotations"]
         pairs = ((car["fname"], int(car["class"]) - 1) for car in cars)
         return [(f"cars_{split}/{image}", label, names[label]) for image, label in pairs]
@@ -98,7 +102,7 @@ def _cars(folder: Path, dataset: Description) -> Listing:
 def _sun397(folder: Path, dataset: Description) -> Listing:
     labels = {scene: label for label, scene in enumerate(_lines(folder / "ClassName.txt"))}
 
-    def row(line: str) -> Row:
+    def row(line: str) -> Entry:
         scene = line.rpartition("/")[0]  # /c/church/indoor is "indoor church".
         return line.lstrip("/"), labels[scene], " ".join(reversed(scene.split("/")[2:]))
 
@@ -109,7 +113,7 @@ def _sun397(folder: Path, dataset: Description) -> Listing:
 def _imagenet(folder: Path, dataset: Description) -> Listing:
     names = dict(line.split(" ", 1) for line in _lines(folder / "classnames.txt"))
     images = folder / dataset.images
-    synsets = [synset.name for synset in Walker().subfolders(images / "train")]
+    synsets = [synset.name for synset in _subfolders(images / "train")]
     return {
         split: list(_by_class(images, [(images / part / s, names[s]) for s in synsets]))
         for split, part in (("train", "train"), ("test", "val"))
@@ -133,24 +137,24 @@ def _open_images(folder: Path, dataset: Description) -> Listing:
     return {"train": [(image, classes[name], name) for image, name in pairs]}
 
 
-LAYOUTS = {
-    "class_folders": Layout(_class_folders),
-    "aircraft": Layout(
+LISTERS = {
+    "class_folders": Lister(_class_folders),
+    "aircraft": Lister(
         _aircraft,
         ("variants.txt", *(f"images_variant_{split}.txt" for split in ("train", "val", "test"))),
         official=True,
     ),
-    "pets": Layout(_pets, ("annotations/trainval.txt", "annotations/test.txt")),
-    "ucf101": Layout(
+    "pets": Lister(_pets, ("annotations/trainval.txt", "annotations/test.txt")),
+    "ucf101": Lister(
         _ucf101,
         tuple(f"ucfTrainTestlist/{n}.txt" for n in ("classInd", "trainlist01", "testlist01")),
     ),
-    "flowers": Layout(_flowers, ("imagelabels.mat", "cat_to_name.json")),
-    "cars": Layout(
+    "flowers": Lister(_flowers, ("imagelabels.mat", "cat_to_name.json")),
+    "cars": Lister(
         _cars,
         ("devkit/cars_meta.mat", "devkit/cars_train_annos.mat", "cars_test_annos_withlabels.mat"),
     ),
-    "sun397": Layout(_sun397, ("ClassName.txt", "Training_01.txt", "Testing_01.txt")),
-    "imagenet": Layout(_imagenet, ("classnames.txt", "images/train", "images/val"), official=True),
-    "open_images": Layout(_open_images, ("class-descriptions.csv", "imagelabels.csv"), True),
+    "sun397": Lister(_sun397, ("ClassName.txt", "Training_01.txt", "Testing_01.txt")),
+    "imagenet": Lister(_imagenet, ("classnames.txt", "images/train", "images/val"), official=True),
+    "open_images": Lister(_open_images, ("class-descriptions.csv", "imagelabels.csv"), True),
 }

@@ -1,0 +1,146 @@
+"""Data that could be misread, or not read at all, and the remedy for each."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from functools import cache
+from pathlib import Path
+
+from lira_pl.errors import LiraError, listed
+from lira_pl.images.picture import Picture
+from lira_pl.sources.names import class_key, plain_split
+from lira_pl.sources.walking import Folder
+
+_OTHER_FORMATS = {
+    ".dcm .dicom": "DICOM. Convert the files to PNG or TIFF, as DCMTK's `dcmj2pnm --write-png "
+    'IN.dcm OUT.png` does, and add --exclude "*.dcm" if they stay there',
+    ".nii .nrrd .mha .svs .ndpi .czi .nd2": "a volume or a slide. Save its slices or tiles as PNG "
+    "or TIFF files",
+    ".mp4 .mov .avi .mkv .webm .m4v .mts .wmv": "a video. Save its frames in a folder of their "
+    "own, as `ffmpeg -i clip.mp4 -vf fps=1 cat/clip/%05d.jpg` does. Then --layout "
+    '"{label}/{group}" keeps each video in one split',
+    ".xml": "XML, as CVAT and Pascal VOC write it. From CVAT, export the format ImageNet, which "
+    "has class folders, or COCO. Or list each image's path and label in a CSV file",
+    ".7z .rar": "an archive of a kind that is not read. Unpack it, and give the folder",
+    ".arrow": "a saved Hugging Face dataset. Write it with `to_parquet`, or from Python give "
+    "what `datasets.load_from_disk` returns",
+}
+_FORMAT_OF = {suffix: text for kinds, text in _OTHER_FORMATS.items() for suffix in kinds.split()}
+_MASK = "masks?|seg|segmentations?|gt|ground.?truth"
+_MASK_FOLDER = re.compile(_MASK, re.IGNORECASE)
+_MASK_IN_STEM = re.compile(rf"[ _.-]({_MASK})([ _.-]?\d+)?\Z|\A({_MASK})[ _.-]", re.IGNORECASE)
+
+
+def require_known_format(files: Sequence[Path]) -> None:
+    """Name the format of these files, if most of them are in one that is not read."""
+    suffixes = (Path(file.name.lower().removesuffix(".gz")).suffix for file in files)
+    formats = list(map(_FORMAT_OF.get, suffixes))
+    for remedy, count in Counter(formats).most_common(1):
+        if remedy and 2 * count >= len(files):
+            raise LiraError(f"{files[formats.index(remedy)]} is {remedy}.")
+
+
+def mask_warning(images: Sequence[Path], classes: Collection[str] = ()) -> str | None:
+    """A mask is named after its image, as a_mask.png or masks/a.png is, unless that is a class."""
+    by_folder = defaultdict(list)
+    for image in images:
+        by_folder[image.parent].append(image)
+    stems = {folder: {image.stem for image in its} for folder, its in by_folder.items()}
+    patterns: dict[str, list[Path]] = defaultdict(list)
+    for folder, its in by_folder.items():
+        for image in its:
+            found = _MASK_IN_STEM.search(image.stem)
+            if found and _MASK_IN_STEM.sub("", image.stem) in stems[folder]:
+                mark = re.sub(r"\d+", "*", found[0])
+                patterns[(f"*{mark}" if found.start() else f"{mark}*") + image.suffix].append(image)
+        for masks in (folder, folder.parent):
+            if _MASK_FOLDER.fullmatch(masks.name) and masks.name not in classes:
+                beside = (f for f in stems if masks.parent in (f, *f.parents[:2]))
+                originals = [stems[f] for f in beside if not _MASK_FOLDER.search(f.name)]
+                stem = _MASK_IN_STEM.sub("", its[0].stem)
+                if sum(stem in one for one in originals) > (masks != folder):  # Not just itself.
+                    patterns[f"*/{masks.name}/*"] += its
+    if not patterns:
+        return None
+    masks_found = [image for its in patterns.values() for image in its]
+    flag = " ".join(f'"{pattern}"' for pattern in patterns)
+    return (
+        f"{len(masks_found)} files look like masks of other images, such as {masks_found[0]}. "
+        f"Add --exclude {flag}."
+    )
+
+
+def require_no_masks(images: Sequence[Path], classes: Collection[str] = ()) -> None:
+    if warning := mask_warning(images, classes):
+        raise LiraError(f"{warning} If they are images to learn from, list them in a manifest.")
+
+
+def require_no_collection(classes: Sequence[Folder]) -> None:
+    """Refuse a folder that holds the other folders' images again, as a photo library's years do."""
+    namesakes = defaultdict(list)
+    for one in classes:
+        for image in one.images:
+            namesakes[image.name].append((one, image))
+    digest = cache(lambda image: Picture.at(image).digest_if_readable() or image)
+
+    def holders(image: Path) -> set[Folder]:
+        others = ((one, other) for one, other in namesakes[image.name] if other != image)
+        return {one for one, other in others if digest(other) == digest(image)}
+
+    held: Counter[Folder] = Counter()
+    for one in classes:
+        if one.images and (of_first := holders(one.images[0]) - {one}):
+            held.update(of_first & holders(one.images[len(one.images) // 2]))
+    if 0 < len(collections := [one for one, count in held.items() if count > 1]) < len(classes):
+        flag = " ".join(f'"{one.name}"' for one in collections)
+        raise LiraError(
+            f"{listed(one.path for one in collections)} repeats the images of other folders, so "
+            f"it is no class. Add --exclude {flag}."
+        )
+
+
+def require_one_level_of_classes(classes: Sequence[Folder], above: Sequence[str]) -> None:
+    """Refuse site_a/cat beside site_b/cat. `above` is the layout of the folders above them."""
+    leaves = [leaf for one in classes for leaf in _leaves(one, ())]
+    deep = [(names, folder) for names, folder in leaves if len(names) > 1]
+    if 2 * sum(len(folder.own_images) for _, folder in deep) <= sum(len(c.images) for c in classes):
+        return
+    owners, uses = defaultdict(set), Counter[str]()
+    for (outer, *inner), _ in deep:
+        for name in set(map(class_key, inner)):
+            owners[name].add(outer)
+            uses[name] += 1
+    # A name that every path has, such as images, tells no two images apart.
+    shared = [name for name in uses if len(owners[name]) > 1 and uses[name] < len(deep)]
+    if not (rivals := shared or [name for name in uses if plain_split(name)]):
+        return
+    levels = [sorted(set(level)) for level in zip(*(names for names, _ in deep), strict=False)]
+    places = dict.fromkeys(folder.path.parent for _, folder in deep)
+    raise LiraError(
+        f"It is unclear which folders in {classes[0].path.parent} are the classes, since they "
+        f"hold folders such as {listed(rivals, 3)}. Add the layout that you mean:\n"
+        + "".join(_layouts(levels, above))
+        + "Call a level {group} to keep each of its folders in one split. If just one folder "
+        f"holds the classes, give that: {listed(places, 4)}."
+    )
+
+
+def _leaves(folder: Folder, above: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Folder]]:
+    """Each folder that has images of its own, with the names that lead to it."""
+    names = (*above, folder.name)
+    if folder.own_images:
+        yield names, folder
+    for inner in folder.folders:
+        yield from _leaves(inner, names)
+
+
+def _layouts(levels: Sequence[Sequence[str]], above: Sequence[str]) -> Iterator[str]:
+    """A line for each level that could be the classes."""
+    parts = [f"{{folder{at}}}" if len(names) > 1 else "*" for at, names in enumerate(levels, 1)]
+    splits = [at for at, names in enumerate(levels) if all(map(plain_split, names))][:1]
+    for at in splits if "{split}" not in above else ():
+        parts[at] = "{split}"
+    for at, names in enumerate(levels):
+        if len(names) > 1 and at not in splits:
+            layout = [*parts[:at], "{label}", *parts[at + 1 : max([at, *splits]) + 1]]
+            yield f'  --layout "{"/".join([*above, *layout])}" for the classes {listed(names, 4)}\n'

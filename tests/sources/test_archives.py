@@ -1,0 +1,102 @@
+"""Zip and tar archives and Parquet shards are read as the folder would be."""
+
+import json
+import shutil
+import tarfile
+import zipfile
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from lira_pl.errors import LiraError, UnreadableImageError
+from lira_pl.sources.listing import items_in
+from tests.helpers import read
+
+FEATURES = {"image": {"_type": "Image"}, "label": {"_type": "ClassLabel", "names": ["red", "blue", "green"]}}  # fmt: skip
+
+
+def digests(items):
+    return {
+        name: sorted(zip(its.label_names, (one.digest for one in its.pictures), strict=True))
+        for name, its in items.splits.items()
+    }
+
+
+def write_shard(file, images, labelled=True):
+    names = FEATURES["label"]["names"]
+    columns = {
+        "image_file_path": [f"/gone/{image.name}" for image in images],
+        "image": [{"bytes": image.read_bytes(), "path": image.name} for image in images],
+        "label": [names.index(image.parent.name) if labelled else -1 for image in images],
+    }
+    table = pa.table(
+        columns, metadata={"huggingface": json.dumps({"info": {"features": FEATURES}})}
+    )
+    Path(file).parent.mkdir(parents=True, exist_ok=True)
+    pq.write_table(table, file, row_group_size=5)
+
+
+@pytest.mark.parametrize("kind", ["zip", "tar", "gztar", "bztar", "xztar"])
+def test_an_archive_is_its_folder(shapes, kind):
+    archive = Path(shutil.make_archive("shapes", kind, ".", "shapes"))
+    for options in ({}, {"layout": "{split}/{label}"}):
+        items = read(archive, **options)
+        assert (items.name, digests(items)) == ("shapes", digests(read(shapes)))
+    assert items.pictures[0].open().size == (60, 44)
+    assert len(list(items_in([archive]))) == len(items)
+
+
+def test_a_table_in_an_archive_and_a_path_into_one(shapes):
+    with zipfile.ZipFile("export.zip", "w") as archive:
+        archive.writestr("train/_classes.csv", "filename,cat,dog\n1.png,1,0\n2.png,0,1")
+        for number in (1, 2):
+            archive.write(shapes / f"train/red/red{number}.png", f"train\\{number}.png")
+    assert read("export.zip").label_names == ["cat", "dog"]
+    Path("list.csv").write_text("path,label\nexport.zip/train/2.png,dog")
+    assert read("list.csv").pictures[0].open().size == (60, 44)
+
+
+def test_no_member_is_written_or_read_outside_the_archive(tmp_path):
+    Path("secret.png").write_text("not in the archive")
+    with tarfile.open("odd.tar", "w") as archive:
+        link = tarfile.TarInfo("../cat/1.png")
+        link.type, link.linkname = tarfile.SYMTYPE, str(tmp_path / "secret.png")
+        archive.addfile(link)
+    [item] = items_in([Path("odd.tar")])
+    assert item.path == Path("odd.tar/cat/1.png")
+    with pytest.raises(UnreadableImageError, match="cannot be unpacked"):
+        item.picture.open()
+
+
+def test_a_damaged_or_huge_archive_gets_one_message(shapes, monkeypatch):
+    whole = Path(shutil.make_archive("shapes", "gztar", ".", "shapes")).read_bytes()
+    for name in ("cut.tar.gz", "cut.zip", "cut.parquet"):
+        Path(name).write_bytes(whole[: len(whole) // 2])
+        with pytest.raises(LiraError, match=f"{name} cannot be read"):
+            read(name)
+    monkeypatch.setattr("lira_pl.storage.archives._LARGE_BYTES", 1000)
+    (shapes / "zeros.png").write_bytes(bytes(10**7))
+    for kind in ("zip", "bztar"):
+        with pytest.raises(LiraError, match="unpacks to over 200 times"):
+            read(shutil.make_archive("huge", kind, ".", "shapes"))
+
+
+@pytest.mark.parametrize("name", ["data/{}-0000{}-of-00002", "default/{}/000{}"])
+def test_parquet_shards(shapes, name):
+    for split in ("train", "test"):
+        images = sorted((shapes / split).rglob("*.png"))
+        for number in (0, 1):
+            write_shard(f"hub/{name.format(split, number)}.parquet", images[number::2])
+    write_shard(f"hub/{name.format('validation', 0)}.parquet", images, labelled=False)
+    assert digests(read("hub")) == digests(read(shapes))
+    assert len(list(items_in([Path("hub")]))) == 12 + 9 + 9
+    assert read(f"hub/{name.format('test', 0)}.parquet").split is None
+
+
+def test_several_sets_of_shards_are_not_mixed(shapes):
+    for config in ("small", "large"):
+        write_shard(f"hub/{config}/train-0.parquet", sorted(shapes.rglob("*.png")))
+    with pytest.raises(LiraError, match="Give one: hub/large, hub/small"):
+        read("hub")
