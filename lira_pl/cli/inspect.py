@@ -1,10 +1,10 @@
 """`lira inspect`. It decodes no image, and imports torch only for a bank."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
-
-import numpy as np
 
 from lira_pl.errors import printable
 from lira_pl.settings.embedding import Inspection
@@ -15,6 +15,7 @@ from lira_pl.sources.refusals import mask_warning
 from lira_pl.sources.walking import Walker
 
 _MOST_CLASSES, _MOST_VALUES = 100, 10
+_NONE = "(none)"
 
 
 def run(settings: Inspection) -> None:
@@ -50,32 +51,30 @@ def _bank(path: Path) -> Items:
 def _describe(items: Items) -> Iterator[str]:
     yield f"{items.name}: {len(items)} images"
     if items.class_names:
-        labels = np.array(items.label_names)
-        yield from _section("Classes", labels, items.paths, _MOST_CLASSES, items.class_names)
+        yield from _section("Classes", items, items.label_names, _MOST_CLASSES, items.class_names)
     if items.split is not None:
-        yield from _section(f"Splits ({items.split_name})", items.split, items.paths)
+        yield from _section("Splits", replace(items, split=None), items.split.tolist())
     elif items.class_names:
         yield from ["", "No splits: adapt learns from every image, and eval cuts them by a seed."]
-    if items.group_names is not None:
-        yield from _section("Groups", items.group_names, items.paths)
+    groups = [] if items.group_names is None else items.group_names.tolist()
+    if groups:
+        yield from _section("Groups", items, groups)
     for name, values in items.columns.items():
-        if items.group_names is None or values != items.group_names.tolist():
-            yield from _section(f"Column {name}", np.array(values), items.paths)
+        if values != groups:
+            yield from _section(f"Column {name}", items, values)
 
 
 def _section(
-    title: str,
-    values: np.ndarray,
-    paths: list[str],
-    most: int = _MOST_VALUES,
-    all_of: Sequence[str] = (),
+    title: str, items: Items, values: list[str], most: int = _MOST_VALUES, known: Sequence[str] = ()
 ) -> Iterator[str]:
-    """Each value, with its count and an example."""
-    names, firsts, counts = np.unique(values, return_index=True, return_counts=True)
-    found = {str(n): f"{c:>7}  {paths[at]}" for n, at, c in zip(names, firsts, counts, strict=True)}
-    lines = dict.fromkeys(all_of, f"{0:>7}") | found
-    shown = {name or "(none)": lines[name] for name in list(lines)[:most]}
-    yield from ["", f"{title}: {len(lines.keys() - {''})}"]
-    yield from (f"  {name:<{max(map(len, shown))}}{line}" for name, line in shown.items())
-    if len(lines) > most:
-        yield f"  and {len(lines) - most} more"
+    """Each value, with its count in each split and an example. `known` ones may have no row."""
+    examples = dict(zip(reversed(values), reversed(items.paths), strict=True))
+    counts = {split: Counter(compress(values, items.is_in(split))) for split in items.splits}
+    names = sorted({*known, *examples})
+    width = max(len(name or _NONE) for name in names[:most])
+    yield from ["", f"{title}: {len(set(names) - {''})}"]
+    for name in names[:most]:
+        sizes = (f"{its[name]:>7} {split * (len(counts) > 1)}" for split, its in counts.items())
+        yield f"  {name or _NONE:<{width}}{''.join(sizes)} {examples.get(name, '')}"
+    if len(names) > most:
+        yield f"  and {len(names) - most} more"

@@ -115,6 +115,8 @@ def require_one_level_of_classes(classes: Sequence[Folder], above: Sequence[str]
     if not (rivals := shared or [name for name in uses if plain_split(name)]):
         return
     levels = [sorted(set(level)) for level in zip(*(names for names, _ in deep), strict=False)]
+    if len({len(names) for names, _ in deep}) > 1 and set(levels[0]) & set(levels[1]):
+        levels = levels[:1]  # As with Pets/cat and archive/Pets/cat, where no level is the classes.
     places = dict.fromkeys(folder.path.parent for _, folder in deep)
     raise LiraError(
         f"It is unclear which folders in {classes[0].path.parent} are the classes, since they "

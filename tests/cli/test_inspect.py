@@ -15,9 +15,9 @@ def test_it_counts_everything_and_gives_examples(lira, shapes):
     printed = lira("inspect d --layout {site}/{split}/{label} --exclude *_mask.png")
     for line in (
         r"d: 21 images",
-        r"  red +7  d/north/test/red/red4.png",
+        r"  red +4 train +3 test d/north/test/red/red4.png",
         r"  train +12  d/north/train/blue/blue0.png",
-        r"Column site: 1\n  north +21",
+        r"Column site: 1\n  north +12 train +9 test",
         r"by --exclude: 1 .png, such as d/north/test/red/a_mask.png",
         r"as no image: 1 .txt",
         r"as system clutter: 1 .db",
