@@ -12,7 +12,7 @@ from lira_pl.callbacks.base import Finished, GridCallback
 from lira_pl.datamodules.episodes import EpisodeSampler
 from lira_pl.errors import printable, printable_lines
 from lira_pl.report import tables
-from lira_pl.report.estimates import Estimate
+from lira_pl.report.estimates import SeedMean
 from lira_pl.report.record import Record
 from lira_pl.report.rows import EpisodeKey, episode_key
 from lira_pl.report.study import Study
@@ -36,7 +36,7 @@ class ConsoleTable(GridCallback):
         for title, summary in Study.of(records, self.display_names, self.setups).by_dataset():
             rows = [
                 [tables.marked(row.label, row.in_calibration_pool), str(row.shots)]
-                + [Estimate.of(row, m).text(2 if m == "nll" else 1) for m in _SHOWN]
+                + [SeedMean.of(row, m).text(2 if m == "nll" else 1) for m in _SHOWN]
                 for row in summary.itertuples()
             ]
             facts = f"{records[0].row['n_test']} test images, split {data.source.split_name}"

@@ -22,6 +22,7 @@ def log_method(records: Sequence[Record], run: wandb.Run) -> None:
     """One method on one dataset. Its keys are the same in every run, so W&B overlays the runs."""
     study = Study.of(records)
     summary = study.summary.sort_values("shots")
+    summary[TIMES] = study.results.groupby("shots")[TIMES].min().to_numpy()  # As in the report.
     names = {metric: metric for metric in METRICS} | {time: f"cost/{time}" for time in TIMES}
     names |= {f"{metric}_se": f"standard_error/{metric}" for metric in METRICS}
     run.define_metric("shots", hidden=True)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from lira_pl.report.charts import ConfusionChart
-from lira_pl.report.estimates import Estimate, ranked_cells
+from lira_pl.report.estimates import SeedMean, ranked_cells
 from lira_pl.report.rows import CLASS_COLUMNS
 from lira_pl.report.study import Study, find_label
 from lira_pl.report.table import Cell, Table
@@ -47,7 +47,7 @@ def class_table(study: Study, condition: str, summary: pd.DataFrame) -> Table | 
         [
             Cell(first.class_names[index]),
             Cell(str(sizes[index])),
-            *ranked_cells([Estimate(mean, np.nan) for mean in by_method[:, index]], "accuracy"),
+            *ranked_cells([SeedMean(mean, np.nan) for mean in by_method[:, index]], "accuracy"),
         ]
         for index in tested[:MOST_ROWS]
     ]
@@ -76,7 +76,7 @@ def confusion_chart(
     commonest_first = sorted(cells, key=lambda cell: (cell[0] == cell[1], -cells[cell], cell))
     involved = [index for cell in commonest_first for index in cell]
     shown = sorted(list(dict.fromkeys([*involved, *range(len(names))]))[:MOST_CONFUSED])
-    title = f"{row.dataset}, {row.label}, K = {row.shots}"
+    title = f"{row.source}, {row.label}, K = {row.shots}"
     return ConfusionChart(
         f"{condition} confusion", title, names, dict(sorted(cells.items())), shown
     )

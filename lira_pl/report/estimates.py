@@ -18,7 +18,7 @@ _PUBLISHED_AS = {"lira-literal": "lira"}  # Both are readings of the same paper.
 _PUBLISHED_SPLIT = re.compile(r"(official|split_zhou_\w+|bank)(\+.*)?")
 
 
-class Estimate(NamedTuple):
+class SeedMean(NamedTuple):
     mean: float
     error: float
     published: float | None = None
@@ -26,14 +26,14 @@ class Estimate(NamedTuple):
     seeds: int = 1
 
     @classmethod
-    def of(cls, row: Any, metric: str) -> "Estimate":
+    def of(cls, row: Any, metric: str) -> "SeedMean":
         """From one row of the summary."""
         mean, error = getattr(row, metric), getattr(row, f"{metric}_se")
         failed = getattr(row, f"{metric}_failed", 0)
         return cls(mean, error, published(row, metric), failed, row.seeds)
 
     @classmethod
-    def over(cls, episodes: Sequence[Any], metric: str) -> "Estimate | None":
+    def over(cls, episodes: Sequence[Any], metric: str) -> "SeedMean | None":
         """From one method's rows of the results. Each dataset and number of shots counts once.
 
         A seed's support sets are nested, so its shots are averaged before the error is taken.
@@ -43,8 +43,8 @@ class Estimate(NamedTuple):
         cells: dict[tuple[str, int], list[Any]] = defaultdict(list)
         by_seed: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
         for row in episodes:
-            cells[row.dataset, row.shots].append(row)
-            by_seed[row.dataset][row.seed].append(getattr(row, metric))
+            cells[row.source, row.shots].append(row)
+            by_seed[row.source][row.seed].append(getattr(row, metric))
         errors = [
             _standard_error([fmean(values) for values in seeds.values()])
             * fmean(dataset == its_dataset for its_dataset, _ in cells)
@@ -64,7 +64,7 @@ class Estimate(NamedTuple):
         return f"{self.mean:.{digits}f}{error}" + (f" ({self.failed}✗)" if self.failed else "")
 
 
-def ranked_cells(estimates: Sequence[Estimate | None], metric: str) -> list[Cell]:
+def ranked_cells(estimates: Sequence[SeedMean | None], metric: str) -> list[Cell]:
     """The cells of one comparison, with the best two marked."""
     digits = 3 if metric == "nll" else 2
     scores = [
@@ -75,7 +75,7 @@ def ranked_cells(estimates: Sequence[Estimate | None], metric: str) -> list[Cell
         contenders.discard(0)  # Selecting nothing wins nothing.
     podium = sorted(contenders, reverse=metric in HIGHER_IS_BETTER)[:2] if len(scores) > 1 else []
 
-    def cell(estimate: Estimate, score: float) -> Cell:
+    def cell(estimate: SeedMean, score: float) -> Cell:
         paper = estimate.published
         aside = "" if paper is None else "✗" if math.isnan(paper) else f"{paper:.2f}"
         return Cell(estimate.text(digits), podium.index(score) + 1 if score in podium else 0, aside)

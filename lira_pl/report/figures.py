@@ -108,7 +108,7 @@ def _for_each_k(
 def _title(row: Any) -> str:
     unlabelled = ", unlabelled" if row.unlabelled != "none" else ""
     subset = ", test subset" if row.test_subset else ""
-    return row.dataset + setting_suffix(row.backbone) + unlabelled + subset
+    return row.source + setting_suffix(row.backbone) + unlabelled + subset
 
 
 def _rounded(values: Any) -> list[float]:

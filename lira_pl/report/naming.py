@@ -11,6 +11,7 @@ from typing import Any
 import pandas as pd
 
 from lira_pl.errors import LiraError, listed
+from lira_pl.report.rows import valid_text
 from lira_pl.storage.hashing import fingerprint
 
 Setups = Mapping[str, Mapping[str, Any]]  # The content of setup.yaml, by config hash.
@@ -22,6 +23,7 @@ NAMING_COLUMNS = {
     "label": object,  # The name as it is shown, with the method's display name.
     "constants": object,  # The name of the user's constants file, if there is one.
     "earlier": bool,  # Whether the method was run again with other settings or code.
+    "source": object,  # The dataset's name, with a hash if other images have that name too.
     "condition": object,
     "details": object,  # The end of `condition`, which tells it from the dataset's others.
     "latest": bool,  # Whether this is the dataset's condition that the overall table uses.
@@ -57,17 +59,22 @@ def setting_suffix(backbone: str, unlabelled: str = "none") -> str:
 
 
 def name_series(
-    results: pd.DataFrame, setups: Setups, display_names: Mapping[str, str]
+    results: pd.DataFrame,
+    setups: Setups,
+    classes: Mapping[str, Sequence[str]],
+    display_names: Mapping[str, str],
 ) -> pd.DataFrame:
-    """One row for each config hash, with the `NAMING_COLUMNS`."""
+    """One row for each config hash, with the `NAMING_COLUMNS`. `classes` is by config hash."""
     series = results.drop_duplicates("config_hash").to_dict("records")
     last_rows = {config_hash: at for at, config_hash in enumerate(results["config_hash"])}
     oldest_first = sorted(series, key=lambda one: last_rows[one["config_hash"]])
+    _find_sources(oldest_first, setups, classes)
     _find_conditions(oldest_first, setups)
     _find_versions(oldest_first, setups)
     for one in series:
         one["name"] = method_name(one) + one["suffix"]
         one["label"] = method_name(one, display_names) + one["suffix"]
+    series = [{k: valid_text(v) if isinstance(v, str) else v for k, v in s.items()} for s in series]
     names = pd.DataFrame(series, columns=list(NAMING_COLUMNS)).astype(NAMING_COLUMNS)
     # Two series can still read alike, if their setup.yaml is gone or they share a display name.
     names["earlier"] |= names.duplicated(["condition", "name"], keep="last")
@@ -77,10 +84,43 @@ def name_series(
     return names
 
 
+def _find_sources(
+    oldest_first: Sequence[Series], setups: Setups, classes: Mapping[str, Sequence[str]]
+) -> None:
+    """Tell apart the datasets that share a name, such as two folders called `data`."""
+    by_name: dict[tuple[str, ...], list[list[Series]]] = defaultdict(list)
+    for one in oldest_first:
+        one["limits"] = one["split"].partition("+")[2]
+        one["content"] = str(setups.get(one["config_hash"], {}).get("content", ""))
+        one["classes"] = classes.get(one["config_hash"])
+    for one in sorted(oldest_first, key=lambda one: (not one["content"], bool(one["limits"]))):
+        datasets = by_name[one["dataset"], one["backbone"], one["unlabelled"]]
+        equal = [own for own in datasets if any(one["content"] == s["content"] for s in own)]
+        alike = [own for own in datasets if all(_may_be_one_dataset(one, s) for s in own)]
+        if not (found := equal or alike):
+            datasets += (found := [[]])
+        found[0].append(one)
+    for (name, *_), datasets in by_name.items():
+        for own in datasets:
+            mark = f" ({own[0]['content'][:_SHORT_HASH]})" if len(datasets) > 1 else ""
+            for one in own:
+                one["source"] = name + mark
+
+
+def _may_be_one_dataset(first: Series, second: Series) -> bool:
+    """For series whose images differ. A limit such as --max-test can be the cause of that."""
+    if not (first["content"] and second["content"]):
+        return True
+    known = first["classes"] and second["classes"]
+    return first["limits"] != second["limits"] and (
+        not known or first["classes"] == second["classes"]
+    )
+
+
 def _find_conditions(oldest_first: Sequence[Series], setups: Setups) -> None:
     by_title: dict[str, list[Series]] = defaultdict(list)
     for one in oldest_first:
-        by_title[one["dataset"] + setting_suffix(one["backbone"], one["unlabelled"])].append(one)
+        by_title[one["source"] + setting_suffix(one["backbone"], one["unlabelled"])].append(one)
     for title, group in by_title.items():
         for one in group:
             one["facts"] = _facts(one, setups.get(one["config_hash"]))

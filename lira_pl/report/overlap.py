@@ -13,8 +13,18 @@ from lira_pl.report.looks import Look, look_from
 from lira_pl.report.store import Histogram
 from lira_pl.report.study import Study
 from lira_pl.report.table import Cell, Table
+from lira_pl.storage.hashing import fingerprint
 
 _SAME, _DIFFERENT = Look("#0072b2"), Look("#d55e00")
+_NOT_OF_THE_IMAGES = {
+    "dataset",
+    "backbone",
+    "split",
+    "protocol",
+    "skip_unreadable",
+    "unlabelled",
+    "adapter",
+}
 
 
 def overlap_table(study: Study) -> Table:
@@ -65,9 +75,9 @@ def gain_charts(study: Study) -> Iterator[LineChart]:
         accuracy = summary.pivot(index="shots", columns="config_hash", values="accuracy")
         for adapted, plain in _with_and_without_adapter(summary):
             gain = (accuracy[adapted.config_hash] - accuracy[plain.config_hash]).mean()
-            reduction = _reduction(study.overlaps, adapted)
+            reduction = _reduction(study, adapted)
             if math.isfinite(gain + reduction):
-                x, y, dataset = [round(reduction, 6)], [round(float(gain), 6)], adapted.dataset
+                x, y, dataset = [round(reduction, 6)], [round(float(gain), 6)], adapted.source
                 title = f"{adapted.label} over {plain.label}"
                 points[title].append(Curve(dataset, look_from(dataset), x, y))
     x_axis = Axis("overlap_reduction", "Overlap reduction")
@@ -85,15 +95,23 @@ def _with_and_without_adapter(summary: pd.DataFrame) -> Iterator[tuple[Any, Any]
             yield row, plain[row.other_settings]
 
 
-def _reduction(overlaps: pd.DataFrame, series: Any) -> float:
+def _reduction(study: Study, series: Any) -> float:
     """How far the series' encoder adapter lowered the overlap, or NaN if that was not measured."""
     measured = [
         row
-        for row in overlaps.itertuples()
+        for row in study.overlaps.itertuples()
         if (row.dataset, row.backbone) == (series.dataset, series.backbone)
+        if series.source == series.dataset or _is_of(row, study.setups[series.config_hash])
     ]
     originals = {(r.split, r.bins): r.overlap for r in measured if r.features == "original"}
     for row in reversed(measured):
         if row.encoder_adapter == series.encoder_adapter:
             return originals.get((row.split, row.bins), math.nan) - row.overlap
     return math.nan
+
+
+def _is_of(row: Any, setup: dict[str, Any]) -> bool:
+    """Whether a row of overlap.csv measured these images, and not others of the same name."""
+    left_out = _NOT_OF_THE_IMAGES | (set() if row.encoder_adapter else {"encoder_adapter"})
+    identity = {key: value for key, value in setup.items() if key not in left_out}
+    return row.config_hash == fingerprint([identity, row.split, row.bins])

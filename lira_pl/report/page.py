@@ -8,8 +8,8 @@ from lira_pl import __version__
 from lira_pl.report import classes, figures, overlap, tables
 from lira_pl.report.charts import Chart
 from lira_pl.report.owned_folder import OwnedFolder, file_stems
-from lira_pl.report.paired_tables import paired_tables
 from lira_pl.report.rows import CLASS_COLUMNS
+from lira_pl.report.significance import paired_tables
 from lira_pl.report.study import Study
 from lira_pl.report.table import Table, latex_pages
 from lira_pl.storage.atomic import write_text
@@ -91,9 +91,8 @@ def _write_figures(charts: Sequence[Chart], folder: Path) -> dict[str, bytes]:
     if stale:
         from lira_pl.report.drawing import draw  # Importing matplotlib takes a third of a second.
 
-        drawn = draw([*stale.values()])
         for stem, chart in stale.items():
-            pdf, png = drawn[chart.name]
+            pdf, png = draw(chart)
             data = csv_text(chart.rows()).encode(errors="backslashreplace")
             contents |= {f"{stem}.pdf": pdf, f"{stem}.png": png, f"{stem}.csv": data}
     owned.update(sources, contents)

@@ -31,14 +31,19 @@ def _not_nan(number: float) -> float:
     return number
 
 
+def valid_text(text: str) -> str:
+    """A folder's name need not be valid UTF-8. With pyarrow installed, pandas would refuse it."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def _not_empty(name: str) -> str:
-    """pydantic's own check would refuse the name of a folder that is not valid UTF-8."""
     if not name:
         raise ValueError("a name is missing")
     return name
 
 
-Name = Annotated[str, AfterValidator(_not_empty)]
+Text = Annotated[str, AfterValidator(valid_text)]
+Name = Annotated[Text, AfterValidator(_not_empty)]
 Hash = Annotated[str, Field(pattern=r"^\w+$")]  # It names a folder.
 Percent = Annotated[float, Field(ge=0, le=100)]
 Blankable = BeforeValidator(_blank_as_none), AfterValidator(_none_as_nan)
@@ -70,9 +75,9 @@ class ResultRow(BaseModel, defer_build=True):
     tuning: Literal["none", "validation"]
     fit_seconds: Seconds
     predict_seconds: Seconds
-    variant: str
+    variant: Text
     config_hash: Hash
-    split: str
+    split: Text
     in_calibration_pool: bool
     # Format 2 added these.
     balanced_accuracy: OptionalPercent = math.nan
@@ -98,7 +103,7 @@ class OverlapRow(BaseModel, defer_build=True):
     published: Annotated[FiniteFloat | None, *Blankable]
     images: PositiveInt
     bins: PositiveInt
-    split: str
+    split: Text
     encoder_adapter: str
     config_hash: Hash
 
@@ -112,9 +117,9 @@ class ClassRow(BaseModel, defer_build=True):
     shots: PositiveInt
     seed: NonNegativeInt
     tuning: Literal["none", "validation"]
-    variant: str
+    variant: Text
     config_hash: Hash
-    split: str
+    split: Text
     unlabelled: Literal["none", "test"]
     label: str
     n_test: NonNegativeInt

@@ -1,7 +1,7 @@
 """Results from any number of runs, arranged for comparison."""
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -39,12 +39,13 @@ class Study:
     def __init__(
         self,
         results: pd.DataFrame,
-        records: Iterable[Record] = (),
+        records: Sequence[Record] = (),
         setups: Setups | None = None,
         display_names: Mapping[str, str] | None = None,
     ):
         self.setups = setups or {}
-        names = name_series(results, self.setups, display_names or {})
+        classes = {record.row["config_hash"]: record.class_names for record in records}
+        names = name_series(results, self.setups, classes, display_names or {})
         self.results, self.summary = results.merge(names), summarise(results).merge(names)
         self.overlaps = pd.DataFrame(columns=OVERLAP_COLUMNS)
         self.histograms: dict[tuple[str, str], Histogram] = {}  # By config hash and feature set.

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from lira_pl.report.estimates import Estimate, ranked_cells
+from lira_pl.report.estimates import SeedMean, ranked_cells
 from lira_pl.report.naming import setting_suffix
 from lira_pl.report.study import COVERAGE_METRICS, FEW_SHOTS, TITLES, Study
 from lira_pl.report.table import Cell, Table
@@ -18,6 +18,11 @@ _BY_DATASET = ("accuracy", "balanced_accuracy", "ece", "nll")
 _FAILED_NOTE = "✗: the selected images were less accurate than promised, which counts as 0."
 _POOL_NOTE = "†: the method's constants were fitted on some of these classes."
 _EARLIER_NOTE = "#: an earlier version of the method, with other settings, code or adapter."
+_COST_NOTE = (
+    "Seconds to fit / milliseconds to score one image, without the encoder. Each is the least over "
+    "the seeds, since a method's first episode also loads its code."
+)
+_ONE_SEED_NOTE = "With one seed, a figure may still include that."
 _TIP_NOTE = "The published figures of untuned tip and tip-f are for CLAP's versions of them."
 
 
@@ -46,7 +51,7 @@ def dataset_tables(study: Study) -> Iterator[Table]:
     for setting, results in by_setting(study):
         datasets = {
             name: shared
-            for name, own in _current(results).groupby("dataset", sort=False)
+            for name, own in _current(results).groupby("source", sort=False)
             if len(shared := _shared_episodes(own))
         }
         if len(datasets) < 2:
@@ -54,11 +59,11 @@ def dataset_tables(study: Study) -> Iterator[Table]:
         every = pd.concat(datasets.values())
         methods, (header, note) = _by_label(every), _dataset_headings(datasets)
         columns = [
-            [[row for row in rows if row.dataset == name] for rows in methods.values()]
+            [[row for row in rows if row.source == name] for rows in methods.values()]
             for name in datasets
         ]
         everywhere = [
-            rows if {row.dataset for row in rows} == set(datasets) else []
+            rows if {row.source for row in rows} == set(datasets) else []
             for rows in methods.values()
         ]
         for metric in _measured(every, _BY_DATASET):
@@ -92,7 +97,7 @@ def shot_tables(study: Study, condition: str, summary: pd.DataFrame) -> Iterator
 
     for metric in _measured(summary, TITLES):
         cells = [
-            ranked_cells([row and Estimate.of(row, metric) for row in column], metric)
+            ranked_cells([row and SeedMean.of(row, metric) for row in column], metric)
             for column in columns
         ]
         cells.append(_mean_cells(complete, metric))
@@ -101,12 +106,15 @@ def shot_tables(study: Study, condition: str, summary: pd.DataFrame) -> Iterator
             note += f" {_FAILED_NOTE} (2✗) says that two seeds failed."
         yield _table(f"{condition}: {TITLES[metric]}", note, [*header, "Mean"], methods, cells)
 
-    def cost(row: Any) -> Cell:
-        milliseconds = 1e3 * row.predict_seconds / methods[row.label][0].n_test
-        return Cell(f"{row.fit_seconds:.3f} / {milliseconds:.4f}")
+    def cost(rows: Sequence[Any]) -> Cell:
+        fit = min(row.fit_seconds for row in rows)
+        return Cell(
+            f"{fit:.3f} / {min(1e3 * row.predict_seconds / row.n_test for row in rows):.4f}"
+        )
 
-    cells = [[cost(row) if row else Cell("") for row in column] for column in columns]
-    note = "Seconds to fit / milliseconds to score one image, without the encoder."
+    by_shots = [[[r for r in rows if r.shots == k] for rows in methods.values()] for k in shots]
+    cells = [[cost(rows) if rows else Cell("") for rows in column] for column in by_shots]
+    note = _COST_NOTE + (f" {_ONE_SEED_NOTE}" if summary["seeds"].min() == 1 else "")
     yield _table(f"{condition}: Cost", note, header, methods, cells)
 
 
@@ -115,7 +123,7 @@ def _current(results: pd.DataFrame) -> pd.DataFrame:
 
 
 def _shared_episodes(results: pd.DataFrame) -> pd.DataFrame:
-    runners = results.groupby(["dataset", "shots", "seed"])["label"].transform("size")
+    runners = results.groupby(["source", "shots", "seed"])["label"].transform("size")
     return results[runners == results["label"].nunique()]
 
 
@@ -150,7 +158,7 @@ def _what_ran(title: str, results: pd.DataFrame) -> Table:
 
 
 def _conditions(rows: pd.DataFrame) -> str:
-    *others, last = (rows["dataset"] + rows["details"]).unique()
+    *others, last = (rows["source"] + rows["details"]).unique()
     return f"{', '.join(others)} and {last}" if others else last
 
 
@@ -175,7 +183,7 @@ def _by_label(results: pd.DataFrame) -> Methods:
 
 
 def _mean_cells(episodes_by_method: Iterable[Sequence[Any]], metric: str) -> list[Cell]:
-    return ranked_cells([Estimate.over(rows, metric) for rows in episodes_by_method], metric)
+    return ranked_cells([SeedMean.over(rows, metric) for rows in episodes_by_method], metric)
 
 
 def _table(

@@ -1,7 +1,8 @@
 """YAML that means what it looks like.
 
 YAML 1.1 reads `010` as 8, `yes` as true and `1:30` as 90, and it lets a repeated key replace the
-first. Here only plain decimal numbers, `true`, `false` and `null` are anything but text.
+first. Here only plain decimal numbers, `true`, `false` and `null` are anything but text. YAML
+1.2 is no cure, since it reads a class called `010` as 10.
 """
 
 import re

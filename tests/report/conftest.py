@@ -16,9 +16,9 @@ def no_drawing(monkeypatch):
     """Figures get placeholder files. Gives the names of the charts that would have been drawn."""
     names = []
 
-    def draw(charts):
-        names.extend(chart.name for chart in charts)
-        return {chart.name: drawing.Drawn(b"pdf", b"png") for chart in charts}
+    def draw(chart):
+        names.append(chart.name)
+        return drawing.Drawn(b"pdf", b"png")
 
     monkeypatch.setattr(drawing, "draw", draw)
     return names

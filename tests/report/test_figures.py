@@ -15,7 +15,7 @@ from lira_pl.report.charts import Axis, Curve, LineChart
 from lira_pl.report.drawing import draw
 from lira_pl.report.looks import Look
 from lira_pl.report.study import Study
-from tests.helpers import rows, write_bank
+from tests.helpers import World, rows, write_bank
 
 FIGURES = Path("runs/report/figures")
 
@@ -43,7 +43,7 @@ def test_each_panel_is_a_pdf_a_png_and_its_data(lira, write_run):
     assert len(stems) == 10
     assert files(FIGURES) == {f"{stem}.{kind}" for stem in stems for kind in ("pdf", "png", "csv")}
     colours = {colour for _, colour in Image.open(FIGURES / "toy-rn50-ece.png").getcolors(2**16)}
-    assert ImageColor.getrgb("#0072b2") in colours
+    assert ImageColor.getcolor("#0072b2", "RGBA") in colours
     assert "ECE (%)" in text_of(FIGURES / "toy-rn50-ece.pdf")
     assert b"Type3" not in (FIGURES / "toy-rn50-ece.pdf").read_bytes()
     assert "$a$" in text_of(FIGURES / "toy-rn50-confusion.pdf")
@@ -56,18 +56,15 @@ def test_each_panel_is_a_pdf_a_png_and_its_data(lira, write_run):
     ].tolist()
 
 
-def test_a_panel_does_not_depend_on_the_one_before_or_on_the_users_style():
-    for doubling in (False, True):
-        alone = draw([chart("_b", doubling=doubling)])["_b"]
-        with matplotlib.rc_context({"text.usetex": True, "font.size": 30}):
-            after = draw(
-                [chart("a" * 90, (50.0, 900.0), not doubling), chart("_b", doubling=doubling)]
-            )["_b"]
-        assert after.png == alone.png
-        assert "_b" in text_of(after.pdf)
+def test_a_panel_does_not_depend_on_the_users_style():
+    plain = draw(chart("_b κ"))
+    with matplotlib.rc_context({"text.usetex": True, "font.size": 30}):
+        assert draw(chart("_b κ")).png == plain.png
+    assert "_b κ" in text_of(plain.pdf)
+    assert b"Type3" not in plain.pdf
 
 
-def test_a_name_in_another_script_takes_a_system_font_or_is_shown_as_codes(monkeypatch, caplog):
+def test_a_name_in_another_script_takes_an_installed_font(monkeypatch):
     pen = TTGlyphPen(None)
     pen.moveTo((0, 0))
     pen.lineTo((400, 700))
@@ -83,18 +80,13 @@ def test_a_name_in_another_script_takes_a_system_font_or_is_shown_as_codes(monke
     font.setupOS2()
     font.setupPost()
     font.save("cat.ttf")
-    Path("broken.ttf").write_text("not a font")
-    monkeypatch.setattr(
-        font_manager, "findSystemFonts", lambda: ["broken.ttf", str(Path("cat.ttf").absolute())]
-    )
-    monkeypatch.setattr("lira_pl.report.fonts.log.handlers", [caplog.handler])
-    known = list(font_manager.fontManager.ttflist)
-    drawn = draw([chart("猫犬"), chart("plain")])
-    assert r"猫\u72ac" in text_of(drawn["猫犬"].pdf)
-    assert b"OneCat" in drawn["猫犬"].pdf
-    assert b"OneCat" not in drawn["plain"].pdf
-    assert "No font here has 犬," in caplog.text
-    assert font_manager.fontManager.ttflist == known
+    manager = font_manager.fontManager
+    monkeypatch.setattr(manager, "ttflist", list(manager.ttflist))
+    manager.addfont(Path("cat.ttf").absolute())
+    assert b"OneCat" in draw(chart("猫")).pdf
+    assert b"OneCat" not in draw(chart("plain")).pdf
+    with pytest.warns(UserWarning, match="missing from font"):
+        draw(chart("\U0003134a"))
 
 
 def test_a_method_looks_the_same_in_every_report(write_run):
@@ -114,14 +106,6 @@ def test_methods_with_a_colour_from_a_hash_never_share_a_marker(write_run):
         write_run("run", variant=f"alpha={number}", shots=[1], seeds=[1])
     curves = figures.against_shots(Study.read([Path("run")]).summary)["ece"].curves
     assert len({curve.look.marker for curve in curves}) == 9
-
-
-def test_a_figures_pdf_does_not_grow_with_the_report(monkeypatch):
-    monkeypatch.setattr("lira_pl.report.drawing._PAGES_PER_BOOK", 2)
-    drawn = draw([chart(name) for name in "abcde"])
-    assert all(name in text_of(drawn[name].pdf).split() for name in "abcde")
-    shapes = draw([chart("a"), chart("b")])["a"].pdf.count(b"/XObject")
-    assert drawn["a"].pdf.count(b"/XObject") == shapes
 
 
 def test_a_reused_folder_has_nothing_stale_and_keeps_the_users_files(lira, write_run, no_drawing):
@@ -181,6 +165,26 @@ def test_overlap_is_plotted_against_the_gain_of_the_adapted_features(lira, no_dr
         np.mean(accuracy[2:4]) - np.mean(accuracy[:2])
     )
     assert len(list(Path("run/figures").glob("*-overlap-*.png"))) == len(overlap)
+
+
+def test_datasets_that_share_a_name_keep_their_own_overlap(lira, no_drawing):
+    for seed, folder in enumerate("ab"):
+        Path(folder).mkdir()
+        sharper = {
+            f"{split}_adapted": World(noise=0.3 + seed / 2, seed=seed).draw(count)[0]
+            for split, count in [("train", 8), ("val", 25), ("test", 25)]
+        }
+        write_bank(Path(folder, "toy.npz"), seed=seed, **sharper)
+    lira("overlap --data a/toy.npz b/toy.npz --bins 20 --out run")
+    lira("eval --data a/toy.npz b/toy.npz --shots 1 --seeds 1 --methods tip tip++ --out run")
+    measured = rows("run/overlap.csv")
+    before, after = (
+        np.array([float(row["overlap"]) for row in measured if row["features"] == name])
+        for name in ("original", "adapted")
+    )
+    (gain,) = Path("run/figures").glob("gain*.csv")
+    found = [float(point["overlap_reduction"]) for point in rows(gain)]
+    assert found == pytest.approx(before - after, abs=1e-6)
 
 
 def test_names_that_are_not_valid_unicode_stop_nothing(lira, write_run):

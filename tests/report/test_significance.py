@@ -9,7 +9,7 @@ from lira_pl.report.significance import compare, holm, paired_test
 def published_cells(method):
     cells = [
         {
-            "dataset": dataset,
+            "source": dataset,
             "split": "",
             "shots": 2**index,
             "seed": 0,
@@ -22,7 +22,7 @@ def published_cells(method):
     ]
     return (
         pd.DataFrame(cells)
-        .pivot(index=["dataset", "split", "shots", "seed"], columns="metric", values="value")
+        .pivot(index=["source", "split", "shots", "seed"], columns="metric", values="value")
         .reset_index()
     )
 

@@ -1,6 +1,7 @@
 import re
 import shutil
 import subprocess
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 from scipy import stats
 from sklearn.metrics import recall_score
 
-from lira_pl.report.estimates import Estimate
+from lira_pl.report.estimates import SeedMean
 from lira_pl.report.table import Cell, Table, latex_pages
 from lira_pl.storage.spreadsheets import as_text, from_text
 from tests.helpers import rows
@@ -22,7 +23,7 @@ def table(stem):
 
 
 def test_a_failed_selection_is_a_cross():
-    texts = [Estimate(5, 1, failed=failed, seeds=3).text(0) for failed in (0, 1, 3)]
+    texts = [SeedMean(5, 1, failed=failed, seeds=3).text(0) for failed in (0, 1, 3)]
     assert texts == ["5 ± 1", "5 ± 1 (1✗)", "✗"]
 
 
@@ -101,6 +102,39 @@ def test_methods_by_datasets(lira, write_run):
         found["lira"]["Mean"] == f"{results['accuracy'].mean():.2f} ± {np.hypot(*errors) / 2:.2f}"
     )
     assert (found["tip"]["x"], found["tip"]["Mean"]) == ("", "")
+
+
+def test_datasets_that_share_a_name_each_count(lira, write_run):
+    for method, content in product(["lira", "tip"], ["aaaaaa", "bbbbbb"]):
+        write_run("run", method, setup={"content": content})
+    lira("report run")
+    results = pd.read_csv("run/results.csv").query("method == 'lira'")
+    assert table("overall-rn50")["lira"]["NLL"].startswith(f"{results['nll'].mean():.3f}")
+    assert [*table("by-dataset-rn50-nll")["lira"]][1:3] == ["toy (aaaaaa)", "toy (bbbbbb)"]
+    tests = rows("runs/report/tables/paired-tests-of-lira-rn50.csv")
+    assert sum(map(int, tests[0]["Wins/losses/ties"].split("/"))) == 4
+    assert "left out" not in Path("runs/report/tables.md").read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    ("classes", "named"), [("abc", "toy."), ("xy", "toy (aaaaaa) and toy (bbbbbb)")]
+)
+def test_a_limit_explains_other_images_but_not_other_classes(lira, write_run, classes, named):
+    write_run("run", setup={"content": "aaaaaa"})
+    write_run("run", classes=classes, setup={"content": "bbbbbb"}, split="official+test9")
+    lira("report run")
+    assert f"K = 1, 2 on {named}" in Path("runs/report/tables.md").read_text("utf-8")
+
+
+def test_a_slow_first_episode_is_not_the_cost(lira, write_run):
+    write_run("run")
+    results = pd.read_csv("run/results.csv", dtype={"config_hash": str})
+    results.loc[0, ["fit_seconds", "predict_seconds"]] = 50
+    results.to_csv("run/results.csv", index=False)
+    shutil.rmtree("run/episodes")
+    lira("report run")
+    cost = table("toy-rn50-cost")["lira"]
+    assert cost["K = 1"] == cost["K = 2"] == "1.000 / 16.6667"
 
 
 def test_datasets_with_other_shots_say_so(lira, write_run):
