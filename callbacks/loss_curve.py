@@ -8,8 +8,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 
 from lira_pl.callbacks.tracking import Tracker
 from lira_pl.errors import LiraError
-from lira_pl.storage.atomic import write_text
-from lira_pl.storage.spreadsheets import csv_text
+from lira_pl.storage.spreadsheets import write_csv
 
 
 class LossCurve(Callback):
@@ -46,9 +45,7 @@ class LossCurve(Callback):
 
     def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
         if trainer.is_global_zero:
-            write_text(
-                self.file, csv_text([list(self.steps[0]), *([*s.values()] for s in self.steps)])
-            )
+            write_csv(self.file, [self.steps[0], *(step.values() for step in self.steps)])
             self.tracker.attempt(lambda: self._send(exit_code=0))
 
     def on_exception(self, trainer: Trainer, module: LightningModule, error: BaseException) -> None:

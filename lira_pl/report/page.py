@@ -15,7 +15,7 @@ from lira_pl.report.table import Table, latex_pages
 from lira_pl.storage.atomic import write_text
 from lira_pl.storage.hashing import fingerprint
 from lira_pl.storage.pages import render
-from lira_pl.storage.spreadsheets import csv_text
+from lira_pl.storage.spreadsheets import csv_text, write_csv
 
 
 @dataclass
@@ -31,8 +31,7 @@ def write_report(study: Study, folder: Path, reference: str = "lira") -> Path:
     charts = [chart for s in sections for group in s.charts.values() for chart in group]
     pictures = _write_figures(charts, folder / "figures")
     if len(study.results) or (folder / "per_class.csv").exists():  # Old rows must not stay.
-        lines = [CLASS_COLUMNS, *classes.per_class_rows(study)]
-        write_text(folder / "per_class.csv", csv_text(lines))
+        write_csv(folder / "per_class.csv", [CLASS_COLUMNS, *classes.per_class_rows(study)])
     write_text(page := folder / "report.html", render("report", sections=sections, png=pictures))
     return page
 

@@ -2,6 +2,7 @@
 
 import csv
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,8 @@ from lira_pl.metrics.functional import Outcomes
 from lira_pl.report.record import Record
 from lira_pl.report.rows import episode_key
 from lira_pl.report.store import FORMAT_VERSION, ResultStore
-from lira_pl.storage.atomic import replacing, write_text
-from lira_pl.storage.spreadsheets import csv_text, from_text
+from lira_pl.storage.atomic import replacing
+from lira_pl.storage.spreadsheets import from_text, write_csv
 
 PREDICTIONS, PROBABILITIES = ".predictions.csv", ".probabilities.npz"  # For `ResultStore.path`.
 _NAMING = ["dataset", "backbone", "method", "shots", "seed"]
@@ -26,7 +27,7 @@ def save_predictions(
     names = np.array(record.class_names, dtype=object)
     columns = test_rows, names[seen.label.numpy()], names[seen.predicted.numpy()], seen.confidence
     lines = zip(*(column.tolist() for column in columns), strict=True)
-    write_text(store.path(*episode_key(record.row), PREDICTIONS), csv_text(lines))
+    write_csv(store.path(*episode_key(record.row), PREDICTIONS), lines)
 
 
 def save_probabilities(
@@ -54,15 +55,13 @@ def join_predictions(
     """
     # With a sweep, the method's name alone does not say whose prediction a line is.
     variant = ["variant"] if any(row["variant"] for row in rows) else []
-    with (
-        replacing(store.folder / "predictions.csv") as draft,
-        draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as joined,
-    ):
-        joined.write(csv_text([[*_NAMING, "item", "label", "predicted", "confidence", *variant]]))
-        for row in rows:
-            before, after = [row[key] for key in _NAMING], [row[key] for key in variant]
-            lines = _read_predictions(store, row, items[row["config_hash"]])
-            joined.write(csv_text([*before, *line, *after] for line in lines))
+    header = [*_NAMING, "item", "label", "predicted", "confidence", *variant]
+    lines = (
+        [*(row[key] for key in _NAMING), *line, *(row[key] for key in variant)]
+        for row in rows
+        for line in _read_predictions(store, row, items[row["config_hash"]])
+    )
+    write_csv(store.folder / "predictions.csv", chain([header], lines))
 
 
 def _read_predictions(

@@ -12,7 +12,7 @@ from lira_pl.report.naming import Setups, method_name, name_series
 from lira_pl.report.record import Record
 from lira_pl.report.rows import OVERLAP_COLUMNS, EpisodeKey, as_results, episode_key, summarise
 from lira_pl.report.store import Histogram, ResultStore
-from lira_pl.storage.outputs import MARKER
+from lira_pl.storage.ledger import LEDGER
 
 log = logging.getLogger(__name__)
 
@@ -76,7 +76,7 @@ class Study:
             found = store.results(record.row for record in stored).to_dict("records")
             if not found and not measured:
                 # A command that was refused leaves a marked, empty folder, which `runs/*` names.
-                if not (store.folder / MARKER).exists():
+                if not (store.folder / LEDGER).exists():
                     raise _no_results(store.folder)
                 log.warning("%s holds no results, so it is left out.", store.folder)
             if sum(bool(record.confusion) for record in stored) < len(found):

@@ -39,9 +39,9 @@ class Census:
         return int(self.seen.sum())
 
     def shares(self, half: float) -> Tensor:
-        """Each class's say in a mean. It levels off, and is half its limit at `half` images."""
-        says = self.counts / (self.counts + half)
-        return says / says.sum().clamp(min=1e-6)
+        """Each class's weight in a mean: n / (n + half) for n images, scaled to sum to 1."""
+        weights = self.counts / (self.counts + half)
+        return weights / weights.sum().clamp(min=1e-6)
 
     def class_means(self, values: Tensor) -> Tensor:
         """The mean over each class, of one row an image. It is zero for an empty class."""

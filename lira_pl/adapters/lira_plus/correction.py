@@ -15,7 +15,7 @@ _WIDEST = 12  # In standard deviations of the prior. It keeps the line search fr
 
 
 def hedge(log_chances_at: Callable[[Tensor | float], Tensor], doubt: Tensor | float) -> Tensor:
-    """The logits' scale is uncertain, so average the chances at a flatter and a sharper one."""
+    """log ½(p(1 − doubt) + p(1 + doubt)), where p(s) = softmax(s·logits): a scale mixture."""
     both = [log_chances_at(1 - doubt), log_chances_at(1 + doubt)]
     return torch.stack(both).logsumexp(0) - math.log(2)
 
@@ -28,10 +28,10 @@ def hedged(logits: Tensor, doubt: Tensor | float) -> Tensor:
 def most_probable_factors(
     parts: Tensor, labels: Tensor, weights: Tensor, prior: Tensor, doubt: float = 0
 ) -> Tensor:
-    """The factor for each of parts × Q × C logits that minimises the NLL of their hedged sum.
+    """The MAP estimate of a factor for each of parts × Q × C logits, under their hedged sum.
 
     The factors' logarithms are `prior` times a vector of independent standard normal variables.
-    The last of those is never positive.
+    The last of those is half-normal: it is never positive.
     """
     parts, weights, prior = parts.double(), weights.double(), prior.double()
     leads = leads_over(parts, labels)

@@ -23,7 +23,7 @@ _MOST_SHOTS, _MOST_CLASSES, _MOST_SETS = 32, 100, 8
 class TaskEvidence(Fitted):
     names: NameEvidence = part(NameEvidence)
     images: Parts[ImageEvidence] = parts(ImageEvidence)
-    name_share: Tensor = learned()  # C: the part of each class's mean that is left to its name.
+    name_share: Tensor = learned()  # C: 1 − the images' shrinkage factor, as a mean over the sets.
     descriptors: dict[str, float] = learned()
 
     STREAMS: ClassVar = ("zero_shot", "names", "images")

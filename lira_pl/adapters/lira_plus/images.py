@@ -15,13 +15,12 @@ from lira_pl.adapters.lira_plus.census import Census
 from lira_pl.matrices import dots
 
 USUAL_SIGNAL = 0.2  # What is assumed until a class has two images.
-_SIGNAL_PRIOR_IMAGES = 4  # The weight of that assumption.
+_SIGNAL_PRIOR_IMAGES = 4  # The log estimate shrinks to that by 4 / (degrees of freedom + 4).
 _SIGNAL_RANGE = 0.03, 20.0  # An estimate may be negative by chance, and copies make it infinite.
-_VARIANCE_PRIOR_IMAGES = 3  # The weight of the mean variance in each dimension's own.
+_VARIANCE_PRIOR_IMAGES = 3  # Each variance shrinks to the mean one by 3 / (N + 3).
 _CENTRING_IMAGES = 8  # Neither one large class nor a class's only image should set the centre.
-# The identity's weight in the scatter of the noise. It grows with the images for each dimension,
-# because with as many images as dimensions the smallest eigenvalues are far too small. It falls
-# with the number of feature sets, because their errors partly cancel.
+# The ridge on the within-class scatter is (0.25 + 0.6·N / D) / √sets. With as many images as
+# dimensions the smallest eigenvalues are far too small, and the errors of several sets cancel.
 _RIDGE, _RIDGE_GROWTH = 0.25, 0.6
 _OVERLAP = 0.3  # The weight of the class means in the covariance, which discounts what they share.
 _LEAST_SPREAD = 1e-3  # Classes with the same images have none.
@@ -34,7 +33,7 @@ class ImageEvidence(Fitted):
     mean: Tensor = learned()
     deviation: Tensor = learned()
     signal: float = learned()
-    trust: Tensor = learned()  # C: how far each posterior mean has moved from g to the images.
+    trust: Tensor = learned()  # C: the shrinkage factor n·signal / (n·signal + 1).
     weights: Tensor = learned()
     bias: Tensor = learned()
 

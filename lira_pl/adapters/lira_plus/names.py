@@ -14,14 +14,14 @@ from lira_pl.matrices import dots
 
 _SAME_NAME = 1 - 1e-5  # The cosine of identical text features, less float32's rounding.
 _LEFT_OUT = -1e4  # A logit that adds nothing to a sum of exponentials.
-_VARIANCE_PRIOR_IMAGES = 3  # The weight of all the classes' variance in each one's own.
-_LEAD_PRIOR_IMAGES = 3  # The weight of all the names' lead in each one's own.
+_VARIANCE_PRIOR_IMAGES = 3  # Each logit's variance shrinks to the mean one by 3 / (N + 3).
+_LEAD_PRIOR_IMAGES = 3  # A class of n images has its lead shrunk to the pooled one by 3 / (n + 3).
 _USUAL_NLL, _WORST_NLL = 1.0, 8.0  # The first counts as one more image.
 
 
 @dataclass(eq=False)
 class NameEvidence(Fitted):
-    """A class's standardised zero-shot logit is higher on its own images, by the name's lead."""
+    """A class's standardised zero-shot logit is higher on its own images by its lead (d′)."""
 
     text: Tensor = learned()
     readable: Tensor = learned()  # C: false for classes that share their text features.
@@ -41,7 +41,7 @@ class NameEvidence(Fitted):
 
         shares = census.shares(half=1)  # Nearly even, since it is the classes that differ most.
         error = float((shares.square() / census.counts.clamp(min=1)).sum())
-        images = 1 / error if error else 0.0  # So many even images would give as good a mean.
+        images = 1 / error if error else 0.0  # The effective sample size, 1 / Σ weight².
         class_means = census.class_means(logits)
         mean = shares @ class_means
         variance = shares @ census.class_means(logits.sub_(mean).square_())

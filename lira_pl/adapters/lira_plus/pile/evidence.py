@@ -16,12 +16,14 @@ from lira_pl.adapters.lira_plus.pile.projection import Projection
 from lira_pl.adapters.lira_plus.pile.shares import evening_bias
 from lira_pl.adapters.task import QUERIES_PER_BATCH, Features, Task, take
 
-_HALF_TRUSTED = 8  # A pile of this many images a class has half its say.
-_OWN_SAY = 0.15  # An image keeps this much of its own probabilities, against its neighbours'.
-_LEAST_VOTE = 0.02  # Of an even share. It bounds what the neighbours can hold against a class.
-_DRAFT_OWN, _DRAFT_SPREAD = 0.5, 1.3  # The weights of an anchor's first answer, in a large pile.
-_SCARCE = 0.15  # Of an even share. Neighbours have half their say on a class that is this rare.
-_SHARE_PRIOR = 0.3  # Of an even share. It keeps a class that the pile lacks within reach.
+_HALF_TRUSTED = 8  # The trust in a pile of M images and C classes is M / (M + 8·C).
+_OWN_SAY = 0.15  # An image's vote is 0.15·its own probabilities + 0.85·its neighbours'.
+_LEAST_VOTE = 0.02  # Additive smoothing: a vote p scores log(p + 0.02 / C).
+_DRAFT_OWN, _DRAFT_SPREAD = 0.5, 1.3  # At full trust, a draft is 0.5·logits + 1.3·log vote.
+# For a class with s times an even share of the pile, an image's own probability has the weight
+# max(0.15 / (0.15 + s), _OWN_SAY), because a class that the pile lacks has no neighbours.
+_SCARCE = 0.15
+_SHARE_PRIOR = 0.3  # Additive smoothing: a share s scores log(s + 0.3 + C / M).
 _MOST_SHOTS, _MOST_CLASSES = 16, 40  # Of the calibration tasks. No weight is extrapolated.
 
 DESCRIPTORS = (
@@ -35,9 +37,9 @@ class PileEvidence(Fitted):
     projection: Projection = part(Projection)
     anchors: Tensor = learned()  # A × components: images of the pile, and then the labelled ones.
     votes: Tensor = learned()  # A × C: their probabilities.
-    own_say: Tensor = learned()  # C
-    evening: Tensor = learned()  # C
-    shares: Tensor = learned()  # C
+    own_say: Tensor = learned()  # C: the weight of an image's own probability in its vote.
+    evening: Tensor = learned()  # C: the bias that balances the classes.
+    shares: Tensor = learned()  # C: the log prior that the pile suggests.
     trust: float = learned()  # From 0 for an empty pile to 1 for a large one.
     descriptors: dict[str, float] = learned()
 

@@ -44,7 +44,7 @@ class Graph:
         return graph
 
     def spread(self, values: Tensor) -> Tensor:
-        """For each anchor, the mean of the A × C values where a random walk from it ends."""
+        """Label propagation of A × C values: iterate R = 0.9·P·R + 0.1·values, and return P·R."""
         reached = values
         for _ in range(_STEPS):
             reached = values.lerp(self._step(reached), _ONWARD)

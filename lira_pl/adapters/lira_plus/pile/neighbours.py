@@ -9,7 +9,7 @@ from lira_pl.adapters.task import QUERIES_PER_BATCH
 from lira_pl.matrices import dots
 
 _NEIGHBOURS = 16
-_SHARPNESS = 3  # A neighbour weighs its cosine to this power.
+_SHARPNESS = 3  # A neighbour's weight is cos³, less that of the first one that is left out.
 # From the first cosine to the second, a neighbour turns into a copy, which is no further evidence.
 _NEARLY_A_COPY, _A_COPY = 0.90, 0.95
 

@@ -11,8 +11,8 @@ from lira_pl.adapters.task import Features
 from lira_pl.matrices import dots
 
 _COMPONENTS = 256
-_SHRINKAGE = 0.1  # The weight of a set's mean variance in each of its dimensions' own.
-_NOISE_FLOOR = 2.0  # In mean eigenvalues. Whitening does not raise a component far below this.
+_SHRINKAGE = 0.1  # Each dimension's variance becomes 0.9·its own + 0.1·its set's mean.
+_NOISE_FLOOR = 2.0  # A component of eigenvalue λ is scaled by 1 / √(λ + 2·mean λ).
 _TINY_VARIANCE = 1e-10  # Keeps a pile of identical images finite.
 
 

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from lira_pl.adapters.algebra import centred
 
-_ROUNDS = 12
+_ROUNDS = 12  # Of Sinkhorn's scaling, to even class shares.
 _LEAST_SHARE = 0.02  # Of an even share. It bounds one round's step for a class that nobody picks.
 # As a share of the largest entropy. An even pile rises by about 0.01, and one of 20 to 1 by 0.2.
 _TOLERATED_BLUR = 0.08
@@ -17,7 +17,7 @@ def evening_bias(logits: Tensor) -> Tensor:
 
     With few labels, a classifier gives some classes too many images, and undoing that leaves its
     answers as sharp as they were. To even out an uneven pile, a boundary has to cut through a
-    large class, which blurs them. So the bias fades as the entropy rises.
+    large class, which blurs them. So the bias is scaled by exp(−(rise in entropy / 0.08)²).
     """
     classes = logits.shape[1]
     bias = logits.new_zeros(classes)
