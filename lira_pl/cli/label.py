@@ -18,14 +18,14 @@ from lira_pl.labelling.pile import Progress
 from lira_pl.labelling.sheet import take_sheet, words, write_sheet
 from lira_pl.labelling.web.server import Server
 from lira_pl.settings.labelling import Labelling
-from lira_pl.storage.sorting import LEDGER, claim_sorting
+from lira_pl.storage.sorting import claim_sorting
 
 _PASSED_ON = ("classes", "labels", "out", *OF_THE_MACHINE, *REMEMBERED)
 
 
 def run(settings: Labelling) -> None:
     if settings.sort_into:
-        claim_sorting(settings.sort_into, settings.classes or [], settings.pile)
+        claim_sorting(settings.sort_into, settings.classes or [], settings.pile, not settings.link)
     (_one_round if settings.csv else _serve)(settings)
 
 
@@ -36,11 +36,10 @@ def _open(settings: Labelling, progress: Progress | None = None) -> Labeller:
 
 def _sorting(labeller: Labeller, settings: Labelling) -> tuple[Path | None, bool]:
     """Without --sort-into, the last sorted folder is kept up to date for as long as it exists."""
-    if not settings.sort_into and (last := labeller.record.sorting):
-        folder = (labeller.out / last["folder"]).resolve()
-        if (folder / LEDGER).exists():
-            return folder, last["copy"] or settings.copy_files
-    return settings.sort_into, settings.copy_files
+    copy = False if settings.link else settings.copy_files
+    if copy is None:
+        copy = labeller.record.sorting["copy"] if labeller.record.sorting else True
+    return settings.sort_into or labeller.sorted_folder, copy
 
 
 def _catch_up(labeller: Labeller, settings: Labelling) -> None:
@@ -58,8 +57,7 @@ def _one_round(settings: Labelling) -> None:
     with _open(settings) as labeller:
         _catch_up(labeller, settings)
         print(f"{labeller.status()}\n{labeller.finish(*_sorting(labeller, settings))}")
-        if not labeller.status().done:
-            sheet = write_sheet(labeller, settings.batch)
+        if sheet := write_sheet(labeller, settings.batch):
             print(
                 f"Next: fill in the label column of {printable(sheet)}, and run this command "
                 f"again. Write {words(labeller)}.\nClasses: {listed(labeller.classes, 100)}"

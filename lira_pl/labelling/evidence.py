@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from lira_pl.labelling.audit import Audit
-from lira_pl.labelling.journal.record import Answer, Record
+from lira_pl.labelling.journal.record import Answer, WorkRecord
 from lira_pl.labelling.learning.estimate import Trials
 from lira_pl.labelling.learning.learner import SKIPPED, UNLABELLED
 from lira_pl.labelling.pile import Pile
@@ -29,7 +29,7 @@ class Evidence:
     lapsed: str | None  # Why the record's audit no longer stands.
 
     @classmethod
-    def of(cls, record: Record, pile: Pile) -> "Evidence":
+    def of(cls, record: WorkRecord, pile: Pile) -> "Evidence":
         answered = [
             (row, image) for row, image in enumerate(pile.digests) if image in record.replies
         ]
@@ -81,7 +81,7 @@ def content_of(pile: Pile) -> str:
     return fingerprint(pile.digests[: pile.size])
 
 
-def _why_lapsed(record: Record, pile: Pile) -> str | None:
+def _why_lapsed(record: WorkRecord, pile: Pile) -> str | None:
     """An audit says nothing of another pile, or of guesses whose class has since gone."""
     if not (stored := record.audit):
         return None
@@ -94,7 +94,7 @@ def _why_lapsed(record: Record, pile: Pile) -> str | None:
     return f"The audit and any certificate no longer hold, because {cause}. Start another audit."
 
 
-def _audit(record: Record, pile: Pile) -> Audit | None:
+def _audit(record: WorkRecord, pile: Pile) -> Audit | None:
     if not (stored := record.audit):
         return None
     trusted = (

@@ -1,5 +1,6 @@
 """What a labelling leaves behind."""
 
+import logging
 import os
 from collections import Counter
 from collections.abc import Mapping
@@ -8,18 +9,21 @@ from pathlib import Path
 
 from lira_pl.classifier.model_file import save_model
 from lira_pl.classifier.outputs import write_predictions
-from lira_pl.errors import listed, printable
+from lira_pl.errors import LiraError, listed, printable
 from lira_pl.labelling.snapshot import Snapshot
 from lira_pl.labelling.status import Status
 from lira_pl.storage import sorting
-from lira_pl.storage.atomic import write_bytes, write_text
+from lira_pl.storage.atomic import unused_name, write_text
 from lira_pl.storage.hashing import file_digest
 from lira_pl.storage.outputs import record_digest, recorded_digest
-from lira_pl.storage.spreadsheets import csv_text, write_csv
+from lira_pl.storage.spreadsheets import write_csv
+
+log = logging.getLogger(__name__)
 
 PREDICTIONS, LABELS, MODEL = "predictions.csv", "labels.csv", "model.safetensors"
 SUMMARY = "summary.txt"
 FILES = (PREDICTIONS, LABELS, MODEL, SUMMARY)
+_NO_CLASS = (sorting.UNSURE, sorting.UNKNOWN)
 
 
 @dataclass(frozen=True)
@@ -31,8 +35,19 @@ class Written:
 
     def __str__(self) -> str:
         wrote = f"Wrote {listed(self.files)}."
-        sizes = listed(f"{name} ({count})" for name, count in self.sorted.most_common())
+        unsure_first = sorted(self.sorted.most_common(), key=lambda one: one[0] not in _NO_CLASS)
+        sizes = listed(f"{name} ({images})" for name, images in unsure_first)
         return wrote + (f"\nSorted into {printable(self.sorted_into)}: {sizes}" if sizes else "")
+
+
+def keep_earlier(out: Path, absent: int) -> None:
+    """The results of a pile that has shrunk hold less than those that they would replace."""
+    files = filter(Path.exists, (out / name for name in FILES))
+    if kept := [one.rename(unused_name(one, "earlier")) for one in files]:
+        log.warning(
+            "%d answered images have left the pile, so the earlier results are kept as %s.",
+            *(absent, listed(kept)),
+        )
 
 
 def write_tables(snapshot: Snapshot, out: Path, earlier: Mapping[str, str]) -> dict[str, str]:
@@ -53,13 +68,15 @@ def sort_and_save(snapshot: Snapshot, out: Path, sort_into: Path | None, copy: b
     if sort_into:
         rows = snapshot.results()
         to_sort = ((snapshot.pile.place(row.path), row.predicted, row.decision) for row in rows)
-        placed = sorting.sort_into(sort_into, snapshot.evidence.classes, to_sort, copy)
+        try:
+            placed = sorting.sort_into(sort_into, snapshot.evidence.classes, to_sort, copy)
+        except FileNotFoundError as error:
+            raise LiraError(
+                f"The results are written, but not sorted, because {printable(error.filename)} has "
+                "been moved or deleted since the pile was read. Put it back, or start again with "
+                "the same work folder, which keeps your answers."
+            ) from error
     return Written(snapshot.status, [out / name for name in FILES], sort_into, placed)
-
-
-def write_table(path: Path, rows: list[list[object]]) -> None:
-    """With a byte order mark, without which Excel takes UTF-8 for a local code page."""
-    write_bytes(path, csv_text(rows).encode("utf-8-sig", "backslashreplace"))
 
 
 def path_from(folder: Path, image: str) -> str:

@@ -1,6 +1,5 @@
 """The `Labeller`, which `lira label` serves."""
 
-import itertools
 import logging
 import os
 import secrets
@@ -18,12 +17,14 @@ from lira_pl.labelling import finishing, opening
 from lira_pl.labelling.evidence import Evidence, content_of
 from lira_pl.labelling.journal import changes
 from lira_pl.labelling.journal.file import JOURNAL, Event, Journal, is_journal
-from lira_pl.labelling.journal.record import Answer, Record
+from lira_pl.labelling.journal.record import Answer, WorkRecord
 from lira_pl.labelling.learning.learner import Learner
+from lira_pl.labelling.moves import Moves
 from lira_pl.labelling.opening import Labels, Location
 from lira_pl.labelling.pile import Pile, Progress, absolute, list_pile
 from lira_pl.labelling.snapshot import Snapshot
 from lira_pl.labelling.status import Status
+from lira_pl.storage.ledger import LEDGER
 from lira_pl.storage.outputs import claim_output_folder
 
 log = logging.getLogger(__name__)
@@ -38,7 +39,8 @@ class Labeller:
     you already have, or both. Every answer is saved in the work folder `out`, and a later
     `Labeller` on that folder resumes with its answers and settings. `target_accuracy` is 0.95 and
     `backbone` is siglip2+dinov2 unless you say otherwise. The other keywords are those of
-    `lira label`: `cache`, `accelerator`, `precision`, `framing`, `value_range` and `bands`.
+    `lira label`: `cache`, `accelerator`, `precision`, `framing`, `value_range`, `bands`,
+    `exclude`, `layout`, `encoding`, and those that name a manifest's columns, as `path_column`.
     """
 
     NONE_OF_THESE, SKIP = Answer.NONE_OF_THESE, Answer.SKIP
@@ -70,7 +72,7 @@ class Labeller:
         options |= {"backbone": backbone and canonical_name(os.fspath(backbone))}
         self._answering, self._fitting = threading.RLock(), threading.RLock()
         self._snapshot: Snapshot | None = None
-        self.record, self._journal = Record(), Journal(self.out)
+        self.record, self._journal = WorkRecord(), Journal(self.out)
         try:
             self._open(inputs, classes, labels, options, progress)
         except BaseException:
@@ -87,6 +89,12 @@ class Labeller:
     def classes(self) -> list[str]:
         with self._answering:
             return list(self.record.classes.values())
+
+    @property
+    def sorted_folder(self) -> Path | None:
+        """The folder that was last sorted into, for as long as it exists."""
+        folder = (self.out / last["folder"]).resolve() if (last := self.record.sorting) else None
+        return folder if folder and (folder / LEDGER).exists() else None
 
     def suggest(self, count: int = 10) -> list[Any]:
         """The paths that are most worth labelling next. During an audit, its random draws.
@@ -175,8 +183,8 @@ class Labeller:
         """The rows of `lira predict`. A person's answer has the decision `labelled`."""
         return list(self.snapshot().results(top_k))
 
-    def finish(self, sort_into: Location | None = None, copy: bool = False) -> finishing.Written:
-        """Write the predictions, the labels and a classifier, and perhaps sort links or copies."""
+    def finish(self, sort_into: Location | None = None, copy: bool = True) -> finishing.Written:
+        """Write the predictions, the labels and a classifier, and perhaps sort copies or links."""
         self._journal.require_open()
         with self._fitting:
             snapshot = self.snapshot()
@@ -184,10 +192,12 @@ class Labeller:
                 answered = set(self.record.replies)
             absent = len(answered - set(self.pile.digests))
             if absent - self.record.absent > opening.SLIGHT_CHANGE * len(answered):
-                self._keep_earlier_results(absent)
+                finishing.keep_earlier(self.out, absent)
             digests = finishing.write_tables(snapshot, self.out, self.record.tables)
             self._commit({"event": "tables", "digests": digests, "absent": absent})
             folder = Path(sort_into).expanduser() if sort_into else None
+            if self.sorted_folder:
+                self.moves.settle(self.sorted_folder)
             written = finishing.sort_and_save(snapshot, self.out, folder, copy)
             if folder:  # Relative, so that a copy of the project sorts into its own folder.
                 place = finishing.path_from(self.out, absolute(folder))
@@ -247,8 +257,9 @@ class Labeller:
         added, dropped = opening.class_changes(self.record, classes, brought)
         opening.check_names(self.record, added, brought, reader)
         self.pile = Pile(listing, opening.examples(self.record, brought), reader, progress)
-        groups, copies = map(torch.from_numpy, (self.pile.groups, self.pile.copies))
-        self._learner = Learner(self.pile.features, groups, self.pile.size, copies=copies)
+        groups = torch.from_numpy(self.pile.groups)
+        self._learner = Learner(self.pile.features, groups, self.pile.size)
+        self.moves = Moves(self.record, self.pile)
         if period := opening.period_change(self.record, settings, self.pile):
             self._commit(period)
         if change := opening.pile_change(self.record, self.pile):
@@ -261,16 +272,6 @@ class Labeller:
             self._commit({"event": "drop", "numbers": dropped})
         if (event := opening.new_labels(self.record, brought, self.pile))["answers"]:
             self._commit(event)
-
-    def _keep_earlier_results(self, absent: int) -> None:
-        """The results of a pile that has shrunk hold less than those that they would replace."""
-        number = next(n for n in itertools.count(1) if not any(self.out.glob(f"*-earlier-{n}.*")))
-        files = filter(Path.exists, (self.out / name for name in finishing.FILES))
-        if kept := [one.rename(one.with_stem(f"{one.stem}-earlier-{number}")) for one in files]:
-            log.warning(
-                "%d answered images have left the pile, so the earlier results are kept as %s.",
-                *(absent, listed(kept)),
-            )
 
     def _commit(self, event: Event, names: Sequence[str] = ()) -> None:
         """`names` are encoded first: a prompt that the backbone refuses would stop every run."""

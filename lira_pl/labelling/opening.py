@@ -6,16 +6,15 @@ from collections.abc import Mapping, Sequence, Set
 from pathlib import Path
 from typing import Any
 
-import pydantic
-
 from lira_pl.classifier import DEFAULT_BACKBONE
 from lira_pl.encoders.prompts import DEFAULT_TEMPLATES, class_prompts
 from lira_pl.errors import LiraError, listed
 from lira_pl.images.picture import Picture
 from lira_pl.labelling.journal import changes
 from lira_pl.labelling.journal.file import Event
-from lira_pl.labelling.journal.record import Answer, Period, Record
+from lira_pl.labelling.journal.record import Answer, Period, WorkRecord
 from lira_pl.labelling.pile import Pile, absolute
+from lira_pl.settings.common import ReadOptions
 from lira_pl.sources.listing import require_existing
 from lira_pl.sources.manifest import is_manifest, listed_images
 from lira_pl.sources.names import class_key, classes_called, tidy
@@ -42,14 +41,18 @@ REMEMBERED = (
     "framing",
     "value_range",
     "bands",
+    *ReadOptions.model_fields,
 )
-_KEEP_THE_MODEL = ("target_accuracy", "precision")  # Any other setting changes the guesses.
+# Any other setting changes the guesses.
+_KEEP_THE_MODEL = ("target_accuracy", "precision", *ReadOptions.model_fields)
 # The share of a pile that may come or go before it counts as grown or shrunk.
 SLIGHT_CHANGE = 0.2
 _SHORT_DIGEST = 10  # Characters. Enough to count the new images, and short in the journal.
 
 
-def open_reader(record: Record, options: Mapping[str, Any]) -> tuple[SourceReader, dict[str, Any]]:
+def open_reader(
+    record: WorkRecord, options: Mapping[str, Any]
+) -> tuple[SourceReader, dict[str, Any]]:
     """The reader, and the settings for the work folder to remember."""
     if unknown := options.keys() - {*REMEMBERED, *OF_THE_MACHINE}:
         raise LiraError(f"A Labeller has no option {listed(unknown)}. Its docstring lists them.")
@@ -58,11 +61,7 @@ def open_reader(record: Record, options: Mapping[str, Any]) -> tuple[SourceReade
     target = settings["target_accuracy"]
     if not isinstance(target, float | int) or not 0 < target < 1:
         raise LiraError(f"target_accuracy is {target!r}. Give a fraction under 1, such as 0.95.")
-    try:
-        reader = SourceReader(**{k: v for k, v in settings.items() if k != "target_accuracy"})
-    except pydantic.ValidationError as error:
-        first = error.errors()[0]
-        raise LiraError(f"{first['loc'][0]} is {first['input']!r}. {first['msg']}.") from error
+    reader = SourceReader.checked({k: v for k, v in settings.items() if k != "target_accuracy"})
     class_prompts([], reader.template or ())  # A bad template shows before the encoding.
     return reader, plain({name: settings[name] for name in REMEMBERED if name in settings})
 
@@ -89,7 +88,7 @@ def read_labels(labels: Labels | None, reader: SourceReader) -> dict[Path, str |
 
 
 def class_changes(
-    record: Record, classes: Sequence[str] | None, labels: Mapping[Path, Any]
+    record: WorkRecord, classes: Sequence[str] | None, labels: Mapping[Path, Any]
 ) -> tuple[list[str], list[int]]:
     """The names to add, and the numbers of the classes to drop.
 
@@ -121,7 +120,7 @@ def class_changes(
     return added, dropped
 
 
-def _left_out(record: Record, named_again: set[str]) -> list[int]:
+def _left_out(record: WorkRecord, named_again: set[str]) -> list[int]:
     """To list the classes again without one of them, such as a typo, takes it back if unused."""
     if not named_again:
         return []
@@ -137,7 +136,7 @@ def _left_out(record: Record, named_again: set[str]) -> list[int]:
 
 
 def check_names(
-    record: Record, added: Sequence[str], labels: Mapping[Path, Any], reader: SourceReader
+    record: WorkRecord, added: Sequence[str], labels: Mapping[Path, Any], reader: SourceReader
 ) -> None:
     """A prompt that the backbone refuses shows before the images are encoded."""
     names = {*record.classes.values(), *added, *(n for n in labels.values() if isinstance(n, str))}
@@ -145,7 +144,7 @@ def check_names(
         reader.extractor.text(class_prompts(prompted, reader.template or DEFAULT_TEMPLATES))
 
 
-def check_same_pile(record: Record, listing: Sequence[Picture], out: Path) -> None:
+def check_same_pile(record: WorkRecord, listing: Sequence[Picture], out: Path) -> None:
     """A pile may grow or shrink. One that has done both is another, whatever the two share."""
     if not record.periods:
         return
@@ -168,7 +167,7 @@ def check_same_pile(record: Record, listing: Sequence[Picture], out: Path) -> No
         )
 
 
-def period_change(record: Record, settings: Mapping[str, Any], pile: Pile) -> Event | None:
+def period_change(record: WorkRecord, settings: Mapping[str, Any], pile: Pile) -> Event | None:
     """Only answers that tested this model on this pile test its estimate, so each has a period."""
     digests = set(pile.digests[: pile.size])
     images = _short(digests)
@@ -196,7 +195,7 @@ def period_change(record: Record, settings: Mapping[str, Any], pile: Pile) -> Ev
     return {"event": "new_trials", "pile": sorted(images)}
 
 
-def pile_change(record: Record, pile: Pile) -> Event | None:
+def pile_change(record: WorkRecord, pile: Pile) -> Event | None:
     images = _short(set(pile.digests[: pile.size]))
     came, went = sorted(images - record.pile), sorted(record.pile - images)
     return {"event": "pile", "came": came, "went": went} if came or went else None
@@ -210,13 +209,13 @@ def _is_within(images: Set[str], others: Set[str]) -> bool:
     return len(images - others) <= SLIGHT_CHANGE * len(images)
 
 
-def examples(record: Record, labels: Mapping[Path, Any]) -> set[Path]:
+def examples(record: WorkRecord, labels: Mapping[Path, Any]) -> set[Path]:
     """The images that came with labels, in this run or an earlier one."""
     earlier = (Path(one["path"]) for one in record.brought.values())
     return {Path(absolute(path)) for path in labels} | set(filter(Path.is_file, earlier))
 
 
-def new_labels(record: Record, labels: Mapping[Path, str | Answer], pile: Pile) -> Event:
+def new_labels(record: WorkRecord, labels: Mapping[Path, str | Answer], pile: Pile) -> Event:
     """The labels that have changed since they were last brought. None overrules an answer."""
     rows = ((pile.rows.get(absolute(path)), path, label) for path, label in labels.items())
     given = [

@@ -1,15 +1,18 @@
 """The labelling loop without a browser: a CSV file with a column to fill in."""
 
+import re
 from pathlib import Path
+from typing import NamedTuple
 
-from lira_pl.errors import LiraError, printable
-from lira_pl.labelling.finishing import path_from, write_table
+from lira_pl.errors import LiraError, listed, printable
+from lira_pl.labelling.finishing import path_from
 from lira_pl.labelling.journal import changes
-from lira_pl.labelling.journal.record import Record
+from lira_pl.labelling.journal.record import Answer, WorkRecord
 from lira_pl.labelling.labeller import SHEET, Labeller
 from lira_pl.labelling.pile import absolute
 from lira_pl.sources.manifest_tables import read_table
 from lira_pl.storage.hashing import fingerprint
+from lira_pl.storage.spreadsheets import write_csv
 
 COLUMNS = ("path", "guess", "confidence", "label", "note", "id")
 AGREED = "ok"  # As a label, this stands for the guess, unless a class has the name.
@@ -17,26 +20,51 @@ AGREED = "ok"  # As a label, this stands for the guess, unless a class has the n
 _READ = set(COLUMNS) - {"note"}  # An answer in any other column is a slip.
 _ID_DIGITS = 16  # Of the digest. The "id" before them keeps a spreadsheet from seeing a number.
 _SEAL_DIGITS = 4
-_ASKED_AGAIN = "You said"  # How the note of a doubted answer begins.
+_ASKED_AGAIN, _MOVED = "You said", "You moved it"  # How these notes begin.
+_SKIPPED = 'You skipped it. Name its class, with --classes if it is new, or write "none of these"'
+_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d{1,2})?", re.IGNORECASE)
+_DATE_OR_AMOUNT = re.compile(r"[\W\d]*\d[\W\d]*")
 
 
-def write_sheet(labeller: Labeller, count: int) -> Path:
-    paths, snapshot = labeller.suggest(count), labeller.snapshot()
-    names = [*snapshot.evidence.classes, "none of these"]
-    lines: list[list[object]] = [[*COLUMNS]]
-    for row in map(labeller.pile.row, paths):
-        guess = [names[snapshot.guesses[row]], round(float(snapshot.confidence[row]), 2)]
-        note = ""
+class _Id(NamedTuple):
+    """A row's image, and seals that show whether its guess and path have been changed."""
+
+    image: str = ""
+    guess: str = ""
+    path: str = ""
+
+    @classmethod
+    def of(cls, cell: str) -> "_Id":
+        return cls(*cell.split("-", 2))
+
+
+def write_sheet(labeller: Labeller, count: int) -> Path | None:
+    """Write the next round, if there is anything to ask."""
+    status, snapshot, record = labeller.status(), labeller.snapshot(), labeller.record
+    names = [*snapshot.evidence.classes, Answer.NONE_OF_THESE.word]
+    asked: dict[int, tuple[str, object, str]] = {}  # The guess, its confidence and the note.
+    for row in [] if status.done else labeller.offer(snapshot, count):
+        guess, confidence = names[snapshot.guesses[row]], round(float(snapshot.confidence[row]), 2)
+        asked[row] = guess, confidence if snapshot.estimate else "", ""
         if row in snapshot.doubted:  # Agreeing stands by the person's answer, as on the page.
             said = names[snapshot.labels[row]]
-            guess, note = [said, ""], f"{_ASKED_AGAIN} {said}. Or is it {guess[0]}?"
+            asked[row] = said, "", f"{_ASKED_AGAIN} {said}. Or is it {guess}?"
         if snapshot.evidence.audit:  # A guess would sway the answer.
-            guess, note = ["", ""], "Drawn at random for the audit"
+            asked[row] = "", "", "Drawn at random for the audit"
+    if status.blocked_by_skips:
+        asked |= dict.fromkeys(snapshot.skipped.nonzero()[:, 0].tolist(), ("", "", _SKIPPED))
+    labeller.moves.look_in(labeller.sorted_folder)
+    for row, to in labeller.moves.offered().items():
+        name = to if isinstance(to, str) else record.classes.get(to) or Answer(to).word
+        asked[row] = name, "", f"{_MOVED} to this class's folder"
+    if not asked:
+        return None
+    lines: list[list[object]] = [[*COLUMNS]]
+    for row, (guess, sureness, note) in asked.items():
         path = path_from(labeller.out, labeller.pile.place(labeller.pile.pictures[row].name))
-        lines.append(
-            [path, *guess, "", note, f"{_id(labeller.pile.digests[row])}-{_seal(guess[0])}"]
-        )
-    write_table(labeller.out / SHEET, lines)
+        row_id = _Id(_id(labeller.pile.digests[row]), _seal(guess), _seal(path))
+        lines.append([path, guess, sureness, "", note, "-".join(row_id)])
+    write_csv(labeller.out / SHEET, lines, encoding="utf-8-sig")
     return labeller.out / SHEET
 
 
@@ -51,72 +79,123 @@ def take_sheet(labeller: Labeller) -> int | None:
     """Save the new answers in the work folder's sheet, if it has one, and remove it. Count them."""
     if not (file := labeller.out / SHEET).exists():
         return None
-    answers, asked_again = _read_sheet(labeller, file)
+    answers, notes = _read_sheet(labeller, file)
+    labeller.moves.look_in(labeller.sorted_folder)
     # To give an answer twice stands by it, which a sheet that is merely read twice must not do.
-    new = {
-        labeller.path(row): labeller.record.name(answer)
+    new = [
+        row
         for row, answer in answers.items()
-        if row in asked_again or answer != labeller.record.answer(labeller.pile.digests[row])
-    }
-    labeller.label(new)
+        if notes[row].startswith(_ASKED_AGAIN)
+        or answer != labeller.record.answer(labeller.pile.digests[row])
+    ]
+    for was_moved in (False, True):  # The person picked those that they moved.
+        rows = [row for row in new if notes[row].startswith(_MOVED) == was_moved]
+        given = {labeller.path(row): labeller.record.name(answers[row]) for row in rows}
+        labeller.label(given, unprompted=was_moved)
     file.unlink()
     return len(new)
 
 
-def _read_sheet(labeller: Labeller, file: Path) -> tuple[dict[int, int], set[int]]:
-    """The answers by the pile's rows, and the rows whose earlier answer the sheet had doubted."""
+def _read_sheet(labeller: Labeller, file: Path) -> tuple[dict[int, int], dict[int, str]]:
+    """The answers and the notes, by the pile's rows."""
     table = read_table(file, lambda cells: sum(cell.lower() in COLUMNS for cell in cells))
     header = [name.lower() for name in table.header]
     if header.count("label") != 1 or not {"path", "id"} & set(header):
         raise LiraError(f"{file} must keep its header: {', '.join(COLUMNS)}. Put it back.")
+    lines = [dict.fromkeys(COLUMNS, "") | dict(zip(header, one, strict=True)) for one in table.rows]
+    names = (cells[column] for cells in lines for column in ("guess", "label"))
+    is_verbatim = any(
+        _respelled(name) != name.replace(",", ".") for name in names if _NUMBER.fullmatch(name)
+    )
     by_id = {_id(image): row for row, image in enumerate(labeller.pile.digests)}
-    answers, asked_again, faults = dict[int, int](), set[int](), []
-    for at, line in enumerate(table.rows):
-        cells = dict.fromkeys(COLUMNS, "") | dict(zip(header, line, strict=True))
+    answers, notes, faults = dict[int, int](), dict[int, str](), []
+    for at, (cells, line) in enumerate(zip(lines, table.rows, strict=True)):
         others = [cell for name, cell in zip(header, line, strict=True) if name not in _READ]
         try:
-            answer = _answer(labeller.record, cells, others)
+            if (answer := _answer(labeller.record, cells, others, is_verbatim)) is None:
+                continue
+            row = _image(labeller, cells, by_id)
+            if answers.setdefault(row, answer) != answer:
+                raise LiraError(f"{cells['path']} has another label above. Keep one.")
+            is_its_own = row == by_id.get(_Id.of(cells["id"]).image, row)
+            notes[row] = cells["note"] if is_its_own else ""
         except LiraError as error:
             faults.append(table.fault(at, str(error)))
-            continue
-        if answer is None:
-            continue
-        # By its id, an image is found even if it has been moved since the sheet was written.
-        by_path = labeller.pile.rows.get(absolute(labeller.out.resolve() / cells["path"]))
-        if (row := by_id.get(cells["id"].partition("-")[0], by_path)) is None:
-            faults.append(table.fault(at, f"{cells['path']} is not in the pile. Remove the row."))
-        elif answers.setdefault(row, answer) != answer:
-            faults.append(table.fault(at, f"{cells['path']} has another label above. Keep one."))
-        elif cells["note"].startswith(_ASKED_AGAIN):
-            asked_again.add(row)
     if faults:
         raise LiraError("\n".join(map(printable, faults)))
-    return answers, asked_again
+    return answers, notes
 
 
-def _answer(record: Record, cells: dict[str, str], others: list[str]) -> int | None:
-    """A name that is no class is refused, since it is more often a slip than a new class."""
+def _image(labeller: Labeller, cells: dict[str, str], by_id: dict[str, int]) -> int:
+    """A path that the person has typed decides. Otherwise the id does, which survives a move."""
+    path, row_id = cells["path"], _Id.of(cells["id"])
+    named = labeller.pile.rows.get(absolute(labeller.out.resolve() / path))
+    written = by_id.get(row_id.image)
+    images = {labeller.pile.digests[row] for row in (named, written) if row is not None}
+    if len(images) > 1 and not row_id.path:  # A sheet of version 1 has no seal to settle it.
+        raise LiraError(f"{path} is not the image of this row's id. Clear one of the two.")
+    # A spreadsheet saves a letter that its encoding lacks as "?".
+    is_typed = (
+        path and row_id.path not in ("", _seal(path)) and (named is not None or "?" not in path)
+    )
+    if (row := named if is_typed or written is None else written) is None:
+        raise LiraError(f"{path} is not in the pile. Correct it, or remove the row.")
+    return row
+
+
+def _answer(
+    record: WorkRecord, cells: dict[str, str], others: list[str], is_verbatim: bool
+) -> int | None:
     classes, label, guess = record.classes, cells["label"], cells["guess"]
-    if label.lower() == AGREED and changes.find(classes, label) is None:
-        label = guess or label
-    elif not label and guess and _was_typed_over(record, guess, cells["id"]):
-        label = guess
-    if not label:
-        for cell in filter(None, others):
-            if cell.lower() == AGREED or changes.find(classes, cell) is not None:
-                raise LiraError(f"{cell!r} is not in the label column. Move it there.")
-        return None
-    if (number := changes.find(classes, label)) is None:
-        problem = changes.no_such_class(label, classes.values())
-        raise LiraError(f"{problem} Correct it, or add it with --classes.")
-    return number
+    seal = _Id.of(cells["id"]).guess
+    written = _guess_as_written(record, guess, seal)
+    if guess and label.lower() == AGREED and changes.find(classes, label) is None:
+        return _class(record, record.now_called(written or guess), is_verbatim or bool(written))
+    if label or (guess and seal and not written):  # A class that is typed over the guess counts.
+        return _class(record, label or guess, is_verbatim)
+    for cell in filter(None, others):
+        if cell.lower() == AGREED or changes.find(classes, cell) is not None:
+            raise LiraError(f"{cell!r} is not in the label column. Move it there.")
+    return None
 
 
-def _was_typed_over(record: Record, guess: str, row_id: str) -> bool:
-    """A spreadsheet may respell a guess by itself, as "true" to "TRUE"."""
-    number = changes.find(record.classes, guess)
-    spelled = guess if number is None else record.classes.get(number, guess)
-    return row_id.partition("-")[2] not in ("", _seal(guess), _seal(spelled))
+def _class(record: WorkRecord, cell: str, is_verbatim: bool) -> int:
+    """A name that is no class is refused, since it is more often a slip than a new class.
+
+    Unless the sheet has kept its spellings, 1.1 may have been typed as 1.10. [1.10] is safe.
+    """
+    classes = record.classes
+    if _NUMBER.fullmatch(cell) and not is_verbatim:
+        alike = [name for name in classes.values() if _respelled(name) == _respelled(cell)]
+        if len(alike) > 1:
+            raise LiraError(
+                f"{cell} could be any of {listed(alike)}, since a spreadsheet respells numbers. "
+                f"Write the class in brackets, as in [{alike[0]}]."
+            )
+        cell = alike[0] if alike else cell
+    for name in filter(None, (cell, cell.removeprefix("[").removesuffix("]").strip())):
+        if (number := changes.find(classes, name)) is not None:
+            return number
+    problem = changes.no_such_class(cell, classes.values())
+    raise LiraError(f"{problem} Correct it, or add it with --classes.")
+
+
+def _guess_as_written(record: WorkRecord, guess: str, seal: str) -> str | None:
+    """None if it was typed over. A spreadsheet may respell it, as true to TRUE or 1-2 to 2-Jan."""
+    if not guess or _seal(guess) == seal:
+        return guess
+    for name in (name for name in (*record.past_names, *changes.WORDS) if _seal(name) == seal):
+        is_no_class = changes.find(record.classes, guess) is None
+        if _respelled(name) == _respelled(guess) or (
+            is_no_class and _DATE_OR_AMOUNT.fullmatch(name)
+        ):
+            return name
+    return None
+
+
+def _respelled(name: str) -> str:
+    """As a spreadsheet may save it."""
+    return f"{float(name.replace(',', '.')):.15g}" if _NUMBER.fullmatch(name) else name.casefold()
 
 
 def _seal(guess: object) -> str:

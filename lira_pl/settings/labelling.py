@@ -5,10 +5,18 @@ from typing import Annotated, Literal
 
 from pydantic import Field, PositiveInt
 
-from lira_pl.settings.common import Fraction, Location, Machine, Pixels, Precision, Several
+from lira_pl.settings.common import (
+    Fraction,
+    Location,
+    Machine,
+    Pixels,
+    Precision,
+    ReadOptions,
+    Several,
+)
 
 
-class Labelling(Pixels, Machine):
+class Labelling(Pixels, ReadOptions, Machine):
     pile: Annotated[list[Location], Field(min_length=1)]
     """The images to sort: folders, image files or manifests."""
     classes: Several[str] | None = None
@@ -22,9 +30,11 @@ class Labelling(Pixels, Machine):
     template: Several[str] | None = None
     """Prompt templates, with {} for the class name. By default, "a photo of a {}." """
     sort_into: Location | None = None
-    """A folder in which to link the images, by class, beside `unsure` and `unknown`."""
-    copy_files: bool = Field(False, alias="copy")
-    """Make --sort-into copy the images, where the default is to link them."""
+    """A folder in which to put copies of the images, by class, beside `unsure` and `unknown`."""
+    link: bool = False
+    """Make --sort-into link the images. Links take no space, but need the originals to stay."""
+    copy_files: bool | None = Field(None, alias="copy")
+    """Make copies again, in a work folder that last sorted with links."""
     csv: bool = False
     """Use no page: read the answers in to_label.csv, write the results and the next round."""
     batch: PositiveInt = 20

@@ -1,7 +1,7 @@
 from pathlib import Path
 
 from lira_pl.labelling.journal.file import Journal
-from lira_pl.labelling.journal.record import Answer, Record
+from lira_pl.labelling.journal.record import Answer, WorkRecord
 
 # A journal as users have it on disk. Later releases must go on reading it.
 VERSION_1 = """\
@@ -25,7 +25,7 @@ VERSION_1 = """\
 
 def test_a_version_1_journal_gives_its_answers():
     Path("journal.jsonl").write_text(VERSION_1)
-    Journal(Path()).replay((record := Record()).apply)
+    Journal(Path()).replay((record := WorkRecord()).apply)
     assert [record.name(record.answer(image)) for image in "abc"] == [
         "cat",
         "hound",

@@ -34,9 +34,13 @@ def api(link, name, content=None):
     return json.loads(response.content)
 
 
-def answer(link, cards, name="red"):
-    answers = [{"id": card["id"], "answer": name} for card in cards]
-    return api(link, "answers", {"answers": answers, "unprompted": False})
+def tab(revision=0, name="one", **more):
+    return {"tab": {"id": name, "revision": revision, **more}}
+
+
+def answer(link, cards, name="red", **whose):
+    rows = [card["id"] for card in cards]
+    return api(link, "answers", {"answers": dict.fromkeys(rows, name), **tab(shown=rows, **whose)})
 
 
 @pytest.fixture
@@ -52,7 +56,7 @@ def test_only_the_page_itself_is_answered(server):
     assert ask(link, Origin=f"http://{own}").status == ask(link, Host="localhost:9").status == 200
     assert "default-src 'self'" in ask(link).getheader("Content-Security-Policy")
     before = Path("work/journal.jsonl").read_bytes()
-    for path in ("/", "/wrong/", "/wrong/image/0", "/%ff/api/overview", "/api/overview"):
+    for path in ("/", "/wrong/", "/wrong/image/0", "/%ff/api/version", "/api/version"):
         assert ask(link, path).status == 403
     for header in (
         {"Host": "evil.example"},
@@ -61,7 +65,7 @@ def test_only_the_page_itself_is_answered(server):
         {"Origin": "null"},
         {"Origin": "http://127.0.0.1:1"},
     ):
-        assert ask(link, "api/add-class", {"name": "x"}, **header).status == 403
+        assert ask(link, "api/add", {"name": "x", **tab()}, **header).status == 403
     assert Path("work/journal.jsonl").read_bytes() == before
 
 
@@ -75,11 +79,16 @@ def test_only_the_piles_images_and_the_results_are_served(server):
         "download/journal.jsonl",
         "download/..%2Fpile%2F00.png",
         "api/_fit",
-        "api/undo",
+        "api/reverse",
         "api/why?id=x",
     ):
         assert 400 <= ask(server.link, path).status < 500
-    for content in ([], {"answers": 1}, {"answers": [{"id": 0, "answer": 3}], "unprompted": False}):
+    for content in (
+        [],
+        {"answers": {0: 1}},
+        {"answers": {0: 3}, **tab()},
+        {"answers": {90: 1}, **tab()},
+    ):
         assert ask(server.link, "api/answers", content).status == 400
 
 
@@ -98,18 +107,29 @@ def test_answers_and_rounds_go_on_during_a_slow_refit(server, monkeypatch):
     release, assess = threading.Event(), Learner.assess
     monkeypatch.setattr(Learner, "assess", lambda *given: release.wait(60) and assess(*given))
     monkeypatch.setattr(page, "_PATIENCE", 0.01)
-    first = api(server.link, "round", {})["cards"]
+    first = api(server.link, "round", tab())["found"]
     answer(server.link, first)
-    second = api(server.link, "round", {})
-    assert not second["overview"]["fresh"]
-    assert len({card["id"] for card in first + second["cards"]}) == 20
-    assert [card["answer"] for card in answer(server.link, second["cards"])["cards"]] == [
-        "red"
-    ] * 10
+    second = api(server.link, "round", tab())
+    assert not second["fresh"]
+    assert len({card["id"] for card in first + second["found"]}) == 20
+    assert [card["answer"] for card in answer(server.link, second["found"])["cards"]] == [2] * 10
     release.set()
-    while not (overview := api(server.link, "overview"))["fresh"]:
+    while not (overview := api(server.link, "screen", {"refit": True, **tab()}))["fresh"]:
         pass
     assert overview["status"]["labels"] == 20
+
+
+def test_a_change_to_the_whole_pile_needs_a_tab_that_has_seen_the_last_one(server):
+    link, merge = server.link, {"number": 0, "into": 1}
+    first = api(link, "round", tab())
+    latest = answer(link, first["found"][:1])
+    refused = ask(link, "api/merge", merge | tab(first["revision"], "two"))
+    assert b"Another tab has just changed" in refused.content
+    assert len(api(link, "merge", merge | tab(latest["revision"], "two"))["classes"]) == 2
+    undo = {"kind": "undo"}
+    question = api(link, "reverse", undo | tab(latest["revision"]))["question"]
+    assert "the merging of “blue” into “green”" in question
+    assert len(api(link, "reverse", undo | tab(agreed=question))["classes"]) == 3
 
 
 def test_the_command_keeps_every_acknowledged_answer_when_it_is_killed(start, vit):
@@ -122,7 +142,7 @@ def test_the_command_keeps_every_acknowledged_answer_when_it_is_killed(start, vi
             link = re.search(r"http\S+", process.stdout.readline())[0]
             while not api(link, "progress").get("ready"):
                 time.sleep(0.1)
-            answer(link, api(link, "round", {})["cards"])
+            answer(link, api(link, "round", tab())["found"])
         finally:
             process.kill()
     assert start().status().labels == 10

@@ -126,13 +126,14 @@ def test_every_faulty_line_is_named_at_once(start):
         take_sheet(labeller)
 
 
-def test_the_sorted_folder_is_kept_up_to_date_until_it_is_deleted(command, lira):
-    lira(f"{command} --sort-into sorted --copy")
+@pytest.mark.parametrize("flag", ["", "--link"])
+def test_the_sorted_folder_is_kept_up_to_date_until_it_is_deleted(command, lira, flag):
+    lira(f"{command} --sort-into sorted {flag}")
     fill(lambda _: "none of these")
     lira(command)
     unknown = list(Path("sorted/unknown").iterdir())
     assert len(unknown) >= 10
-    assert not any(path.is_symlink() for path in unknown)
+    assert {path.is_symlink() for path in unknown} == {bool(flag)}
     shutil.rmtree("sorted")
     assert "Sorted" not in lira(command)
 
@@ -142,3 +143,89 @@ def test_a_class_called_ok_is_not_offered_as_the_word_for_the_guess(command, lir
     printed = lira(f"{command} --classes OK")
     assert "Saved 0 answers" in printed
     assert "for the guess" not in printed
+
+
+def saved(labeller):
+    return {Path(r.path).name: r.predicted for r in labeller.results() if r.decision == "labelled"}
+
+
+def test_a_row_with_a_new_path_labels_that_image(start):
+    write_sheet(labeller := start(), 1)
+    (line,) = read()
+    other = next(f"0{at}.png" for at in range(2) if not line["path"].endswith(f"0{at}.png"))
+    edit(lambda _: {"path": "../pile/typo.png", "label": "red"})
+    with pytest.raises(LiraError, match="not in the pile"):
+        take_sheet(labeller)
+    edit(lambda _: {"path": f"../pile/{other}"})
+    take_sheet(labeller)
+    assert saved(labeller) == {other: "red"}
+
+
+def test_a_file_that_has_taken_anothers_name_does_not_take_its_answer(start):
+    write_sheet(start(), 2)
+    first, second = (Path("work", line["path"]) for line in read())
+    fill(lambda line: "red" if line["path"].endswith(first.name) else "")
+    first.rename("pile/moved.png")
+    second.rename(first)
+    take_sheet(labeller := start())
+    assert saved(labeller) == {"moved.png": "red"}
+
+
+@pytest.mark.parametrize(
+    "respelled",
+    [{"1.10": "1.1", "1.1": "1.1", "1.100": "1,1"}, {"1-2": "2-Jan", "007": "7", "50%": "0.5"}],
+)
+@pytest.mark.parametrize("label", ["", "ok"])
+def test_a_guess_that_a_spreadsheet_respells_is_still_the_guess(start, respelled, label):
+    labeller = start(classes=list(respelled))
+    labeller.label({f"pile/0{at}.png": name for at, name in enumerate(respelled)})
+    write_sheet(labeller, 20)
+    before, guesses = saved(labeller), {Path(line["path"]).name: line["guess"] for line in read()}
+    assert set(guesses.values()) == set(respelled)
+    assert not any(line["confidence"] for line in read())  # Nothing has tested it yet.
+    edit(lambda line: {"guess": respelled[line["guess"]], "label": label})
+    take_sheet(labeller)
+    assert saved(labeller) == before | (guesses if label else {})
+
+
+def test_a_label_that_a_spreadsheet_may_have_respelled(start):
+    labeller = start(classes=["1.10", "1.1", "2.50"])
+    for labels, expected in (
+        (["2.5", "[1.10]", "[1.1]"], ["2.50", "1.10", "1.1"]),
+        (["1.10", "1.1", "1.1"], ["1.10", "1.1", "1.1"]),  # Not saved by a spreadsheet.
+    ):
+        SHEET.write_text(
+            "path,label\n" + "".join(f"../pile/0{at}.png,{one}\n" for at, one in enumerate(labels))
+        )
+        take_sheet(labeller)
+        assert list(saved(labeller).values()) == expected
+    SHEET.write_text("path,label\n../pile/05.png,1.1\n")
+    with pytest.raises(LiraError, match="in brackets"):
+        take_sheet(labeller)
+
+
+def test_skips_that_block_the_target_come_back_with_a_note(start, truth):
+    labeller = start()
+    while not labeller.status().blocked_by_skips:
+        labeller.label({p: "skip" if truth[p] == "red" else truth[p] for p in labeller.suggest()})
+    write_sheet(labeller, 5)
+    assert sum("You skipped" in line["note"] for line in read()) == labeller.status().skipped > 0
+
+
+def test_a_dragged_image_is_offered_and_stays_until_it_is_answered(command, truth, lira):
+    command += " --sort-into sorted --target-accuracy 0.9"
+    lira(command)
+    while SHEET.exists():
+        fill(lambda line: truth[Path(line["path"].removeprefix("../"))])
+        lira(command)
+    for name in ("00.png", "03.png"):
+        next(Path("sorted").glob(f"*/{name}")).rename(Path("sorted/red", name))
+    lira(command)
+    assert [(line["guess"], line["note"][:9]) for line in read()] == [("red", "You moved")] * 2
+    assert [path.parent.name for path in Path("sorted").glob("*/0[03].png")] == ["red"] * 2
+    fill(lambda line: "ok" if "00.png" in line["path"] else "green")
+    assert "Saved 2 answers" in lira(command)
+    assert sorted(Path("sorted").glob("*/0[03].png")) == [
+        Path("sorted/green/03.png"),
+        Path("sorted/red/00.png"),
+    ]

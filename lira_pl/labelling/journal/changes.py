@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from lira_pl.errors import LiraError, listed
 from lira_pl.labelling.journal.file import Event
-from lira_pl.labelling.journal.record import Answer, Origin, Record, Step
+from lira_pl.labelling.journal.record import Answer, Origin, Step, WorkRecord
 from lira_pl.sources.names import class_key, classes_called, tidy
 
 WORDS = {answer.word: answer for answer in Answer}  # Unless a class has the name.
@@ -18,7 +18,7 @@ class Given(NamedTuple):
     answer: str | Answer
 
 
-def answers(record: Record, given: Iterable[Given], origin: Origin) -> Event:
+def answers(record: WorkRecord, given: Iterable[Given], origin: Origin) -> Event:
     """A name that no class has makes a new class."""
     classes, entries = dict(record.classes), dict[str, Event]()
     for image, path, answer in given:
@@ -46,11 +46,11 @@ def new_classes(names: Iterable[str], origin: Origin) -> Event:
     return {"event": "answers", "origin": origin, "new_classes": [*names], "answers": []}
 
 
-def add(record: Record, name: str) -> Event:
+def add(record: WorkRecord, name: str) -> Event:
     return new_classes([_distinct(name, record.classes.values())], "chose")
 
 
-def free_names(record: Record, names: Iterable[str]) -> list[str]:
+def free_names(record: WorkRecord, names: Iterable[str]) -> list[str]:
     """A list may name classes that differ only in spelling, since it shows that both are meant."""
     checked = [_checked(name) for name in names]
     for at, name in enumerate(checked):
@@ -59,20 +59,20 @@ def free_names(record: Record, names: Iterable[str]) -> list[str]:
     return checked
 
 
-def rename(record: Record, name: str, to: str) -> Event:
+def rename(record: WorkRecord, name: str, to: str) -> Event:
     number = class_number(record, name)
     others = [one for at, one in record.classes.items() if at != number]
     return {"event": "rename", "number": number, "name": _distinct(to, others)}
 
 
-def merge(record: Record, name: str, into: str) -> Event:
+def merge(record: WorkRecord, name: str, into: str) -> Event:
     number, target = class_number(record, name), class_number(record, into)
     if number == target or len(record.classes) <= 2:
         raise LiraError("Merging takes two different classes, and must leave at least two.")
     return {"event": "merge", "number": number, "into": target}
 
 
-def delete(record: Record, name: str) -> Event:
+def delete(record: WorkRecord, name: str) -> Event:
     number = class_number(record, name)
     if any(record.answer(image) == number for image in record.replies):
         raise LiraError(f"Images are labelled {name!r}. Merge it into another class instead.")
@@ -100,7 +100,7 @@ def find(classes: Mapping[int, str], answer: str | Answer) -> int | None:
     return matches[0] if matches else WORDS.get(class_key(name))
 
 
-def class_number(record: Record, name: str) -> int:
+def class_number(record: WorkRecord, name: str) -> int:
     if (number := find(record.classes, name)) is None or number < 0:
         raise LiraError(no_such_class(name, record.classes.values()))
     return number

@@ -13,7 +13,7 @@ import filelock
 from lira_pl.errors import LiraError
 from lira_pl.storage.atomic import write_bytes
 from lira_pl.storage.formats import require_format
-from lira_pl.storage.outputs import MARKER
+from lira_pl.storage.ledger import LEDGER
 
 JOURNAL, KIND, FORMAT_VERSION = "journal.jsonl", "lira-pl labelling", 2
 
@@ -32,7 +32,7 @@ class Journal:
         self.path = folder.resolve() / JOURNAL
         if earlier := _open_journals.get(self.path):
             earlier.close()
-        self._lock = filelock.FileLock(self.path.with_name(f"{MARKER}.lock"), thread_local=False)
+        self._lock = filelock.FileLock(self.path.with_name(f"{LEDGER}.lock"), thread_local=False)
         try:
             self._lock.acquire(blocking=False)
         except filelock.Timeout:

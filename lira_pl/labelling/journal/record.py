@@ -67,7 +67,7 @@ class Period:
 
 
 @dataclass
-class Record:
+class WorkRecord:
     settings: dict[str, Any] = field(default_factory=dict)
     classes: dict[int, str] = field(default_factory=dict)
     merged: dict[int, int] = field(default_factory=dict)  # A former class, and its successor.

@@ -1,194 +1,255 @@
-"""What the page asks of a `Labeller`. Each public coroutine answers one address under api/."""
+"""What the page asks of a `Labeller`. Each public coroutine answers one address under api/.
+
+Every request names its tab, with the revision of the record that the person was looking at. Every
+reply is the whole screen as it now is. So a tab neither keeps nor acts on what is out of date.
+"""
 
 import asyncio
-from collections.abc import Callable
-from dataclasses import asdict
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Literal
 
-from pydantic import BaseModel, NonNegativeInt, StrictStr
+from pydantic import BaseModel, StrictInt, StrictStr
 
 from lira_pl.errors import LiraError
-from lira_pl.labelling import review
 from lira_pl.labelling.journal import changes
 from lira_pl.labelling.journal.record import Answer
 from lira_pl.labelling.labeller import Labeller
-from lira_pl.labelling.snapshot import Snapshot
+from lira_pl.labelling.web.finish import finish, unquoted
+from lira_pl.labelling.web.screen import ROUND, Json, Screen
+from lira_pl.sources.names import tidy
 
-_ROUND, _ROUNDS_AHEAD = 10, 3  # The later rounds are shown only if a refit is slow.
-_PATIENCE = 1.0  # Seconds to wait for a refit, before going on with the model as it was.
+_PATIENCE = 1.0  # Seconds that a round waits for a refit, before it takes the model as it was.
 _BROWSED_AT_ONCE = 60
 
-Json = dict[str, Any]
-Name = Answer | StrictStr
+
+class Tab(BaseModel):
+    id: StrictStr
+    revision: int  # That it showed when the person acted.
+    shown: list[int] = []  # Its images.
+    browsing: bool = False  # Whether the person chose them, so that they are no fair test.
+    agreed: str | None = None  # The question to which the person has just said yes.
 
 
-class _Answered(BaseModel):
-    id: NonNegativeInt
-    answer: Name
+class NeedsConsentError(Exception):
+    """The message is a question. The tab asks it, and may then repeat its request."""
 
 
 class Page:
-    """A refit runs in a thread of its own, so no answer ever waits for one."""
+    """Whatever is slow runs in a thread of its own, so no answer ever waits for a refit."""
 
-    def __init__(self, labeller: Labeller):
+    def __init__(self, labeller: Labeller, sort_into: str, copy: bool):
         self.labeller, self.pile, self.record = labeller, labeller.pile, labeller.record
-        self._snapshot, self._queue = self._fit()
+        self._screen = Screen(labeller)
         self._refit: asyncio.Task[None] | None = None
+        self._authors: dict[int, str] = {}  # The tab that made each revision.
+        labeller.moves.look_in(labeller.sorted_folder)
+        self._finishing: Json = {"sort_into": sort_into, "copy": copy, "attempt": 0}
+        self._finish: asyncio.Task[None] | None = None
 
-    async def overview(self) -> Json:
-        return self._overview(await self._latest())
-
-    async def round(self) -> Json:
-        snapshot = await self._latest()
-        if len(self._waiting()) < _ROUND:
-            snapshot = await self._latest(insist=True)
-        cards = [self._card(row) for row in self._waiting()[:_ROUND]]
-        return {"overview": self._overview(snapshot), "cards": cards}
-
-    async def browse(self, name: Name, other: Name | None, more_than: NonNegativeInt) -> Json:
-        snapshot = await self._latest()
-        rows = review.browse(snapshot, name, other)
-        cards = [self._card(row, browsing=True) for row in rows[: more_than + _BROWSED_AT_ONCE]]
-        return {"overview": self._overview(snapshot), "cards": cards, "images": len(rows)}
+    async def version(self) -> str:
+        """It changes whenever the screen does."""
+        fitted, finishing = self._screen.snapshot.evidence.revision, self._finishing
+        return f"{self.record.revision} {fitted} {finishing['attempt']} {'outcome' in finishing}"
 
     async def why(self, id: int) -> Json:
-        likeliest, nearest = review.explain(self._snapshot, self.checked(id))
-        cards = [self._card(row) for row in nearest]
-        return {"likeliest": likeliest, "nearest": [c for c in cards if c["answer"] is not None]}
+        return self._screen.why(self.checked(id))
 
-    async def answers(self, answers: list[_Answered], unprompted: bool) -> Json:
-        given = {self.labeller.path(self.checked(one.id)): one.answer for one in answers}
-        self.labeller.label(given, unprompted=unprompted)
-        return self._change([one.id for one in answers], unprompted)
+    async def screen(self, tab: Tab, refit: bool) -> Json:
+        if refit:
+            await self._catch_up(patience=0)
+        return await self._reply(tab)
 
-    async def confirm(self, answers: list[_Answered]) -> Json:
-        """A tab that is out of date overrules no answer, and brings back no former class."""
-        names = [*self.labeller.classes, Answer.NONE_OF_THESE]
-        standing = [
-            one
-            for one in answers
-            if one.answer in names and self._answer_name(self.checked(one.id)) in (None, one.answer)
+    async def round(self, tab: Tab) -> Json:
+        await self._catch_up(_PATIENCE)
+        if len(self._screen.waiting()) < ROUND:
+            await self._catch_up()
+        tab.browsing = False
+        return await self._reply(tab, self._screen.waiting()[:ROUND])
+
+    async def browse(self, tab: Tab, number: int, other: int | None, more: bool) -> Json:
+        """With `more`, the images that follow those which the tab has."""
+        await self._catch_up()
+        tab.browsing, shown = True, set(tab.shown if more else ())
+        rows = [row for row in self._screen.browse(number, other) if row not in shown]
+        reply = await self._reply(tab, rows[:_BROWSED_AT_ONCE])
+        return reply | {"has_more": len(rows) > _BROWSED_AT_ONCE}
+
+    async def moves(self, tab: Tab) -> Json:
+        """Look for images that the person has dragged to another of the sorted folders."""
+        await asyncio.to_thread(self.labeller.moves.look_in, self.labeller.sorted_folder)
+        return await self._reply(tab, list(self.labeller.moves.offered()))
+
+    async def answers(self, tab: Tab, answers: dict[int, StrictInt | StrictStr]) -> Json:
+        """Classes' numbers, or typed names. None overrules an answer that the tab has not seen."""
+        await self._encode([one for one in answers.values() if isinstance(one, str)])
+        given, kept = {}, 0
+        for row, answer in answers.items():
+            if self._has_seen(
+                tab, self.record.changed.get(self.pile.digests[self.checked(row)], 0)
+            ):
+                given[self.labeller.path(row)] = (
+                    answer if isinstance(answer, str) else self._name(answer)
+                )
+            else:
+                kept += self._screen.answer(row) != answer
+        with self._by(tab):
+            self.labeller.label(given, unprompted=tab.browsing)
+        notice = f"Another tab has just answered for {kept} of these images. Its answer stands."
+        return await self._reply(tab) | {"notice": notice if kept else None}
+
+    async def reverse(self, tab: Tab, kind: Literal["undo", "redo"]) -> Json:
+        """The tab's own last step, or one from before the command began."""
+        if not (steps := self.record.steps if kind == "undo" else self.record.undone):
+            raise LiraError(f"There is nothing to {kind}.")
+        own = [
+            place
+            for place, step in enumerate(steps)
+            if self._authors.get(step.revision, tab.id) == tab.id
+            and self._has_seen(tab, step.revision)
         ]
-        await self.answers(standing, unprompted=False)
-        return self._change([self.checked(one.id) for one in answers])
+        if not own or not changes.can_reverse(steps, place := own[-1]):
+            place = -1
+            _ask(tab, f"Another tab made the last change: {steps[place].what}. {kind.title()} it?")
+        step = steps[place]
+        with self._by(tab):
+            rows = self.labeller.reverse(kind, place)
+        self._authors[step.revision] = tab.id
+        if not rows or not set(rows) <= set(tab.shown):
+            await self._catch_up()
+        notice = f"{'Took' if kind == 'undo' else 'Brought'} back {step.what}."
+        return await self._reply(tab, rows) | {"notice": notice}
 
-    async def undo(self) -> Json:
-        rows = [self.pile.row(path) for path in self.labeller.undo()]
-        if self._has_other_classes():
-            await self._latest(insist=True)
-        return self._change(rows)
+    async def add(self, tab: Tab, name: StrictStr) -> Json:
+        await self._encode([name])
+        with self._by(tab):
+            self.labeller.add_class(name)
+        return await self._reply(tab)
 
-    async def add_class(self, name: StrictStr) -> Json:
-        self.labeller.add_class(name)
-        return self._change([])
+    async def rename(self, tab: Tab, number: int, name: StrictStr) -> Json:
+        await self._encode([name])
+        with self._by(tab, up_to_date=True):
+            self.labeller.rename_class(self._class(number), name)
+        return await self._reply(tab)
 
-    async def rename(self, name: StrictStr, to: StrictStr) -> Json:
-        self.labeller.rename_class(name, to)
-        return {"name": self.record.name(changes.class_number(self.record, to))}
+    async def merge(self, tab: Tab, number: int, into: int) -> Json:
+        await self._ask_if_audited(tab, "Merging")
+        with self._by(tab, up_to_date=True):
+            self.labeller.merge_classes(self._class(number), self._class(into))
+        return await self._reply(tab)
 
-    async def merge(self, name: StrictStr, to: StrictStr) -> Json:
-        self.labeller.merge_classes(name, to)
-        return {"name": to}
+    async def delete(self, tab: Tab, number: int) -> Json:
+        await self._ask_if_audited(tab, "Deleting a class")
+        with self._by(tab, up_to_date=True):
+            self.labeller.delete_class(self._class(number))
+        return await self._reply(tab)
 
-    async def audit(self) -> Json:
-        return await self._then_refit(self.labeller.start_audit)
+    async def audit(self, tab: Tab) -> Json:
+        _ask(
+            tab,
+            "Start an audit? It freezes the guesses, and asks about random images, often a hundred "
+            "or more. Each takes longer than the last, so start it once the target is reached.",
+        )
+        await self._catch_up()
+        with self._by(tab, up_to_date=True):
+            self.labeller.start_audit()
+        await self._catch_up()
+        return await self._reply(tab)
 
-    async def end_audit(self) -> Json:
-        return await self._then_refit(self.labeller.end_audit)
+    async def end_audit(self, tab: Tab) -> Json:
+        await self._ask_if_audited(tab, "This")
+        with self._by(tab, up_to_date=True):
+            self.labeller.end_audit()
+        await self._catch_up()
+        return await self._reply(tab)
 
-    async def finish(self, sort_into: StrictStr, copy: bool) -> Json:
-        written = await asyncio.to_thread(self.labeller.finish, sort_into.strip(), copy)
-        summary = f"{written.status}\n\n{written}"
-        return {"summary": summary, "files": [file.name for file in written.files]}
+    async def finish(self, tab: Tab, sort_into: StrictStr, copy: bool) -> Json:
+        if self._finish and not self._finish.done():
+            raise LiraError("The results are being written. Wait until that is done.")
+        attempt = self._finishing["attempt"] + 1
+        with self._by(tab, up_to_date=True):
+            self._finishing = {"sort_into": unquoted(sort_into), "copy": copy, "attempt": attempt}
+            self._finish = asyncio.create_task(self._write(self._finishing))
+        return await self._reply(tab)
 
     def checked(self, row: int) -> int:
         if not 0 <= row < len(self.pile.pictures):
             raise LiraError(f"The pile has no image {row}. Reload the page.")
         return row
 
-    def _fit(self) -> tuple[Snapshot, list[int]]:
-        snapshot = self.labeller.snapshot()
-        return snapshot, self.labeller.offer(snapshot, _ROUND * _ROUNDS_AHEAD)
+    async def _reply(self, tab: Tab, found: Sequence[int] = ()) -> Json:
+        """It has the cards that the tab shows, and those that it has asked for."""
+        moves = self.labeller.moves.offered()
 
-    async def _latest(self, insist: bool = False) -> Snapshot:
-        if not self._is_fresh():
-            if not self._refit or self._refit.done():
-                self._refit = asyncio.create_task(self._catch_up())
-            await asyncio.wait(
-                [self._refit], timeout=None if insist or self._has_other_classes() else _PATIENCE
+        def card(row: int) -> Json:
+            return self._screen.card(self.checked(row), tab.browsing) | {"moved": moves.get(row)}
+
+        return self._screen.overview() | {
+            "version": await self.version(),
+            "finishing": self._finishing,
+            "moves": len(moves),
+            "cards": [card(row) for row in tab.shown],
+            "found": [card(row) for row in found],
+        }
+
+    def _has_seen(self, tab: Tab, revision: int) -> bool:
+        return revision <= tab.revision or self._authors.get(revision) == tab.id
+
+    @contextmanager
+    def _by(self, tab: Tab, up_to_date: bool = False) -> Iterator[None]:
+        """Nothing may be awaited inside, so that no other tab comes between check and change."""
+        before = self.record.revision
+        since = range(max(tab.revision, 0) + 1, before + 1)
+        if up_to_date and not all(self._has_seen(tab, revision) for revision in since):
+            raise LiraError(
+                "Another tab has just changed something. Look again, and then repeat this."
             )
-            if self._refit.done():
-                self._refit.result()
-        return self._snapshot
+        yield
+        if self.record.revision != before:
+            self._authors[self.record.revision] = tab.id
 
-    async def _catch_up(self) -> None:
-        while not self._is_fresh():
-            self._snapshot, self._queue = await asyncio.to_thread(self._fit)
+    def _name(self, number: int) -> str | Answer:
+        return (
+            Answer(number) if number in list(Answer) else self._class(self.record.current(number))
+        )
 
-    async def _then_refit(self, change: Callable[[], None]) -> Json:
-        await asyncio.to_thread(change)
-        await self._latest(insist=True)
-        return {}
+    def _class(self, number: int) -> str:
+        if number not in self.record.classes:
+            raise LiraError("That class is no longer there. Choose another.")
+        return self.record.classes[number]
 
-    def _is_fresh(self) -> bool:
-        return self._snapshot.evidence.revision == self.record.revision
+    async def _ask_if_audited(self, tab: Tab, action: str) -> None:
+        if self.record.audit:
+            await self._catch_up()
+            if certificate := self._screen.snapshot.status.certificate:
+                lost = "certificate" if certificate.passed else "progress"
+                _ask(tab, f"{action} ends the audit and gives up its {lost}. Go on?")
 
-    def _has_other_classes(self) -> bool:
-        """Whether the model could guess a class that is no longer there."""
-        return not set(self._snapshot.evidence.classes) <= set(self.labeller.classes)
+    async def _encode(self, names: Sequence[str]) -> None:
+        """A new name may load the text encoder, which takes seconds."""
+        if names:
+            await asyncio.to_thread(self.pile.text, [tidy(name) for name in names])
 
-    def _waiting(self) -> list[int]:
-        return [row for row in self._queue if self._answer(row) is None or self._is_doubted(row)]
+    async def _write(self, finishing: Json) -> None:
+        arguments = self.labeller, finishing["sort_into"], finishing["copy"]
+        finishing["outcome"] = await asyncio.to_thread(finish, *arguments)
 
-    def _answer(self, row: int) -> int | None:
-        return self.record.answer(self.pile.digests[row])
+    async def _catch_up(self, patience: float | None = None) -> None:
+        if self._refit and self._refit.done():
+            ended, self._refit = self._refit, None
+            ended.result()  # It may have failed with nobody waiting.
+        if not self._screen.is_fresh:
+            refit = self._refit = self._refit or asyncio.create_task(self._fit())
+            await asyncio.wait([refit], timeout=patience)
+            if refit.done():
+                self._refit = None
+                refit.result()
 
-    def _answer_name(self, row: int) -> Name | None:
-        return None if (answer := self._answer(row)) is None else self.record.name(answer)
+    async def _fit(self) -> None:
+        while not self._screen.is_fresh:
+            self._screen = await asyncio.to_thread(Screen, self.labeller)
 
-    def _is_doubted(self, row: int) -> bool:
-        if (
-            row not in self._snapshot.doubted
-            or self._answer(row) != self._snapshot.evidence.answers[row]
-        ):
-            return False
-        return not self.record.replies[self.pile.digests[row]].confirmed
 
-    def _card(self, row: int, browsing: bool = False) -> Json:
-        snapshot = self._snapshot
-        is_blind = snapshot.evidence.audit and not browsing  # A guess would sway the answer.
-        return {
-            "id": row,
-            "name": self.pile.pictures[row].name,
-            "guess": None if is_blind else snapshot.evidence.names[snapshot.guesses[row]],
-            "confidence": float(snapshot.confidence[row]),
-            "answer": self._answer_name(row),
-            "doubted": self._is_doubted(row),
-        }
-
-    def _change(self, rows: list[int], browsing: bool = False) -> Json:
-        cards = [self._card(row, browsing) for row in rows]
-        return {
-            "classes": self.labeller.classes,
-            "can_undo": bool(self.record.steps),
-            "cards": cards,
-        }
-
-    def _overview(self, snapshot: Snapshot) -> Json:
-        status = snapshot.status
-        earlier = {
-            n: one for n, one in dict(self.record.period.history).items() if n < status.labels
-        }
-        history = sorted((earlier | {status.labels: list(snapshot.assessment.estimate)}).items())
-        return self._change([]) | {
-            "status": asdict(status),
-            "verdict": status.verdict,
-            "history": [
-                dict(zip(("labels", "accuracy", "low", "high"), (n, *one), strict=True))
-                for n, one in history
-            ],
-            "tallies": [tally._asdict() for tally in review.tallies(snapshot)],
-            "confused": [pair._asdict() for pair in review.confusions(snapshot)],
-            "left": bool(self._waiting()),
-            "fresh": self._is_fresh(),
-        }
+def _ask(tab: Tab, question: str) -> None:
+    if tab.agreed != question:
+        raise NeedsConsentError(question)

@@ -17,25 +17,16 @@ from lira_pl.errors import LiraError, UnreadableImageError
 from lira_pl.images.picture import Picture
 from lira_pl.labelling.finishing import FILES
 from lira_pl.labelling.labeller import Labeller
-from lira_pl.labelling.web.page import Page
+from lira_pl.labelling.web.page import NeedsConsentError, Page
 
 _LOOPBACK, _OWN_NAMES = "127.0.0.1", ("127.0.0.1", "localhost")
 _STATIC = Path(__file__).parent / "static"
 _TYPES = {".js": "text/javascript", ".css": "text/css"}  # Windows may know them by other types.
 _SMALL, _LARGE = 448, 2048  # The long sides of the images that are sent.
-_READS = ("overview", "why")
+_READS = ("version", "why")
 _CHANGES = (
-    "round",
-    "browse",
-    "answers",
-    "confirm",
-    "undo",
-    "add-class",
-    "rename",
-    "merge",
-    "audit",
-    "end-audit",
-    "finish",
+    *("screen", "round", "browse", "moves", "answers", "reverse"),
+    *("add", "rename", "merge", "delete", "audit", "end-audit", "finish"),
 )
 _ARGUMENTS = TypeAdapter(dict[str, Any])
 _HEADERS = {
@@ -79,13 +70,9 @@ class Server:
     def progress(self, stage: str, done: int, total: int) -> None:
         self._state = {"stage": stage, "done": done, "total": total}
 
-    def serve(self, labeller: Labeller, sort_into: Path | None = None, copy: bool = False) -> None:
-        self._page = Page(labeller)
-        self._state = {
-            "ready": True,
-            "sort_into": str(sort_into or labeller.out / "sorted"),
-            "copy": copy,
-        }
+    def serve(self, labeller: Labeller, sort_into: Path | None = None, copy: bool = True) -> None:
+        self._page = Page(labeller, str(sort_into or labeller.out / "sorted"), copy)
+        self._state = {"ready": True}
 
     def __enter__(self) -> Self:
         self._thread.start()
@@ -156,6 +143,8 @@ class Server:
         try:
             arguments = await request.json() if request.method == "POST" else dict(request.query)
             return web.json_response(await answer(**_ARGUMENTS.validate_python(arguments)))
+        except NeedsConsentError as question:
+            return web.json_response({"question": str(question)})
         except (ValidationError, JSONDecodeError) as error:
             raise web.HTTPBadRequest(text="That request is not one of the page's.") from error
 

@@ -1,19 +1,23 @@
-// The labelling loop: rounds, answers, browsing, the audit, and the keys.
+// What the buttons and keys do: rounds, answers, browsing and the audit.
 
-import { askName, chooseClass, offerFinishing } from "./dialogs.js";
-import { $, NONE_OF_THESE, SKIPPED, counted, nameOf, toast } from "./elements.js";
+import { askName, chooseClass } from "./dialogs.js";
+import { $, counted, toast } from "./elements.js";
+import { drawFinish, isFinishing, openFinish } from "./finish.js";
 import {
-  grid, hasLoaded, isOpen, move, moveTo, redraw, select, showCards, shownAnswer, targets, toggleLarge, toggleSelected,
+  addCards, disturb, drawGrid, hasBeenStill, hasChanged, hasLoaded, isOnScreen, isOpen, move, moveTo, select,
+  showCards, shownAnswer, targets, toggleLarge, toggleSelected,
 } from "./grid.js";
-import { get, post } from "./server.js";
-import { showClasses, showEstimate } from "./sidebar.js";
+import { drawHeader } from "./header.js";
+import { NONE_OF_THESE, SKIPPED, classNumbers, current, idle, nameOf, record, send, view } from "./record.js";
+import { Disconnection, get } from "./server.js";
+import { CLASS_KEYS, drawSidebar } from "./sidebar.js";
 
-const POLL_MILLISECONDS = 300;
+const POLL_MILLISECONDS = 400;
 const pause = () => new Promise((resume) => setTimeout(resume, POLL_MILLISECONDS));
 
-let overview; // The server's latest estimate, tallies and confused pairs.
-let browsing = null; // The class, or pair of classes, that is shown in place of a round.
-let loading = false; // While set, keys are ignored, so that none answers for an unseen image.
+let loading = 0; // Meanwhile keys are ignored, so that none answers for an unseen image.
+let reversing = null; // An undo or redo that is under way. Keys wait for it, since it moves the cursor.
+let hasShownSkips = false;
 
 async function start() {
   let progress;
@@ -23,206 +27,240 @@ async function start() {
     else $("progress").removeAttribute("value");
     await pause();
   }
-  offerFinishing(progress);
   await nextRound();
   $("starting").hidden = true;
   $("app").hidden = false;
+  window.addEventListener("focus", () => send("moves")); // The person may have been in the sorted folder.
+  for (;;) await pause().then(follow).catch(report);
 }
 
-async function load(fetching) {
-  loading = true;
-  $("grid").classList.add("waiting");
-  try {
-    await fetching();
-  } finally {
-    loading = false;
-    $("grid").classList.remove("waiting");
-  }
+// Another tab, a refit or Finish may have changed what is to be shown. Within a round, the model is
+// refitted only at its end.
+async function follow() {
+  const version = await get("version"), refit = !record.fresh && (!!view.browsed || $("finishing").open);
+  $("lost").close();
+  if (version !== record.version || refit) await send("screen", { refit });
+  if (loading || reversing) return;
+  const { part, other } = view.browsed ?? {};
+  const hasLostItsClass = [part, other].some((number) => number != null && current(number) !== number);
+  if (hasLostItsClass || (!view.browsed && view.isAudit !== !!record.status.certificate)) await reload();
+}
+
+function report(error) {
+  $("stage").textContent = error.message;
+  if (!(error instanceof Disconnection)) return toast(error.message, "failure");
+  $("lost").textContent = error.message;
+  if (!$("lost").open) $("lost").showModal();
+}
+
+document.addEventListener("record", () => {
+  drawSidebar((part, other) => act(() => browse(part, other)));
+  drawHeader();
+  drawGrid();
+  drawFinish();
+  $("updating").hidden = !isFinishing() && (record.fresh || !view.browsed);
+});
+
+let working = 0;
+
+// Says so, if the work takes a while.
+async function work(promise) {
+  $("working").hidden = !++working;
+  return promise.finally(() => { $("working").hidden = !--working; });
+}
+
+async function load(task) {
+  $("grid").classList.toggle("waiting", ++loading > 0);
+  return work(task()).finally(() => $("grid").classList.toggle("waiting", --loading > 0));
+}
+
+async function act(action) {
+  while (reversing) if (!await reversing) return;
+  if (!loading) await action();
 }
 
 const nextRound = () => load(async () => {
-  const round = await post("round");
-  browsing = null;
-  showOverview(round.overview);
-  showCards(round.cards);
-  if (!overview.fresh) refresh();
+  await send("round", {}, ({ found }) => {
+    showCards(found, null);
+    view.isAudit = !!record.status.certificate;
+  });
+  if (record.status.blocked_by_skips && !hasShownSkips) await browse(SKIPPED);
+  hasShownSkips = record.status.blocked_by_skips;
 });
 
-const browse = (name, other = null, kept = 0) => load(async () => {
-  const page = await post("browse", { name, other, more_than: kept });
-  browsing = { name, other, images: page.images, hasMore: page.images > page.cards.length };
-  showOverview(page.overview);
-  showCards(page.cards, kept);
+const browse = (part, other = null) => load(() =>
+  send("browse", { number: part, other, more: false }, ({ found, has_more }) => showCards(found, { part, other, has_more })));
+
+const showMore = () => load(async () => {
+  const { browsed, cards: { length } } = view;
+  await send("browse", { number: browsed.part, other: browsed.other, more: true }, ({ found, has_more }) => {
+    addCards(found);
+    browsed.has_more = has_more;
+  });
+  moveTo(length, "start");
 });
 
-// The model refits in the background. Answers go on meanwhile.
-async function refresh() {
-  do showOverview(await get("overview"));
-  while (!overview.fresh);
+function reload() {
+  const part = current(view.browsed?.part), other = current(view.browsed?.other);
+  return part == null ? nextRound() : browse(part, other === part ? null : other);
 }
 
-function showOverview(latest) {
-  overview = latest;
-  const { status } = overview, { certificate } = status;
-  showEstimate(overview);
-  showChange(overview);
-  $("verdict").hidden = !(certificate || status.reached || status.low >= status.target);
-  $("verdict").classList.toggle("reached", status.reached);
-  $("verdict").textContent = overview.verdict + (status.reached && !certificate ? " Finish, or certify it with an audit." : "");
-  $("finish").classList.toggle("primary", status.reached);
-  $("audit").textContent = certificate ? "End the audit" : "Audit";
-  const [title, subtitle] = heading();
-  $("title").textContent = title;
-  $("subtitle").textContent = subtitle;
-  $("grid").classList.toggle("browsing", !!browsing);
-  $("back").hidden = !browsing;
-  $("confirm").hidden = !!browsing;
-  $("confirm").firstChild.textContent = certificate ? "Next" : "Confirm the round";
-  $("rename").hidden = $("merge").hidden = !browsing || browsing.other != null || browsing.name === NONE_OF_THESE;
-  $("more").hidden = !browsing?.hasMore;
+async function save(cards, answerOf) {
+  const answers = Object.fromEntries(cards.map((card) => [card.id, (card.sent = answerOf(card))]));
+  const settle = () => cards.forEach((card) => { if (card.sent === answers[card.id]) card.sent = null; });
+  drawGrid();
+  await work(send("answers", { answers }, settle)).catch((error) => {
+    settle();
+    drawGrid();
+    throw error;
+  });
 }
 
-function heading() {
-  if (browsing) {
-    const names = [browsing.name, browsing.other].filter((name) => name != null).map(nameOf);
-    return [names.join(" ↔ "), `${counted(browsing.images, "image")}, the least sure first. Correct any that are wrong.`];
-  }
-  if (!overview.left) return ["Nothing is left to ask", "Every image has an answer."];
-  if (overview.status.certificate) return ["Audit", "These images are drawn at random. Answer each one: a skip counts as an error."];
-  return ["The images most worth labelling", "Correct the wrong guesses, then confirm the rest."];
-}
-
-// What every change answers with at once, ahead of the refit.
-function showChange({ classes, can_undo }) {
-  grid.classes = classes;
-  $("undo").disabled = !can_undo;
-  showClasses(overview, classes, browse);
-}
-
-async function save(cards, answerOf, send) {
-  const answers = cards.map((card) => ({ id: card.id, answer: (card.sent = answerOf(card)) }));
-  redraw();
-  try {
-    const change = await send(answers);
-    showChange(change);
-    cards.forEach((card, at) => Object.assign(card, change.cards[at]));
-  } finally {
-    cards.forEach((card, at) => { if (card.sent === answers[at].answer) card.sent = null; });
-    redraw();
-  }
-}
-
-async function answer(given) {
-  const cards = targets();
+function answer(given, cards = targets()) {
   if (!cards.length) return;
-  const saving = save(cards, () => given, (answers) => post("answers", { answers, unprompted: !!browsing }));
-  if (grid.selected.size) select([]);
+  const saving = save(cards, () => given);
+  if (view.selected.size) select([]);
   else move(1, 0);
-  await saving;
-  if (browsing) await refresh();
+  return saving;
 }
 
-async function confirmRound() {
-  const open = grid.cards.filter(isOpen);
-  const blocked = open.find((card) => shownAnswer(card) == null || !hasLoaded(card));
+// It opens at once, even while the page waits, so that what is typed is never taken for keys.
+async function search() {
+  const cards = reversing || loading ? null : targets();
+  if (cards?.length === 0) return;
+  const likely = cards?.length === 1 ? cards[0].likeliest : [];
+  const numbers = [...new Set([...likely, ...classNumbers(), NONE_OF_THESE])];
+  const title = cards?.length > 1 ? `Answer for ${counted(cards.length, "image")}` : "Answer with a class";
+  chooseClass({ title, numbers, cards: cards ?? [] }, (given) => (cards
+    ? act(() => answer(given, cards))
+    : toast("The images were changing, so nothing was saved. Answer again.")));
+}
+
+// Enter saves only what has been on the screen, and then goes on to what is still open.
+async function confirmShown() {
+  if ($("confirm").hidden) return;
+  const shown = view.cards.filter((card) => isOpen(card) && isOnScreen(card));
+  const blocked = shown.find((card) => shownAnswer(card) == null || !hasLoaded(card));
   if (blocked) {
-    moveTo(grid.cards.indexOf(blocked));
-    return toast(hasLoaded(blocked)
-      ? "An audit needs your own answer for each image."
-      : "This image has not loaded. Wait for it, or skip it.");
+    moveTo(view.cards.indexOf(blocked));
+    return toast(hasLoaded(blocked) ? "This image needs your own answer." : "This image has not loaded. Wait for it, or skip it.");
   }
-  if (open.length) await load(() => save(open, shownAnswer, (answers) => post("confirm", { answers })));
-  await nextRound();
+  if (shown.length && !hasBeenStill()) {
+    disturb();
+    return toast("Nothing was confirmed. Look at the guesses first, and then press Enter.");
+  }
+  const changed = shown.filter(hasChanged), steady = shown.filter((card) => !hasChanged(card));
+  await load(() => (steady.length ? save(steady, shownAnswer) : idle()));
+  const rest = [...changed, ...view.cards.slice(view.browsed ? view.cards.findIndex(isOnScreen) : 0)].filter(isOpen);
+  if (!rest.length) return view.browsed?.has_more ? showMore() : view.browsed ? toast("That was the last of these images.") : nextRound();
+  for (const card of changed) card.first = card.guess;
+  moveTo(view.cards.indexOf(rest[0]), changed.length ? "nearest" : "start");
+  disturb();
+  if (changed.length) {
+    select(changed.filter(isOpen));
+    toast(`The guess for ${counted(changed.length, "selected image")} changed while you looked. Answer, or press Enter again to agree.`);
+  }
 }
 
-async function undo() {
-  const change = await post("undo");
-  showChange(change);
-  if (!change.cards.length) return nextRound(); // A change to the classes was taken back.
-  const places = change.cards.map(({ id }) => grid.cards.findIndex((card) => card.id === id));
-  if (places.includes(-1)) {
-    showCards(change.cards);
-  } else {
-    places.forEach((place, at) => Object.assign(grid.cards[place], change.cards[at]));
-    moveTo(places[0]);
-  }
-  await refresh();
+// Keys that were pressed meanwhile count only if its images were already on the screen.
+function reverse(kind) {
+  let images = null, wereShown = false;
+  const reversed = send("reverse", { kind }, ({ found }) => {
+    const places = found.map(({ id }) => view.cards.findIndex((card) => card.id === id));
+    images = found.length;
+    wereShown = images > 0 && !places.includes(-1);
+    view.selected.clear();
+    if (wereShown) moveTo(places[0]);
+    else if (images) showCards(found, view.browsed && { reversed: true });
+    disturb();
+  }).then(() => images === 0 && reload());
+  reversing = work(reversed).catch(report).then(() => {
+    reversing = null;
+    return wereShown;
+  });
 }
 
-async function toggleAudit() {
-  const [path, question] = overview.status.certificate
-    ? ["end-audit", "End the audit and give up its certificate? To keep it, cancel and press Finish."]
-    : ["audit", "Start an audit? It freezes the guesses, and asks about random images, often a hundred or more. "
-      + "Each audit takes longer than the last, so start it once the target is reached."];
-  if (!window.confirm(question)) return;
-  await post(path);
-  await nextRound();
-}
+const change = (path, content) => load(async () => await send(path, content) && reload());
+const browsedClass = () => view.browsed.part;
 
 const actions = {
-  "search-button": () => chooseClass({ title: "Answer with a class", classes: grid.classes, allowNew: true }, answer),
-  none: () => answer(NONE_OF_THESE),
-  skip: () => answer(SKIPPED),
-  select: toggleSelected,
-  enlarge: toggleLarge,
-  undo,
+  "none": () => answer(NONE_OF_THESE),
+  "skip": () => answer(SKIPPED),
+  "select": toggleSelected,
+  "enlarge": toggleLarge,
+  "shrink": toggleLarge,
+  "previous": () => move(-1, 0),
+  "next": () => move(1, 0),
+  "why-button": () => { $("why").hidden = !$("why").hidden; },
+  "undo": () => reverse("undo"),
+  "redo": () => reverse("redo"),
   "help-button": () => $("help").showModal(),
-  confirm: () => browsing || confirmRound(),
-  back: nextRound,
-  more: () => browse(browsing.name, browsing.other, grid.cards.length),
-  audit: toggleAudit,
-  "add-class": () => askName("Name the new class", "", (name) => post("add-class", { name }).then(showChange).then(refresh)),
-  rename: () => askName("Rename the class", browsing.name, async (to) =>
-    browse((await post("rename", { name: browsing.name, to })).name)),
-  merge: () => chooseClass({ title: `Merge ${browsing.name} into`, classes: grid.classes, except: browsing.name }, async (to) =>
-    browse((await post("merge", { name: browsing.name, to })).name)),
+  "confirm": confirmShown,
+  "back": nextRound,
+  "more": showMore,
+  "finish": openFinish,
+  "show-skips": () => browse(SKIPPED),
+  "show-moves": () => load(() => send("moves", {}, ({ found }) => showCards(found, { moves: true }))),
+  "audit": () => load(async () => await send(record.status.certificate ? "end-audit" : "audit") && nextRound()),
+  "add-class": () => askName("Name the new class", "", (name) => work(send("add", { name }))),
+  "rename": (number = browsedClass()) =>
+    askName("Rename the class", nameOf(number), (name) => work(send("rename", { number, name }))),
+  "merge": (number = browsedClass()) => chooseClass(
+    { title: `Merge ${nameOf(number)} into`, numbers: classNumbers().filter((one) => one !== number) },
+    (into) => change("merge", { number, into }),
+  ),
+  "delete": () => change("delete", { number: browsedClass() }),
 };
 
 const keys = {
-  "/": actions["search-button"],
   "?": actions["help-button"],
   " ": actions.select,
-  enter: actions.confirm,
-  n: actions.none,
-  s: actions.skip,
-  v: actions.enlarge,
-  z: undo,
-  a: () => select(grid.selected.size === grid.cards.length ? [] : grid.cards),
-  w: () => { $("why").hidden = !$("why").hidden; },
-  escape: () => ($("large").open ? toggleLarge() : grid.selected.size ? select([]) : browsing && nextRound()),
-  arrowleft: () => move(-1, 0),
-  arrowright: () => move(1, 0),
-  arrowup: () => move(0, -1),
-  arrowdown: () => move(0, 1),
+  "enter": actions.confirm,
+  "n": actions.none,
+  "s": actions.skip,
+  "v": actions.enlarge,
+  "w": actions["why-button"],
+  "z": ({ shiftKey }) => reverse(shiftKey ? "redo" : "undo"),
+  "a": () => select(view.selected.size === view.cards.length ? [] : view.cards),
+  "escape": () => (view.large ? toggleLarge() : view.selected.size ? select([]) : view.browsed && nextRound()),
+  "arrowleft": actions.previous,
+  "arrowright": actions.next,
+  "arrowup": () => move(0, -1),
+  "arrowdown": () => move(0, 1),
 };
-[..."1234567890"].forEach((digit, place) => {
-  keys[digit] = () => place < grid.classes.length && answer(grid.classes[place]);
-});
 
-for (const [id, action] of Object.entries(actions)) $(id).onclick = () => loading || action();
+for (const [id, action] of Object.entries(actions)) $(id).onclick = () => act(action);
+$("search-button").onclick = search;
 
 // A button that was clicked must not keep the focus, or Enter would press it again.
 document.addEventListener("mousedown", (event) => event.target.closest("#app button") && event.preventDefault());
 
-document.addEventListener("keydown", (event) => {
-  const key = event.key.toLowerCase();
-  // The focus may have left an open dialog, and this very key may have closed the one that had it.
-  const isCovered = document.querySelector("dialog[open]:not(#large)") || event.target.closest("dialog:not(#large)");
-  const isPressing = event.target.closest("button") && (key === "enter" || key === " ");
-  const isUndo = key === "z" && !event.shiftKey; // With Shift, a person expects to redo.
-  const isBrowsers = event.altKey || ((event.ctrlKey || event.metaKey) && !isUndo);
-  if (!Object.hasOwn(keys, key) || $("app").hidden || isCovered || isPressing || isBrowsers) return;
+// The second click of a double click would act on the next image.
+document.addEventListener("click", (event) => {
+  if (event.detail < 2 || !event.target.closest("button:not(.repeats)")) return;
   event.preventDefault();
-  if (!loading && (!event.repeat || key.startsWith("arrow"))) keys[key]();
+  event.stopPropagation();
+}, { capture: true });
+
+document.addEventListener("keydown", (event) => {
+  const key = event.key.toLowerCase(), number = CLASS_KEYS.includes(key) ? record.classes?.[CLASS_KEYS.indexOf(key)]?.[0] : null;
+  // This very key may have closed a dialog.
+  const isCovered = document.querySelector("dialog[open]") || event.defaultPrevented;
+  const focused = event.target.closest("#app button"), isPressing = focused && (key === "enter" || key === " ");
+  const isBrowsers = event.altKey || ((event.ctrlKey || event.metaKey) && key !== "z");
+  const isOurs = key === "/" || number != null || Object.hasOwn(keys, key);
+  if (!isOurs || $("app").hidden || isCovered || isPressing || isBrowsers) return;
+  event.preventDefault();
+  focused?.blur();
+  if ((focused && key === "escape") || (event.repeat && !key.startsWith("arrow"))) return;
+  if (key === "/") search();
+  else act(() => (number == null ? keys[key](event) : answer(number)));
 });
 
 window.addEventListener("beforeunload", (event) => {
-  if (grid.cards.some((card) => card.sent != null)) event.preventDefault(); // It is still being saved.
+  if (view.cards.some((card) => card.sent != null)) event.preventDefault(); // It is still being saved.
 });
 
-window.addEventListener("unhandledrejection", ({ reason }) => {
-  $("stage").textContent = reason.message;
-  toast(reason.message);
-});
+window.addEventListener("unhandledrejection", ({ reason }) => report(reason));
 
 start();

@@ -1,46 +1,55 @@
-// Choosing a class, naming one, and finishing.
+// Choosing a class, and naming one.
 
-import { $, element, row, tagged } from "./elements.js";
-import { post } from "./server.js";
+import { $, button, element, picture, tagged } from "./elements.js";
+import { nameOf } from "./record.js";
+
+const MOST_PICTURES = 9;
 
 for (const dialog of document.querySelectorAll("dialog")) {
-  dialog.addEventListener("mousedown", ({ clientX, clientY }) => {
+  dialog.addEventListener("mousedown", ({ clientX, clientY, detail }) => {
     const { left, right, top, bottom } = dialog.getBoundingClientRect();
-    if (clientX < left || clientX > right || clientY < top || clientY > bottom) dialog.close();
+    const isOutside = clientX < left || clientX > right || clientY < top || clientY > bottom;
+    if (isOutside && detail < 2) dialog.close(); // Not by the double click that opened it.
   });
 }
 
-// Calls `chosen` with a class's name. Where `allowNew` is set, that may be a name that was typed.
-export function chooseClass({ title, classes, except, allowNew }, chosen) {
-  let current = 0;
-  const pick = (name) => () => { $("chooser").close(); chosen(name); };
-  const highlight = (place) => {
+const words = (text) => text.normalize("NFKC").toLowerCase().split(/[\s_]+/).filter(Boolean);
+
+// Calls `chosen` with one of `numbers`. For `cards`, it may also be a new name that was typed.
+export function chooseClass({ title, numbers, cards = [] }, chosen) {
+  let place;
+  const pick = (answer) => () => { $("chooser").close(); chosen(answer); };
+  const highlight = (wanted) => {
     const rows = [...$("matches").children];
-    current = Math.max(0, Math.min(rows.length - 1, place));
-    rows.forEach((one, at) => one.classList.toggle("current", at === current));
-    rows[current]?.scrollIntoView({ block: "nearest" });
+    place = Math.max(-1, Math.min(rows.length - 1, wanted));
+    rows.forEach((one, at) => one.classList.toggle("current", at === place));
+    rows[place]?.scrollIntoView({ block: "nearest" });
   };
   const search = () => {
-    const typed = $("search").value.trim(), wanted = typed.toLowerCase();
-    const rank = (name) => (name.toLowerCase() === wanted ? -1 : name.toLowerCase().indexOf(wanted));
-    const found = classes
-      .filter((name) => name !== except && name.toLowerCase().includes(wanted))
-      .sort((a, b) => rank(a) - rank(b));
-    const rows = found.map((name) => row(pick(name), ...tagged(name, classes)));
-    if (allowNew && typed && !found.some((name) => rank(name) < 0)) {
-      rows.push(row(pick(typed), element("span", "clip", `New class: ${typed}`)));
+    const typed = $("search").value.trim(), wanted = words(typed);
+    const rank = (number) => {
+      const name = words(nameOf(number) ?? "");
+      if (name.join(" ") === wanted.join(" ")) return nameOf(number) === typed ? 0 : 1;
+      if (wanted.every((word) => name.some((one) => one.startsWith(word)))) return 2;
+      return wanted.every((word) => name.join("").includes(word)) ? 3 : Infinity;
+    };
+    const found = numbers.filter((number) => nameOf(number) && rank(number) < Infinity).sort((a, b) => rank(a) - rank(b));
+    const rows = found.map((number) => button("row", pick(number), ...tagged(number, nameOf(number))));
+    if (cards.length && typed && !found.some((number) => rank(number) < 2)) {
+      rows.push(button("row", pick(typed), element("span", "name", `New class: ${typed}`)));
     }
     $("matches").replaceChildren(...rows);
-    highlight(0);
+    highlight(typed ? 0 : -1);
   };
   $("chooser-title").textContent = title;
+  $("chosen-for").replaceChildren(...cards.slice(0, MOST_PICTURES).map(picture));
   $("search").value = "";
   $("search").oninput = search;
   $("search").onkeydown = (event) => {
-    if (event.isComposing) return;
-    if (event.key === "ArrowDown") highlight(current + 1);
-    else if (event.key === "ArrowUp") highlight(current - 1);
-    else if (event.key === "Enter") $("matches").children[current]?.click();
+    if (event.isComposing || !$("chooser").open) return; // It keeps the focus a moment longer.
+    if (event.key === "ArrowDown") highlight(place + 1);
+    else if (event.key === "ArrowUp") highlight(place - 1);
+    else if (event.key === "Enter") $("matches").children[place]?.click();
     else return;
     event.preventDefault();
   };
@@ -51,31 +60,7 @@ export function chooseClass({ title, classes, except, allowNew }, chosen) {
 export function askName(title, name, named) {
   $("naming-title").textContent = title;
   $("name").value = name;
-  $("name").form.onsubmit = () => named($("name").value);
+  $("name").form.onsubmit = () => { named($("name").value); };
   $("naming").showModal();
   $("name").select();
-}
-
-export function offerFinishing({ sort_into, copy }) {
-  $("sort-into").value = sort_into;
-  $("copy").checked = copy;
-  $("finish").onclick = () => {
-    $("written").textContent = $("downloads").textContent = "";
-    $("finishing").showModal();
-  };
-  $("close").onclick = () => $("finishing").close();
-  $("write").onclick = async () => {
-    $("write").disabled = true;
-    $("written").textContent = "Writing…";
-    try {
-      const written = await post("finish", { sort_into: $("sort-into").value, copy: $("copy").checked });
-      $("written").textContent = written.summary;
-      $("downloads").replaceChildren(...written.files.map((name) =>
-        Object.assign(element("a", "", name), { href: `download/${name}`, download: name })));
-    } catch (error) {
-      $("written").textContent = error.message;
-    }
-    $("write").disabled = false;
-    $("close").focus();
-  };
 }

@@ -1,109 +1,121 @@
-// The grid of images, with its cursor and selection, the large view and "Why?".
+// The images, with the cursor and the selection, and which of them the person can have seen.
 
-import { $, colourOf, element, nameOf, percent, picture, tagged } from "./elements.js";
-import { get } from "./server.js";
+import { $, button, element, percent, picture, tagged } from "./elements.js";
+import { current, nameOf, record, view } from "./record.js";
+import { explain } from "./why.js";
 
-export const grid = { cards: [], cursor: 0, selected: new Set(), classes: [] };
+const GLANCE_MILLISECONDS = 800; // An Enter that comes sooner was meant for what was there before.
 
 // What Enter would save. An audit shows no guess, since that would sway the answer.
-export const shownAnswer = (card) => card.sent ?? card.answer ?? card.guess;
-export const isOpen = (card) => card.sent == null && (card.answer == null || card.doubted);
-export const hasLoaded = (card) => $("grid").children[grid.cards.indexOf(card)].firstChild.naturalWidth > 0;
+export const shownAnswer = (card) => card.sent ?? card.moved ?? card.answer ?? current(card.guess);
+export const isOpen = (card) => card.sent == null && (card.answer == null || card.moved != null || (card.doubted && card.asked));
+export const hasChanged = (card) => isGuess(card) && current(card.first) != null && current(card.first) !== current(card.guess);
+export const hasLoaded = ({ image }) => image.complete && image.naturalWidth > 0;
+const isGuess = (card) => (card.sent ?? card.moved ?? card.answer) == null;
 
-export function showCards(cards, cursor = 0) {
-  Object.assign(grid, { cards, selected: new Set() });
-  $("grid").replaceChildren(...cards.map((card, place) => {
-    const figure = element("figure", "card", picture(card), element("figcaption", ""), element("span", ""));
-    figure.role = "option";
-    figure.title = card.name;
-    figure.onclick = (event) => click(place, event);
-    figure.ondblclick = toggleLarge;
-    return figure;
-  }));
-  moveTo(cursor);
+export function isOnScreen({ figure }) {
+  const inner = figure.getBoundingClientRect(), outer = $("scroller").getBoundingClientRect();
+  return inner.height > 0 && inner.top >= outer.top - 1 && inner.bottom <= outer.bottom + 1;
 }
 
-export function redraw() {
-  grid.cards.forEach((card, place) => {
-    const figure = $("grid").children[place], [, caption, badge] = figure.children;
-    const answer = shownAnswer(card), isGuess = card.sent == null && card.answer == null;
-    figure.classList.toggle("current", place === grid.cursor);
-    figure.ariaSelected = grid.selected.has(card);
-    caption.replaceChildren(
-      ...(answer == null ? [element("span", "faint", "Which class?")] : tagged(answer, grid.classes)),
-      element("span", "faint", isGuess && answer != null ? percent(card.confidence) : ""),
-    );
-    badge.className = card.doubted ? "badge doubted" : "badge";
-    badge.hidden = isGuess;
-    badge.textContent = card.sent != null ? "Saving…" : card.doubted ? `Or ${nameOf(card.guess)}?` : "✓ Saved";
-  });
-  const card = grid.cards[grid.cursor];
-  if (!card) return $("large").close();
-  if ($("large").open) {
-    $("large").querySelector("img").src = `image/${card.id}?large`;
-    $("large").querySelector("p").textContent = `${nameOf(shownAnswer(card)) ?? "Which class?"} · ${card.name}`;
+let stillSince = 0;
+export const disturb = () => { stillSince = performance.now(); };
+export const hasBeenStill = () => performance.now() - stillSince >= GLANCE_MILLISECONDS;
+$("scroller").addEventListener("scroll", disturb);
+// A dialog's own `close` event may come after the next key.
+new MutationObserver(disturb).observe(document.body, { subtree: true, attributeFilter: ["open"] });
+
+export function showCards(cards, browsed) {
+  Object.assign(view, { cards: [], selected: new Set(), cursor: 0, browsed });
+  $("grid").replaceChildren();
+  $("scroller").scrollTop = 0;
+  addCards(cards);
+}
+
+export function addCards(cards) {
+  for (const card of cards) {
+    const place = view.cards.push(card) - 1, image = picture(card);
+    const tick = button("tick", (event) => { event.stopPropagation(); moveTo(place); toggleSelected(); }, "✓");
+    const figure = element("figure", "card", image, element("figcaption", ""), element("span", ""), tick);
+    Object.assign(tick, { ariaLabel: "Select", tabIndex: -1 });
+    Object.assign(figure, { role: "option", title: card.name, onclick: (event) => click(place, event) });
+    Object.assign(image, { ondblclick: toggleLarge, onload: () => isOnScreen(card) && disturb() });
+    Object.assign(card, { figure, image, first: card.guess, asked: card.doubted });
+    $("grid").append(figure);
   }
+  disturb();
 }
 
-export function moveTo(place) {
-  grid.cursor = Math.max(0, Math.min(grid.cards.length - 1, place));
-  redraw();
-  $("grid").children[grid.cursor]?.scrollIntoView({ block: "nearest" });
-  explain(grid.cards[grid.cursor]);
+export function drawGrid() {
+  const shown = view.cards[view.cursor];
+  view.large &&= !!shown;
+  $("app").classList.toggle("large", view.large);
+  $("grid").classList.toggle("browsing", !!view.browsed);
+  view.cards.forEach(drawCard);
+  if (view.large && !shown.image.src.endsWith("?large")) shown.image.src += "?large";
+  explain(shown);
+}
+
+function drawCard(card) {
+  const [, caption, badge] = card.figure.children, answer = shownAnswer(card);
+  card.figure.classList.toggle("current", card === view.cards[view.cursor]);
+  card.figure.ariaSelected = view.selected.has(card);
+  caption.replaceChildren(
+    ...(answer == null ? [element("span", "faint", "Which class?")] : tagged(answer, nameOf(answer))),
+    element("span", "faint share", isGuess(card) && answer != null && !record.status.untested ? percent(card.confidence) : ""),
+    element("span", "faint file", card.name),
+  );
+  const [text, kind] = badgeOf(card);
+  Object.assign(badge, { textContent: text, className: `badge ${kind}`, hidden: !text });
+}
+
+function badgeOf(card) {
+  if (card.sent != null) return ["Saving…", "plain"];
+  if (card.moved != null) return ["You moved it here", "warning"];
+  if (card.doubted && current(card.guess) != null) return [`Or ${nameOf(current(card.guess))}?`, "warning"];
+  if (card.answer != null) return ["✓ Saved", "saved"];
+  if (hasChanged(card)) return [`Was ${nameOf(current(card.first))}`, "warning"];
+  return [card.unsure ? "Unsure" : "", "plain"];
+}
+
+export function moveTo(place, block = "nearest") {
+  view.cursor = Math.max(0, Math.min(view.cards.length - 1, place));
+  if (view.large) disturb();
+  drawGrid();
+  view.cards[view.cursor]?.figure.scrollIntoView({ block });
 }
 
 export function move(across, down) {
   const columns = getComputedStyle($("grid")).gridTemplateColumns.split(" ").length;
-  moveTo(grid.cursor + across + down * columns);
+  moveTo(view.cursor + across + down * columns);
 }
 
 // The images that the next answer is for.
 export function targets() {
-  return grid.selected.size ? [...grid.selected] : grid.cards.slice(grid.cursor, grid.cursor + 1);
+  return view.selected.size ? [...view.selected] : view.cards.slice(view.cursor, view.cursor + 1);
+}
+
+// The large view has no selection, since it would be hidden.
+export function select(cards) {
+  view.selected = new Set(view.large ? [] : cards);
+  drawGrid();
 }
 
 export function toggleSelected() {
-  const card = grid.cards[grid.cursor];
-  if (card && !grid.selected.delete(card)) grid.selected.add(card);
-  redraw();
-}
-
-export function select(cards) {
-  grid.selected = new Set(cards);
-  redraw();
+  const card = view.cards[view.cursor];
+  if (card) select(view.selected.delete(card) ? view.selected : [...view.selected, card]);
 }
 
 export function toggleLarge() {
-  if ($("large").open) return $("large").close();
-  $("large").showModal();
-  redraw();
+  view.large = !view.large;
+  view.selected.clear();
+  moveTo(view.cursor);
+  disturb();
 }
 
 function click(place, { shiftKey, ctrlKey, metaKey }) {
-  const [from, to] = [grid.cursor, place].sort((a, b) => a - b);
+  const [from, to] = [view.cursor, place].sort((a, b) => a - b);
   moveTo(place);
   if (ctrlKey || metaKey) toggleSelected();
-  else select(shiftKey ? [...grid.selected, ...grid.cards.slice(from, to + 1)] : []);
-}
-
-async function explain(card) {
-  if (card?.guess == null) return $("why").replaceChildren();
-  const { likeliest, nearest } = await get("why", { id: card.id }).catch((error) => {
-    $("why").replaceChildren(); // What it shows is about another image.
-    throw error;
-  });
-  if (card !== grid.cards[grid.cursor]) return;
-  const chances = likeliest.map(([name, chance]) => {
-    const bar = element("span", "bar");
-    bar.style.setProperty("--colour", colourOf(name, grid.classes));
-    bar.style.setProperty("--share", percent(chance));
-    return element("div", "likely", element("span", "clip", nameOf(name)), element("span", "faint", percent(chance)), bar);
-  });
-  const examples = nearest.map((other) =>
-    element("figure", "", picture(other), element("figcaption", "", ...tagged(other.answer, grid.classes))));
-  const none = element("p", "faint", "Nothing is labelled yet, so the guess comes from the class names.");
-  $("why").replaceChildren(
-    element("div", "", element("h2", "", "Why? The likeliest classes"), ...chances),
-    element("div", "", element("h2", "", "The nearest labelled images"), examples.length ? element("div", "nearest", ...examples) : none),
-  );
+  else select(shiftKey ? [...view.selected, ...view.cards.slice(from, to + 1)] : []);
 }

@@ -1,27 +1,23 @@
 // Talking to `lira label`. Every address is relative, so it carries the link's token.
 
-export async function get(path, query = {}) {
-  return request(`api/${path}?${new URLSearchParams(query)}`);
-}
+const STOPPED = "lira label has stopped, or cannot be reached. Every saved answer is safe. "
+  + "If you run the command again, go on in the new link that it prints.";
+const RESTARTED = "lira label has been started again, so this tab is out of date. "
+  + "Every saved answer is safe. Go on in the new link that the command printed.";
 
-let lastChange = Promise.resolve();
+export class Disconnection extends Error {}
 
-// Changes are sent one after another, so that the journal has them in the order of the keys.
-export function post(path, content = {}) {
-  const options = {
-    method: "POST",
-    headers: { "Content-Type": "application/json" },
-    body: JSON.stringify(content),
-  };
-  const reply = lastChange.then(() => request(`api/${path}`, options));
-  lastChange = reply.catch(() => {});
-  return reply;
-}
+export const get = (path, query = {}) => request(`api/${path}?${new URLSearchParams(query)}`);
+
+export const post = (path, content) => request(`api/${path}`, {
+  method: "POST",
+  headers: { "Content-Type": "application/json" },
+  body: JSON.stringify(content),
+});
 
 async function request(address, options) {
-  const response = await fetch(address, options).catch(() => {
-    throw new Error("lira label has stopped. Every saved answer is safe: run the same command again.");
-  });
+  const response = await fetch(address, options).catch(() => { throw new Disconnection(STOPPED); });
+  if (response.status === 403) throw new Disconnection(RESTARTED);
   if (!response.ok) throw new Error(await response.text());
   return response.json();
 }

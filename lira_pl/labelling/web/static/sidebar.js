@@ -1,45 +1,58 @@
 // The estimate and its chart, the classes, and the confused pairs.
 
-import { $, NONE_OF_THESE, counted, element, nameOf, percent, row, tagged } from "./elements.js";
+import { $, button, counted, element, percent, say, tagged } from "./elements.js";
+import { NONE_OF_THESE, SKIPPED, UNSURE, classNumbers, current, nameOf, record } from "./record.js";
 
-export function showEstimate({ status, history }) {
-  $("accuracy").textContent = percent(status.accuracy, 1);
-  $("accuracy").classList.toggle("reached", status.reached);
-  $("interval").textContent = `likely ${percent(status.low, 1)} to ${percent(status.high, 1)}`;
-  $("tally").textContent = `${counted(status.labels, "label")} for ${counted(status.images, "image")}`
-    + (status.unreadable ? `, and ${status.unreadable} unreadable` : "");
-  drawChart(history, status.target);
-}
+export const CLASS_KEYS = [..."1234567890"];
+const OTHER_KEYS = { [NONE_OF_THESE]: "N", [SKIPPED]: "S" };
 
-export function showClasses({ tallies, confused }, classes, browse) {
-  const byName = new Map(tallies.map((tally) => [tally.name, tally]));
-  const strangers = byName.get(NONE_OF_THESE)?.images ? [NONE_OF_THESE] : [];
-  $("classes").replaceChildren(...[...classes, ...strangers].map((name, place) => {
-    const { images = 0, labels = 0, accuracy } = byName.get(name) ?? {};
-    const key = name === NONE_OF_THESE ? "N" : place < 10 ? `${(place + 1) % 10}` : "";
-    const line = row(
-      () => browse(name),
-      element("kbd", "", key),
-      ...tagged(name, classes),
+let drawn;
+
+export function drawSidebar(browse) {
+  const { status, history, classes, tallies, confused } = record;
+  const content = JSON.stringify([status, history, classes, tallies, confused]);
+  if (content === drawn) return; // A row that is replaced loses a click that is under way.
+  drawn = content;
+  drawEstimate(status, history);
+  const others = [NONE_OF_THESE, UNSURE, SKIPPED].filter((number) => tallies[number]?.images);
+  $("classes").replaceChildren(...[...classNumbers(), ...others].map((number, place) => {
+    const { images = 0, labels = 0, precision, recall } = tallies[number] ?? {};
+    return Object.assign(button(
+      "row",
+      () => browse(number),
+      element("kbd", "", number < 0 ? OTHER_KEYS[number] : CLASS_KEYS[place]),
+      ...tagged(number, nameOf(number)),
       element("span", "number", images.toLocaleString("en")),
-      element("span", "number", images ? percent(accuracy) : "–"),
-    );
-    line.title = `${counted(images, "image")}, ${labels} labelled, and their estimated accuracy`;
-    return line;
+      ...[precision, recall].map((share) => element("span", "number tested", percent(share) || "–")),
+    ), { title: `${counted(images, "image")}, ${labels} labelled` });
   }));
-  $("confused-section").hidden = !confused.length;
-  $("confused").replaceChildren(...confused.map(({ first, second, images }) => row(
+  const pairs = confused.filter(([first, second]) => current(first) === first && current(second) === second);
+  $("confused-section").hidden = !pairs.length;
+  $("confused").replaceChildren(...pairs.map(([first, second, images]) => button(
+    "row",
     () => browse(first, second),
-    element("span", "clip", `${nameOf(first)} ↔ ${nameOf(second)}`),
-    element("span", "number", `≈ ${Math.round(images)}`),
+    element("span", "name", `${nameOf(first)} ↔ ${nameOf(second)}`),
+    element("span", "number", `≈ ${images}`),
   )));
 }
 
+function drawEstimate(status, history) {
+  const isTested = status.accuracy != null;
+  $("app").classList.toggle("untested", !isTested);
+  $("accuracy").textContent = isTested ? percent(status.accuracy, 1) : "Not tested yet";
+  $("accuracy").classList.toggle("reached", status.reached);
+  say("interval", isTested && `likely ${percent(status.low, 1)} to ${percent(status.high, 1)}`);
+  $("tally").textContent = `${counted(status.labels, "label")} for ${counted(status.images, "image")}`
+    + (status.unreadable ? `, and ${status.unreadable} unreadable` : "");
+  $("chart").replaceChildren();
+  if (history.length > 1) drawChart(history.map(([labels, accuracy, low, high]) => ({ labels, accuracy, low, high })), status.target);
+}
+
 function drawChart(history, target) {
-  const [left, right, top, bottom] = [32, 294, 8, 102];
-  const most = Math.max(10, history.at(-1).labels);
+  const [left, right, top, bottom] = [32, 294, 8, 72];
+  const fewest = history[0].labels, most = history.at(-1).labels;
   const floor = Math.floor(10 * Math.min(target - 0.05, ...history.map((one) => one.accuracy))) / 10;
-  const x = (labels) => left + (right - left) * labels / most;
+  const x = (labels) => left + (right - left) * (labels - fewest) / (most - fewest);
   const y = (share) => bottom - (bottom - top) * (Math.max(share, floor) - floor) / (1 - floor);
   const points = (key) => history.map((one) => `${x(one.labels)},${y(one[key])}`);
   const level = (share, kind) => [
@@ -52,7 +65,7 @@ function drawChart(history, target) {
     shape("polygon", { class: "band", points: [...points("high"), ...points("low").reverse()].join(" ") }),
     shape("polyline", { class: "curve", points: points("accuracy").join(" ") }),
     shape("circle", { cx: x(history.at(-1).labels), cy: y(history.at(-1).accuracy), r: 3.5 }),
-    shape("text", { x: left, y: bottom + 13 }, "0"),
+    shape("text", { x: left, y: bottom + 13 }, `${fewest}`),
     shape("text", { x: right, y: bottom + 13, "text-anchor": "end" }, counted(most, "label")),
   );
 }
