@@ -16,9 +16,10 @@ from lira_pl.labelling.journal.record import Answer, Period, WorkRecord
 from lira_pl.labelling.pile import Pile, absolute
 from lira_pl.settings.common import ReadOptions
 from lira_pl.sources.listing import require_existing
-from lira_pl.sources.manifest import is_manifest, listed_images
 from lira_pl.sources.names import class_key, classes_called, tidy
 from lira_pl.sources.opening import SourceReader
+from lira_pl.sources.reading import labels_by_path
+from lira_pl.storage import archives
 from lira_pl.storage.hashing import plain
 
 log = logging.getLogger(__name__)
@@ -73,18 +74,7 @@ def read_labels(labels: Labels | None, reader: SourceReader) -> dict[Path, str |
         require_existing(given)
         return given
     require_existing([source := Path(labels).expanduser()])
-    if is_manifest(source):
-        found = {row.path: row.label for row in listed_images(source, reader.columns) if row.label}
-    else:
-        images = reader.read_images(absolute(source))
-        found = {
-            Path(picture.name): images.class_names[label]
-            for split in images.splits.values()
-            for picture, label in zip(split.pictures, split.labels, strict=True)
-        }
-    if not found:
-        raise LiraError(f"{source} has no labels. Give it a column called label, or leave it out.")
-    return dict(found)
+    return dict(labels_by_path(source, reader))
 
 
 def class_changes(
@@ -212,7 +202,7 @@ def _is_within(images: Set[str], others: Set[str]) -> bool:
 def examples(record: WorkRecord, labels: Mapping[Path, Any]) -> set[Path]:
     """The images that came with labels, in this run or an earlier one."""
     earlier = (Path(one["path"]) for one in record.brought.values())
-    return {Path(absolute(path)) for path in labels} | set(filter(Path.is_file, earlier))
+    return {Path(absolute(path)) for path in labels} | set(filter(archives.is_file, earlier))
 
 
 def new_labels(record: WorkRecord, labels: Mapping[Path, str | Answer], pile: Pile) -> Event:

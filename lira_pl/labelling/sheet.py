@@ -98,7 +98,8 @@ def take_sheet(labeller: Labeller) -> int | None:
 
 def _read_sheet(labeller: Labeller, file: Path) -> tuple[dict[int, int], dict[int, str]]:
     """The answers and the notes, by the pile's rows."""
-    table = read_table(file, lambda cells: sum(cell.lower() in COLUMNS for cell in cells))
+    encoding = labeller.pile.reader.encoding
+    table = read_table(file, lambda cells: sum(one.lower() in COLUMNS for one in cells), encoding)
     header = [name.lower() for name in table.header]
     if header.count("label") != 1 or not {"path", "id"} & set(header):
         raise LiraError(f"{file} must keep its header: {', '.join(COLUMNS)}. Put it back.")

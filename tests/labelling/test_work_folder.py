@@ -140,3 +140,7 @@ def test_a_long_class_name_is_refused_before_the_encoding(start, monkeypatch, gi
     monkeypatch.delattr(FeatureExtractor, "images")
     with pytest.raises(LiraError, match="Shorten"):
         start(**given)
+
+
+def test_the_folder_remembers_what_to_pass_over(start):
+    assert start(exclude=["0*.png"]).status().images == start().status().images == 80

@@ -44,6 +44,7 @@ class Reply(NamedTuple):
     answer: int
     confirmed: bool  # The same answer was given twice, so it is not questioned again.
     origin: Origin
+    first: int  # The image's first answer, other than a skip.
 
 
 class Step(NamedTuple):
@@ -175,7 +176,9 @@ class WorkRecord:
                 self.trials[image] = self.offers[image]
             if answer != Answer.SKIP:
                 self.seen.add(image)
-            self._reply(image, Reply(answer, self.answer(image) == answer, origin))
+            earlier = self.replies.get(image)
+            first = earlier.first if earlier and earlier.answer != Answer.SKIP else answer
+            self._reply(image, Reply(answer, self.answer(image) == answer, origin, first))
             if origin == "brought":
                 self.brought[image] = one
         if origin == "brought":
