@@ -16,11 +16,11 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageEnhance
 
 from lira_pl.images.picture import Picture
 from lira_pl.images.related.pictures import group_pictures
-from lira_pl.sources.walking import walk_inputs
+from lira_pl.sources.walking import Walker
 from lira_pl.storage.atomic import write_text
 from lira_pl.storage.spreadsheets import csv_text
 
@@ -54,12 +54,26 @@ def turned(image: Image.Image, random: Random) -> list[Image.Image]:
     return [image, resaved(image.transpose(turns[random.randint(len(turns))]), 75)]
 
 
+def toned(image: Image.Image, random: Random) -> Image.Image:
+    """Brightened or darkened, with more or less contrast, with another gamma, or grey."""
+    factor = random.uniform(1.1, 1.4) ** random.choice([-1, 1])
+    edits = (
+        ImageEnhance.Brightness(image).enhance(factor),
+        ImageEnhance.Contrast(image).enhance(factor),
+        image.point(lambda level: round(255 * (level / 255) ** factor)),
+        image.convert("L"),
+    )
+    return resaved(edits[random.randint(len(edits))], 90)
+
+
 KINDS: dict[str, Callable[[Image.Image, Random], list[Image.Image]]] = {
     "re-saved": lambda image, _: [image, resaved(image, 75)],
     "half size": lambda image, _: [image, image.resize((image.width // 2, image.height // 2))],
     "cropped": lambda image, r: [image, cropped(image, r.uniform(0.8, 0.95), *r.uniform(size=2))],
     "frames": frames,
     "mirrored or turned": turned,
+    "toned": lambda image, r: [image, toned(image, r)],
+    "toned and cropped": lambda image, r: [image, toned(cropped(image, 0.9, *r.rand(2)), r)],
 }
 
 
@@ -74,7 +88,7 @@ def mosaic(images: list[Image.Image], random: Random) -> Image.Image:
 
 def originals(folder: Path, size: int | None) -> list[Picture]:
     """In a random order. A size beyond the folder's is made up with mosaics of its images."""
-    files, random = [Picture.at(path) for path in walk_inputs(folder)], Random(0)
+    files, random = [Picture.at(path) for path in Walker(folder).images(folder)], Random(0)
     files = [files[row] for row in random.permutation(len(files))][:size]
     missing = (size or 0) - len(files)
     images = [one.open() for one in files] if missing > 0 else []

@@ -20,8 +20,8 @@ class Examples:
     features: Features  # Images × views × D, where view 0 is the plain one.
     labels: Tensor
     items: Sequence[str]  # What to call each image.
-    copies: np.ndarray  # Near-copies share a number.
-    groups: np.ndarray  # So do near-copies and the images of one patient, video or the like.
+    copies: np.ndarray  # Images with the same bytes, or the same features, share a number.
+    groups: np.ndarray  # So do related images, such as a burst's frames or a patient's scans.
 
     def __len__(self) -> int:
         return len(self.items)

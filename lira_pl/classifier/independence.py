@@ -1,4 +1,4 @@
-"""Making sure that near-copies count once, and that no image is tested beside its own twin."""
+"""Making sure that copies count once, and that no image is tested beside a related one."""
 
 import logging
 from collections.abc import Sequence
@@ -9,19 +9,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lira_pl.adapters.algebra import class_means, unit
+from lira_pl.adapters.algebra import unit
 from lira_pl.adapters.task import Features
 from lira_pl.classifier.examples import Examples
 from lira_pl.errors import LiraError, listed
 from lira_pl.images.picture import Picture
-from lira_pl.images.related.features import group_features
-from lira_pl.images.related.groupings import joined, named_groups
+from lira_pl.images.related.features import copied_rows, group_features
+from lira_pl.images.related.groupings import joined, named_groups, numbered
 from lira_pl.images.related.pictures import group_pictures
 
 log = logging.getLogger(__name__)
 
 _NAMES_SHOWN = 5
-_TIE_DECIMALS = 5  # Two copies are equally typical, and rounding must not choose between them.
 
 
 @dataclass(frozen=True)
@@ -31,9 +30,9 @@ class Ungrouped:
     features: Features  # Images × views × D.
     labels: Tensor
     items: Sequence[str]
-    pictures: Sequence[Picture] | None = None  # Pixels show near-copies better than features do.
+    pictures: Sequence[Picture] | None = None  # Pixels show relatives better than features do.
     group_names: Sequence[str] | None = None  # Such as patients. "" is no group.
-    known_copies: Sequence[str] | None = None  # As a bank has recorded them.
+    known_related: Sequence[str] | None = None  # As an earlier search has found them.
 
 
 def grouped(sets: Sequence[Ungrouped], cache: Path | None) -> list[Examples]:
@@ -41,13 +40,17 @@ def grouped(sets: Sequence[Ungrouped], cache: Path | None) -> list[Examples]:
     plain = [one.features["original"][:, 0] for one in sets]
     if len({features.shape[1] for features in plain}) > 1:
         raise LiraError("The validation features are of another width. Use the same backbone.")
-    if all(one.pictures is not None for one in sets):
-        found = group_pictures([picture for one in sets for picture in one.pictures or ()], cache)
-    else:
-        found = group_features(torch.cat(plain), torch.cat([one.labels for one in sets]).numpy())
     sizes = [len(one.items) for one in sets]
-    copies = joined(found, _numbered([one.known_copies for one in sets], sizes))
-    groups = joined(copies, _numbered([one.group_names for one in sets], sizes))
+    known = _numbered([one.known_related for one in sets], sizes)
+    if all(one.pictures is not None for one in sets):
+        pictures = [picture for one in sets for picture in one.pictures or ()]
+        copies = numbered(np.array([picture.digest for picture in pictures]))
+        is_searched = len(sets) == 1 and sets[0].known_related is not None
+        found = known if is_searched else group_pictures(pictures, cache)
+    else:
+        copies = copied_rows(torch.cat(plain))
+        found = group_features(torch.cat(plain), torch.cat([one.labels for one in sets]).numpy())
+    groups = joined(copies, found, known, _numbered([one.group_names for one in sets], sizes))
     parts = (np.split(numbers, np.cumsum(sizes)[:-1]) for numbers in (copies, groups))
     return [
         Examples(one.features, one.labels, one.items, *numbers)
@@ -56,20 +59,16 @@ def grouped(sets: Sequence[Ungrouped], cache: Path | None) -> list[Examples]:
 
 
 def distinct_support(support: Examples) -> Examples:
-    """The most typical image of each set of near-copies in a class, in an order of their own."""
+    """Every image, but only one of the copies in a class, in an order of their own."""
     support = _in_content_order(support)
-    labels = support.labels.numpy()
-    pairs, which = np.unique(np.stack([support.copies, labels], 1), axis=0, return_inverse=True)
-    for shared in np.unique(pairs[1:, 0][np.diff(pairs[:, 0]) == 0]):
-        rows = np.flatnonzero(support.copies == shared)
-        twins = rows[np.unique(labels[rows], return_index=True)[1]]
-        log.warning("One image is in two classes: %s", listed(support.take(twins).items))
-    points, index = unit(support.plain_views), torch.from_numpy(which)
-    typical = (points * class_means(points, index, len(pairs))[index]).sum(1)
-    best_first = typical.round(decimals=_TIE_DECIMALS).argsort(descending=True, stable=True).numpy()
+    pairs = np.column_stack([support.copies, support.labels.numpy()])
     kept = np.zeros(len(support), bool)
-    kept[best_first[np.unique(which[best_first], return_index=True)[1]]] = True
-    return _only(support, kept, "support images, as near-copies of others in their class")
+    kept[np.unique(pairs, axis=0, return_index=True)[1]] = True
+    support = _only(support, kept, "support images, as copies of others in their class")
+    for shared in np.flatnonzero(np.bincount(support.copies) > 1):
+        twins = support.take(support.copies == shared)
+        log.warning("One image is in two classes: %s", listed(twins.items))
+    return support
 
 
 def independent_validation(validation: Examples, support: Examples | None) -> Examples:
@@ -77,14 +76,16 @@ def independent_validation(validation: Examples, support: Examples | None) -> Ex
     unseen = ~np.isin(validation.groups, support.groups if support else [])
     if not unseen.any():
         raise LiraError(
-            "Every validation image is a support image too, or a near-copy of one, or in the "
-            "group of one. Give other images."
+            "Every validation image is a support image too, or is related to one: a near-copy, an "
+            "edit, a frame of the same burst or a member of the same group. Give other images."
         )
-    validation = _only(validation, unseen, "validation images, as the support set has seen them")
+    validation = _only(
+        validation, unseen, "validation images, as the support set has seen them or related images"
+    )
     validation = validation.take(_shuffled_by_content(validation))
     first = np.zeros(len(validation), bool)
     first[np.unique(validation.groups, return_index=True)[1]] = True
-    return _only(validation, first, "validation images, so that each group counts once")
+    return _only(validation, first, "validation images, so that related images count once")
 
 
 def _numbered(names: Sequence[Sequence[str] | None], sizes: Sequence[int]) -> np.ndarray:

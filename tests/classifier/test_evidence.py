@@ -1,16 +1,17 @@
-"""Near-copies and groups count once, and the printed estimate weighs classes alike."""
+"""Related images are all kept but test as one, and the printed estimate weighs classes alike."""
 
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageEnhance
 from sklearn.metrics import balanced_accuracy_score, recall_score
 
 from lira_pl import FewShotClassifier, LiraError
 from lira_pl.classifier.scorecard import Scorecard
 from tests.helpers import World, rows
+from tests.images.cameras import burst, frame, scene
 
 
 def photograph(label, index):
@@ -47,11 +48,53 @@ def test_resaved_support_images_certify_nothing(lira, vit):
     assert "Certified" not in printed
 
 
-def test_frames_of_one_scene_count_as_one_image(vit):
-    write_photographs("frames", range(4), as_frames)
+def test_edited_support_images_are_not_validated(lira, vit):
+    def edited(image, path):
+        ImageEnhance.Brightness(image).enhance(0.7).save(f"{path}-dark.png")
+        image.convert("L").save(f"{path}-grey.png")
+
+    write_photographs("photos/train", range(3))
+    write_photographs("photos/val", range(3), edited)
+    write_photographs("photos/val", [7, 8])
+    printed = lira(f"adapt --data photos --backbone {vit}")
+    assert "Left out 12" in printed
+    assert "Validated on 4 images" in printed
+
+
+def test_frames_of_one_scene_are_kept_and_held_out_together(vit):
+    write_photographs("frames", range(2), as_frames)
     classifier = FewShotClassifier(backbone=str(vit)).fit_dataset("frames")
-    assert classifier.class_counts_.tolist() == [4, 4]
-    assert classifier.cross_validate().images == 8
+    assert classifier.class_counts_.tolist() == [10, 10]
+    assert classifier.cross_validate().images == 20
+
+
+def test_bursts_with_arbitrary_labels_cross_validate_near_chance(vit):
+    frames = [image for visit in range(18) for image in burst(scene(visit), visit)]
+    classifier = FewShotClassifier(backbone=str(vit)).fit(frames, np.arange(72) // 4 % 3)
+    assert classifier.cross_validate().accuracy < 0.6
+
+
+def test_a_fixed_camera_keeps_every_label(vit, caplog):
+    frames = [frame(scene(0), n, animal=0.02 * (n % 2)) for n in range(16)]
+    classifier = FewShotClassifier(backbone=str(vit)).fit(frames, ["empty", "mouse"] * 8)
+    assert classifier.class_counts_.tolist() == [8, 8]
+    assert "two classes" not in caplog.text
+
+
+def test_only_identical_features_count_once(caplog):
+    world = World(classes=2)
+    frames, labels = world.draw(3, views=4)
+    features, labels = frames.flatten(0, 1), labels.repeat_interleave(4)
+
+    def counts(more, their_labels):
+        both = torch.cat([features, more]), torch.cat([labels, their_labels])
+        return FewShotClassifier().fit(*both, text_features=world.text).class_counts_.tolist()
+
+    assert counts(features[:5], labels[:5]) == [12, 12]
+    assert counts(features[:1] + 1e-5, 1 - labels[:1]) == [12, 13]
+    assert "two classes" not in caplog.text
+    assert counts(features[:1], 1 - labels[:1]) == [12, 13]
+    assert "One image is in two classes" in caplog.text
 
 
 def patients(count=24, images=6):

@@ -1,4 +1,4 @@
-"""Near-copies are grouped, and images that only look alike are not."""
+"""Near-copies and edits are related, and images that only look alike are not."""
 
 import io
 from pathlib import Path
@@ -6,14 +6,20 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageEnhance
 from scipy.spatial import cKDTree
 from sklearn.datasets import load_digits, load_sample_images
 
 from lira_pl.images.picture import Picture
 from lira_pl.images.related import neighbours
 from lira_pl.images.related.features import group_features
-from lira_pl.images.related.groupings import LONGEST_CHAIN, chained, joined, named_groups
+from lira_pl.images.related.groupings import (
+    LONGEST_CHAIN,
+    connected,
+    in_stretches,
+    joined,
+    named_groups,
+)
 from lira_pl.images.related.pictures import group_pictures
 from tests.helpers import COLOURS, World, picture
 
@@ -49,6 +55,15 @@ COPIES = {
     "panned": lambda image: [crop(image, 0.05 * i, 0.03 * i, 0.8) for i in range(5)],
     "mirrored and turned": lambda image: [image, *map(jpeg, map(image.transpose, Image.Transpose))],
     "turned and cropped": lambda image: [image, crop(image.rotate(90), 0.08, 0.03, 0.9)],
+    "darkened": lambda image: [image, jpeg(ImageEnhance.Brightness(image).enhance(0.6), 90)],
+    "brightened": lambda image: [image, ImageEnhance.Brightness(image).enhance(1.3)],
+    "more contrast": lambda image: [image, ImageEnhance.Contrast(image).enhance(1.2)],
+    "another gamma": lambda image: [image, image.point(lambda v: round(255 * (v / 255) ** 0.6))],
+    "grey": lambda image: [image, image.convert("L")],
+    "darkened and mirrored": lambda image: [
+        image,
+        ImageEnhance.Brightness(image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)).enhance(0.7),
+    ],
     "many re-saves of two crops": lambda image: [
         jpeg(crop(image, left, 0, 0.9), quality) for left in (0, 0.1) for quality in range(80, 86)
     ],
@@ -56,7 +71,7 @@ COPIES = {
 
 
 @pytest.mark.parametrize("kind", COPIES)
-def test_copies_share_a_group(photos, kind):
+def test_near_copies_and_edits_share_a_group(photos, kind):
     families = [COPIES[kind](photo) for photo in photos]
     expected = [number for number, family in enumerate(families) for _ in family]
     assert groups_of([image for family in families for image in family]) == expected
@@ -108,10 +123,10 @@ def test_open_sea_and_flat_colours_stay_apart():
     assert groups_of([*map(Image.fromarray, sea), *flat]) == [*range(13)]
 
 
-def test_a_defect_or_a_tint_makes_another_picture(photos):
+def test_a_defect_or_a_tint_makes_no_near_copy(photos):
     marked, tinted = photos[0].copy(), Image.merge("RGB", photos[0].split()[::-1])
     ImageDraw.Draw(marked).ellipse((150, 30, 160, 40), "black")
-    assert groups_of([photos[0], marked, tinted]) == [0, 1, 2]
+    assert groups_of([photos[0], marked]) == groups_of([photos[0], tinted]) == [0, 1]
 
 
 def test_each_unreadable_picture_is_a_group_of_its_own():
@@ -132,7 +147,8 @@ def test_a_second_run_decodes_nothing(photos, monkeypatch):
 
 def test_a_long_chain_is_cut_into_stretches():
     rows = np.random.RandomState(0).permutation(10 * LONGEST_CHAIN)
-    along_the_chain = chained(len(rows), np.column_stack([rows[:-1], rows[1:]]))[rows]
+    links = np.column_stack([rows[:-1], rows[1:]])
+    along_the_chain = in_stretches(connected(len(rows), links), links)[rows]
     assert np.bincount(along_the_chain).tolist() == [LONGEST_CHAIN] * 10
     assert np.count_nonzero(np.diff(along_the_chain)) == 9
 

@@ -1,7 +1,7 @@
 """Whether two pictures show the very same scene, and do not merely look alike.
 
-Once they are aligned, what is left of their difference must be no more than re-saving and
-resampling leave, everywhere. docs/data.md has the measurements behind the limits.
+Once they are aligned, or given the same tones, what is left of their difference must be no more
+than re-saving and resampling leave, everywhere. docs/images.md has the measurements.
 """
 
 import torch
@@ -12,17 +12,17 @@ from lira_pl.images.related import alignment
 from lira_pl.images.related.alignment import STILL, fine_detail, overlap
 from lira_pl.images.related.miniatures import SIDE, Miniatures, blurred, moved, places, slopes
 
-_LEAST_ROUGH_CORRELATION = 0.5  # Nearly every copy has 0.6, so pairs below this are not refined.
+_LEAST_ROUGH_CORRELATION = 0.5  # Nearly every near-copy has 0.6, so no others are refined.
 _LEAST_OVERLAP = 0.35  # Of the picture. Without its border, a whole picture has 0.77.
 _LEAST_DETAIL_CORRELATION = 0.8  # Two tiles of open sea differ by little, but share no detail.
 
-# A copy differs by noise, and by a fraction of a pixel's shift wherever there is a slope.
+# A near-copy differs by noise, and by a fraction of a pixel's shift wherever there is a slope.
 _NOISE = 0.5  # In levels, for a large picture.
 _PLAIN_NOISE = 0.8  # JPEG rings round the hard edges of a flat shape.
 _MEAN_SLIP, _MEAN_LIMIT = 0.05, 1.2  # In pixels, and in multiples of that expected difference.
 _WORST_SLIP, _WORST_LIMIT = 0.15, 3.5  # One defect in a like part makes it another picture.
-_MOST_COLOUR_CHANGE = 7.0  # In levels. JPEG stores colour coarsely.
-_MOST_EXPOSURE_CHANGE = 25.0  # In levels, as a camera adjusts between frames.
+_SPOT_BASE, _SPOT_GROWTH = 0.7, 4  # Where the mean is low, so is the worst. A small animal is not.
+_MOST_HUE_CHANGE = 7.0  # In levels. JPEG stores colour coarsely.
 
 # A simple or very faint picture can be moved to fit many others, so it must fit where it is.
 _CLEAR_DETAIL_CORRELATION = 0.93
@@ -30,6 +30,7 @@ _FEWEST_CORNERS = 6
 _MOST_SIMPLE_SHIFT = 0.15  # In pixels. One pixel of a 224-pixel picture makes 0.2.
 _MOST_SIMPLE_SHADE_CHANGE = 0.06  # As a share of the picture's contrast.
 
+_GREY = 128  # The level of no colour, in YCbCr.
 _WINDOW = 1.5  # The sigma of a local average, in pixels.
 
 
@@ -38,12 +39,30 @@ def are_near_copies(first: Miniatures, second: Miniatures) -> Tensor:
     moves, correlations = alignment.rough_moves(
         alignment.outlines(first.grey), alignment.outlines(second.grey)
     )
-    hopeful = correlations > _LEAST_ROUGH_CORRELATION
-    if not hopeful.any():
-        return hopeful
-    first, second = first.take(hopeful), second.take(hopeful)
-    moves = alignment.exact_moves(first.grey, second.grey, moves[hopeful])
-    return hopeful.masked_scatter(hopeful, _match(first, second, moves))
+    found = torch.zeros(len(moves), dtype=torch.bool)
+    if (hopeful := correlations > _LEAST_ROUGH_CORRELATION).any():
+        one, other = first.take(hopeful), second.take(hopeful)
+        exact = alignment.exact_moves(one.grey, other.grey, moves[hopeful])
+        found[hopeful] = _match(one, other, exact)
+    # A flat shape's shade may be its class.
+    in_place = hopeful & (moves == STILL).all(2).all(1) & ~(first.plain | second.plain)
+    if (edited := in_place & ~found).any():
+        one, other = _with_same_tones(first.take(edited), second.take(edited))
+        found[edited] = _match(one, other, moves[edited])
+    return found
+
+
+def _with_same_tones(first: Miniatures, second: Miniatures) -> tuple[Miniatures, Miniatures]:
+    """Histogram matching, which undoes any rising tone curve. Clipping is undone only one way."""
+    (ones, one_order), (others, other_order) = (m.grey.flatten(1).sort() for m in (first, second))
+    as_other = ones.scatter(1, one_order, others).view_as(first.grey)
+    as_one = others.scatter(1, other_order, ones).view_as(second.grey)
+    errors = _norm(as_other - second.grey) * ones.std(1), _norm(as_one - first.grey) * others.std(1)
+    forwards = torch.lt(*errors).view(-1, 1, 1, 1)  # Each error is a share of its own contrast.
+    return (
+        first._replace(grey=torch.where(forwards, as_other, first.grey)),
+        second._replace(grey=torch.where(forwards, second.grey, as_one)),
+    )
 
 
 def _match(first: Miniatures, second: Miniatures, moves: Tensor) -> Tensor:
@@ -53,15 +72,16 @@ def _match(first: Miniatures, second: Miniatures, moves: Tensor) -> Tensor:
     exposure, residual = _exposure_and_residual(one - other, scene, inside)
     plain = first.plain | second.plain
     noise = torch.where(plain, _PLAIN_NOISE, _NOISE) * first.coarseness.maximum(second.coarseness)
+    if not (alike := _is_only_noise(residual, scene, inside, noise)).any():
+        return alike
     correlation = _detail_correlation(first.grey, aligned, inside)
     faint = correlation < _CLEAR_DETAIL_CORRELATION
     simple = plain | faint | (_corners(scene, inside) < _FEWEST_CORNERS)
     return (
-        (inside.mean((1, 2, 3)) > _LEAST_OVERLAP)
+        alike
+        & (inside.mean((1, 2, 3)) > _LEAST_OVERLAP)
         & (correlation > _LEAST_DETAIL_CORRELATION)
-        & _is_only_noise(residual, scene, inside, noise)
-        & (_colour_change(first.colour, second.colour, moves) < _MOST_COLOUR_CHANGE)
-        & (_largest(exposure) < _MOST_EXPOSURE_CHANGE)
+        & (_colour_change(first.colour, second.colour, moves, plain) < _MOST_HUE_CHANGE)
         & (~simple | _is_unchanged(scene, moves, exposure))
     )
 
@@ -86,7 +106,8 @@ def _is_only_noise(residual: Tensor, scene: Tensor, inside: Tensor, noise: Tenso
         return inside * (error / (noise.view(-1, 1, 1, 1) ** 2 + slip**2 * steepness)).sqrt()
 
     mean = excess(_MEAN_SLIP).sum((1, 2, 3)) / inside.sum((1, 2, 3))
-    return (mean < _MEAN_LIMIT) & (_largest(excess(_WORST_SLIP)) < _WORST_LIMIT)
+    worst_limit = (_SPOT_BASE + _SPOT_GROWTH * mean).clamp(max=_WORST_LIMIT)
+    return (mean < _MEAN_LIMIT) & (_largest(excess(_WORST_SLIP)) < worst_limit)
 
 
 def _is_unchanged(scene: Tensor, moves: Tensor, exposure: Tensor) -> Tensor:
@@ -105,8 +126,14 @@ def _detail_correlation(one: Tensor, other: Tensor, inside: Tensor) -> Tensor:
     return (one * other).sum(1) / (_norm(one) * _norm(other) + 1)
 
 
-def _colour_change(one: Tensor, other: Tensor, moves: Tensor) -> Tensor:
-    return _largest(blurred((one - moved(other, moves)) * overlap(moves, one.shape[-1]), _WINDOW))
+def _colour_change(one: Tensor, other: Tensor, moves: Tensor, plain: Tensor) -> Tensor:
+    """An edit of tone makes colours paler or stronger, which counts only in a flat shape."""
+    one, other = one - _GREY, moved(other, moves) - _GREY
+    is_paler = one.square().sum(1, keepdim=True) < other.square().sum(1, keepdim=True)
+    pale, strong = torch.where(is_paler, one, other), torch.where(is_paler, other, one)
+    share = (pale * strong).sum(1, keepdim=True) / (strong.square().sum(1, keepdim=True) + 1)
+    change = pale - share.relu().masked_fill(plain.view(-1, 1, 1, 1), 1) * strong
+    return _largest(blurred(change * overlap(moves, one.shape[-1]), _WINDOW))
 
 
 def _corners(scene: Tensor, inside: Tensor) -> Tensor:

@@ -11,30 +11,38 @@ from lira_pl.images.related.neighbours import nearest
 
 # Distances are squared, and between features of length 1.
 _ROUNDING = 2e-6  # Rounding a feature to float16 moves it less than this.
-_APART = 1 / 3  # Copies are at most this share of the distance to the next image of their class.
+_APART = 1 / 3  # Relatives are at most this share of the distance to the next of their class.
 _BY_CHANCE = 1e-3  # The accepted risk that so wide a gap opens between independent images.
 _NEIGHBOURS = 64  # Up to half as many frames of one scene can be told from their class.
 _ROUNDED_NEIGHBOURS = 8
 _SHADOW_WIDTH = 8  # Few enough dimensions for a k-d tree, and enough to part distinct images.
 
 
+def copied_rows(features: Tensor) -> np.ndarray:
+    """The grouping in which only identical rows share a group."""
+    return numbered(_contents(features.detach().cpu().float()))
+
+
 def group_features(features: Tensor | np.ndarray, labels: Tensor | np.ndarray) -> np.ndarray:
     """Each row's group, for features of the shape rows × D.
 
-    Identical and rounded copies always share a group. Other copies share one only if they are of
+    Identical and rounded copies always share a group. Other rows are related only if they are of
     one class, and are far closer to each other than that class's images usually are.
     """
     rows = F.normalize(torch.as_tensor(features).detach().to("cpu", torch.float32), dim=1)
     if len(rows) < 2:
         return np.arange(len(rows))
     # This also sorts the rows, so that the order in which they came changes nothing.
-    contents = rows.contiguous().numpy().view(f"V{4 * rows.shape[1]}")[:, 0]
-    _, firsts, distinct = np.unique(contents, return_index=True, return_inverse=True)
+    _, firsts, distinct = np.unique(_contents(rows), return_index=True, return_inverse=True)
     same = connected(len(firsts), _rounded_copies(rows[firsts]))[distinct]
     points = rows[firsts[np.unique(same[firsts], return_index=True)[1]]]
     classes = numbered(np.asarray(torch.as_tensor(labels).cpu()))
     members = [np.unique(same[classes == label]) for label in range(classes.max() + 1)]
     return numbered(connected(len(points), _close_in_class(points, members))[same])
+
+
+def _contents(rows: Tensor) -> np.ndarray:
+    return rows.contiguous().numpy().view(f"V{rows.element_size() * rows.shape[1]}")[:, 0]
 
 
 def _rounded_copies(points: Tensor) -> np.ndarray:
@@ -62,7 +70,7 @@ def _close_in_class(points: Tensor, classes: list[np.ndarray]) -> np.ndarray:
     share = min(_APART, (_BY_CHANCE / len(points)) ** (2 / max(1, points.shape[1] - 1)))
     links: set[tuple[int, int]] = set()
     for rows, (distances, neighbours), its_usual in zip(classes, found, usual, strict=True):
-        # Without this ceiling, one outlier would make copies of the rest of a small class.
+        # Without this ceiling, one outlier would relate all the rest of a small class.
         following = distances[:, 1:].clamp(max=min(its_usual.median(), usual_in_set))
         before_gap = distances[:, :-1] < share * following
         near, ranks = torch.nonzero(before_gap.flip(1).cumsum(1).flip(1), as_tuple=True)

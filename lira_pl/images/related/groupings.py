@@ -40,9 +40,9 @@ def connected(count: int, links: np.ndarray) -> np.ndarray:
     )
 
 
-def chained(count: int, links: np.ndarray) -> np.ndarray:
-    """Like `connected`, but a group beyond `LONGEST_CHAIN` is cut into stretches of neighbours."""
-    groups = connected(count, links)
+def in_stretches(groups: np.ndarray, links: np.ndarray) -> np.ndarray:
+    """Cut each group beyond `LONGEST_CHAIN` into stretches of rows that are close by the links."""
+    groups, count = groups.copy(), len(groups)
     sizes, graph = np.bincount(groups), _graph(count, links)
     for group in np.flatnonzero(sizes > LONGEST_CHAIN):
         rows = np.flatnonzero(groups == group)

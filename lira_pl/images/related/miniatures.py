@@ -1,28 +1,32 @@
-"""The small copy of each picture in which near-copies are sought, and filters for batches of them.
+"""The small copy of each picture in which relatives are sought, and filters for batches of them.
 
 Positions run from -1 to 1 across a picture. A move is a 2 × 3 matrix that takes (x, y, 1) in one
 picture to (x, y) in another. Brightness and colour are in levels of 0..255.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
+from tqdm import tqdm
 
-from lira_pl.images.picture import Picture
+from lira_pl.threads import map_on_cores
+
+PROGRESS: dict[str, Any] = {"delay": 2, "mininterval": 1}
 
 SIDE = 64  # Enough to tell one solar cell, or one slice of a scan, from the next.
 _COLOUR_SIDE = 16
-_SHARP_SIDE = 255  # In a miniature of a picture this large, JPEG's errors have averaged out.
+SHARP_SIDE = 255  # In a miniature of a picture this large, JPEG's errors have averaged out.
 _TONE_WIDTH = 0.03  # How far a pixel may be from a flat tone, as a share of the picture's range.
 _FLAT_SHARE = 0.6  # With this share of its light and of its dark pixels flat, a picture is plain.
 _STRAY_SHARE = 0.003  # Of the pixels at either end, which are left out of the picture's range.
+_PAIRS_PER_BATCH = 64
 
 
 class Turn(NamedTuple):
@@ -40,15 +44,15 @@ class Turn(NamedTuple):
 TURNS = [Turn(*choice) for choice in product((False, True), repeat=3)]  # The first is no turn.
 
 
-def miniature(picture: Picture) -> np.ndarray:
-    """The bytes that `Miniatures.of` reads."""
-    image = picture.thumbnail(_SHARP_SIDE).convert("YCbCr")
+def miniature(thumbnail: Image.Image) -> np.ndarray:
+    """The bytes that `Miniatures.of` reads, from an image of at most `SHARP_SIDE` pixels."""
+    image = thumbnail.convert("YCbCr")
     planes = image.split()
     small = [
         np.asarray(plane.resize((side, side), Image.Resampling.BILINEAR)).ravel()
         for plane, side in zip(planes, (SIDE, _COLOUR_SIDE, _COLOUR_SIDE), strict=True)
     ]
-    side = min(_SHARP_SIDE, round((image.width * image.height) ** 0.5))
+    side = min(SHARP_SIDE, round((image.width * image.height) ** 0.5))
     return np.concatenate([*small, np.array([side, _is_plain(planes[0])], np.uint8)])
 
 
@@ -79,7 +83,7 @@ class Miniatures(NamedTuple):
         return cls(
             grey.reshape(-1, 1, SIDE, SIDE),
             colour.reshape(-1, 2, _COLOUR_SIDE, _COLOUR_SIDE),
-            (_SHARP_SIDE / side[:, 0]).sqrt(),
+            (SHARP_SIDE / side[:, 0]).sqrt(),
             plain[:, 0].bool(),
         )
 
@@ -93,6 +97,14 @@ class Miniatures(NamedTuple):
             for planes in (self.grey, self.colour)
         )
         return self._replace(grey=grey, colour=colour)
+
+
+def in_pairs(
+    compare: Callable[[np.ndarray], np.ndarray], pairs: np.ndarray, stage: str
+) -> Iterable[np.ndarray]:
+    """What `compare` gives for each batch of the pairs."""
+    batches = [pairs[at : at + _PAIRS_PER_BATCH] for at in range(0, len(pairs), _PAIRS_PER_BATCH)]
+    return tqdm(map_on_cores(compare, batches), stage, len(batches), **PROGRESS)
 
 
 def blurred(planes: Tensor, sigma: float, side: int | None = None) -> Tensor:

@@ -1,8 +1,7 @@
-"""Grouping pictures by their pixels: descriptors propose pairs, and alignment confirms them."""
+"""Grouping pictures by their pixels: descriptors propose pairs, and a comparison confirms them."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -10,28 +9,29 @@ from tqdm import tqdm
 
 from lira_pl.errors import UnreadableImageError
 from lira_pl.images.picture import Picture
+from lira_pl.images.related.bursts import with_bursts
+from lira_pl.images.related.clocks import Stamp, stamp_of
 from lira_pl.images.related.comparison import are_near_copies
-from lira_pl.images.related.descriptors import describe
-from lira_pl.images.related.groupings import NO_LINKS, chained, connected, numbered
-from lira_pl.images.related.miniatures import Miniatures, miniature
+from lira_pl.images.related.descriptors import Descriptors, describe
+from lira_pl.images.related.groupings import NO_LINKS, connected, in_stretches, numbered
+from lira_pl.images.related.miniatures import PROGRESS, SHARP_SIDE, Miniatures, in_pairs, miniature
 from lira_pl.images.related.neighbours import nearest
 from lira_pl.storage.cache import FeatureCache, default_cache
 from lira_pl.storage.hashing import fingerprint
 from lira_pl.threads import map_on_cores
 
-_VERSION = 2  # Names the cache's folder: raise it whenever a miniature or a grouping would change.
-_NEIGHBOURS = 4  # A copy is nearly always the nearest.
-_FARTHEST = 25.0  # The squared distance of descriptors, where a copy is about 1 away.
-_MOST_ROUNDS = 5  # A picture's copies can fill its neighbours' places, so its group looks again.
-_PAIRS_PER_BATCH = 64
+_VERSION = 3  # Names the cache's folder: raise it whenever a miniature or a grouping would change.
+_NEIGHBOURS = 4  # A near-copy is nearly always the nearest.
+_FARTHEST = 25.0  # The squared distance of descriptors, where a near-copy is about 1 away.
+_MOST_ROUNDS = 5  # Near-copies can fill a picture's neighbours' places, so its group looks again.
 _SHARD_SIZE = 1024
-_PROGRESS: dict[str, Any] = {"delay": 2, "mininterval": 1}
+_STAMP_BYTES = np.array(Stamp()).nbytes  # In the cache, they follow the miniature.
 
 
 def group_pictures(
     pictures: Sequence[Picture], cache: Path | None = None, cut_films: bool = False
 ) -> np.ndarray:
-    """Each picture's group. Re-saved, resized, cropped and mirrored copies and frames share one.
+    """Each picture's group. Copies, near-copies, edits and the frames of a burst share one.
 
     The groups do not depend on the pictures' order. An unreadable picture is a group of its own.
     `cut_films` cuts a long chain of frames into stretches, whose members are still alike. Such
@@ -49,9 +49,9 @@ def group_pictures(
     return numbered(np.where(groups < 0, -1 - np.arange(len(groups)), groups))
 
 
-def find_links(stored: np.ndarray) -> np.ndarray:
+def find_links(stored: np.ndarray, found: Descriptors) -> np.ndarray:
     """Pairs of miniatures that are near-copies: enough of them to connect each group."""
-    links, groups, found = NO_LINKS, np.arange(len(stored)), describe(stored)
+    links, groups = NO_LINKS, np.arange(len(stored))
     tried: set[tuple[int, ...]] = set()
     searches = (found.by_turn[0], False), (found.unmoved, False), (found.any_way_up, True)
     for points, may_turn in searches:
@@ -76,17 +76,14 @@ def find_links(stored: np.ndarray) -> np.ndarray:
 def _confirmed(stored: np.ndarray, trials: np.ndarray) -> np.ndarray:
     """The pairs that pass. A trial is two rows, and the turn to give the second."""
 
-    def confirm(first: int) -> np.ndarray:
-        batch = trials[first : first + _PAIRS_PER_BATCH]
+    def confirm(batch: np.ndarray) -> np.ndarray:
         pairs, turns = batch[:, :2], batch[:, 2]
         one, other = (Miniatures.of(stored[rows]) for rows in pairs.T)
         # A turn makes one flat shape of another, as with the arrows for left and right.
         is_fair = (turns == 0) | ~(one.plain | other.plain).numpy()
         return pairs[is_fair & are_near_copies(one, other.turned(turns.tolist())).numpy()]
 
-    firsts = range(0, len(trials), _PAIRS_PER_BATCH)
-    found = tqdm(map_on_cores(confirm, firsts), "Comparing images", len(firsts), **_PROGRESS)
-    return np.concatenate([NO_LINKS, *found])
+    return np.concatenate([NO_LINKS, *in_pairs(confirm, trials, "Comparing images")])
 
 
 def _group_distinct(
@@ -95,20 +92,26 @@ def _group_distinct(
     """The group of each picture, or -1 for one that cannot be decoded."""
     miniatures = _miniatures(pictures, cache)
     # The same pixels in two file formats are one miniature, even where they have no detail.
-    rows = {content: row for row, content in enumerate(sorted(set(miniatures.values())))}
-    groups = np.zeros(len(rows), np.int64)
-    if len(rows) > 1:
-        links = find_links(np.stack([np.frombuffer(one, np.uint8) for one in rows]))
-        groups = (chained if cut_films else connected)(len(rows), links)
-    found = [groups[rows[miniatures[key]]] if key in miniatures else -1 for key in pictures]
-    return np.array(found, np.int64)
+    stamps = {one[:-_STAMP_BYTES]: one[-_STAMP_BYTES:] for one in sorted(miniatures.values())}
+    groups = np.zeros(len(stamps), np.int64)
+    if len(stamps) > 1:
+        stored = np.stack([np.frombuffer(one, np.uint8) for one in stamps])
+        described = describe(stored)
+        links = find_links(stored, described)
+        times = np.stack([np.frombuffer(one) for one in stamps.values()])
+        groups = with_bursts(links, stored, described.patterns, times)
+        if cut_films:
+            groups = in_stretches(groups, links)
+    group_of = dict(zip(stamps, groups.tolist(), strict=True))
+    found = {key: group_of[one[:-_STAMP_BYTES]] for key, one in miniatures.items()}
+    return np.array([found.get(key, -1) for key in pictures], np.int64)
 
 
 def _miniatures(pictures: Mapping[str, Picture], cache: FeatureCache) -> dict[str, bytes]:
     found = {key: stored.tobytes() for key, stored in cache.read(pictures)}
     missing = [key for key in pictures if key not in found]
     made = map_on_cores(_miniature_if_readable, (pictures[key] for key in missing))
-    made = iter(tqdm(made, "Looking for near-copies", len(missing), unit=" images", **_PROGRESS))
+    made = iter(tqdm(made, "Finding related images", len(missing), unit=" images", **PROGRESS))
     shard: dict[str, np.ndarray] = {}
     for key, one in zip(missing, made, strict=True):
         if one is not None:
@@ -121,9 +124,11 @@ def _miniatures(pictures: Mapping[str, Picture], cache: FeatureCache) -> dict[st
 
 def _miniature_if_readable(picture: Picture) -> np.ndarray | None:
     try:
-        return miniature(picture)
+        thumbnail = picture.thumbnail(SHARP_SIDE)
     except UnreadableImageError:
         return None
+    stamp = np.array(stamp_of(thumbnail), np.float64)
+    return np.concatenate([miniature(thumbnail), stamp.view(np.uint8)])
 
 
 def _store(cache: Path | None, kind: str) -> FeatureCache:
