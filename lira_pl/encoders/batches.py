@@ -23,7 +23,7 @@ _GPU_DECODERS = 6  # At least, since torchrun leaves each process one thread.
 
 
 @dataclass
-class Answer:
+class EncodedPicture:
     picture: Picture
     fault: str | None = None  # Why it could not be read.
     # Each encoder's sets side by side, by the cache key of the view.
@@ -32,8 +32,8 @@ class Answer:
 
 def encode_pictures(
     requests: Sequence[Request], device: torch.device, repeatable: bool
-) -> Iterator[Answer]:
-    """Answer each request in order.
+) -> Iterator[EncodedPicture]:
+    """EncodedPicture each request in order.
 
     Short batches are padded, so that a feature is the same to the last bit whichever images it was
     encoded with. Unless it must be `repeatable`, a lone batch is not padded and gets all the cores.
@@ -48,10 +48,10 @@ def encode_pictures(
     return chain.from_iterable(map_on_cores(work, jobs, decoders))
 
 
-def _answer(job: Sequence[Request], device: torch.device, pad: bool) -> list[Answer]:
-    answers = [Answer(picture) for picture, _ in job]
+def _answer(job: Sequence[Request], device: torch.device, pad: bool) -> list[EncodedPicture]:
+    answers = [EncodedPicture(picture) for picture, _ in job]
     crops: dict[ImageEncoder, list[np.ndarray]] = defaultdict(list)
-    owners: dict[ImageEncoder, list[tuple[Answer, View]]] = defaultdict(list)
+    owners: dict[ImageEncoder, list[tuple[EncodedPicture, View]]] = defaultdict(list)
     for answer, (picture, wanted) in zip(answers, job, strict=True):
         try:
             image = picture.open()

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from lira_pl.encoders.backbone import Backbone, display_name
+from lira_pl.encoders.checkpoint import Checkpoint
 from lira_pl.encoders.encoder_adapter import EncoderAdapter
 from lira_pl.encoders.image_encoders import ImageTower, PixelEncoder
 from lira_pl.encoders.image_features import ImageFeatures, Progress
@@ -162,6 +163,11 @@ class FeatureExtractor:
         streams = self._streams_of(self._known(sets))
         plain = {tower: tower.build() for tower in {stream.tower for stream in streams}}
         return [stream.wrap(plain[stream.tower]).eval() for stream in streams]
+
+    def checkpoints(self, sets: Collection[str]) -> list[Checkpoint]:
+        """The models that these feature sets come from."""
+        towers = dict.fromkeys(stream.tower for stream in self._streams_of(sets))
+        return [tower.checkpoint for tower in towers]
 
     def _streams_of(self, sets: Collection[str]) -> list[Stream]:
         return [stream for stream in self._streams if not stream.widths.keys().isdisjoint(sets)]

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from lira_pl.encoders.checkpoint import Checkpoint
-from lira_pl.encoders.fast.layout import Layout
+from lira_pl.encoders.fast.layout import TowerLayout
 from lira_pl.encoders.fast.resnet import TunedResNet
 from lira_pl.encoders.fast.vision import TunedVisionTransformer
 from lira_pl.encoders.library_towers import LibraryTower
@@ -32,7 +32,7 @@ class ImageTower:
         if not (facts := read_record(file)):
             write_record(file, facts := _inspect(checkpoint))
         # No layout means a design that runs as its library has it.
-        self.layout = Layout(**facts["layout"]) if facts["layout"] else None
+        self.layout = TowerLayout(**facts["layout"]) if facts["layout"] else None
         self.widths: dict[str, int] = dict(facts["widths"])  # By the ending of each set's name.
 
     @property
@@ -66,7 +66,7 @@ def _inspect(checkpoint: Checkpoint) -> dict[str, Any]:
     return {"layout": layout and asdict(layout), "widths": widths}
 
 
-def _build(checkpoint: Checkpoint, layout: Layout | None) -> Any:
+def _build(checkpoint: Checkpoint, layout: TowerLayout | None) -> Any:
     if layout is None:
         return LibraryTower(checkpoint.load(), checkpoint.preprocessing.size)
     weights = checkpoint.tensors(layout.prefix, layout.stored_directly)

@@ -57,6 +57,20 @@ def download(what: str, fetch: Callable[[], Any]) -> Path:
         return Path(fetch())
     except Exception as error:  # The hub's client has its own exceptions.
         raise LiraError(
-            f"Could not download {what}: {str(error)[:300]}\n"
-            "Check the connection, or give --backbone a local folder."
+            f"Could not download {what}: {str(error)[:300]}\n{_remedy(error)}"
         ) from error
+
+
+def _remedy(error: BaseException | None) -> str:
+    from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
+
+    while error:  # open_clip wraps the hub's exception in one of its own.
+        if isinstance(error, GatedRepoError):
+            return (
+                "This model is gated. Accept its terms on its page on the Hugging Face Hub, and "
+                "then log in with `hf auth login`, or set HF_TOKEN."
+            )
+        if isinstance(error, RepositoryNotFoundError):
+            return "Check the repository's name. If it is private, log in with `hf auth login`."
+        error = error.__cause__ or error.__context__
+    return "Check the connection, or give --backbone a local folder."

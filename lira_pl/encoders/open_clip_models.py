@@ -71,6 +71,11 @@ def from_folder(name: str, folder: Path) -> Checkpoint:
     )
 
 
+def repository_of(name: str) -> str:
+    """The hub repository that a MODEL:TAG is downloaded from."""
+    return open_clip.get_pretrained_cfg(*_model_and_tag(name))["hf_hub"].rpartition("/")[0]
+
+
 def _describe(design: dict[str, Any], digest: str, own_fingerprint: str) -> dict[str, Any]:
     """The fields of a checkpoint that do not depend on where it came from."""
     presets = {_model_and_tag(name): name for name in PRESETS}

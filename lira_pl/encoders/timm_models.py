@@ -1,13 +1,15 @@
 """Finding and identifying a timm image encoder. Importing this module takes seconds."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import timm
 from timm.models import PretrainedCfg
+from timm.models._hub import download_cached_file
 
 from lira_pl.encoders.checkpoint import Checkpoint, stamp
-from lira_pl.encoders.locations import folder_files, hub_file, read_config
+from lira_pl.encoders.locations import download, folder_files, hub_file, read_config
 from lira_pl.encoders.names import FOLDER, PRESETS, TIMM
 from lira_pl.errors import LiraError
 from lira_pl.storage.hashing import file_digest, fingerprint, plain
@@ -22,16 +24,12 @@ def from_name(name: str) -> Checkpoint:
         config = timm.models.get_pretrained_cfg(model, allow_unregistered=False)
     except RuntimeError:
         config = None
-    if not config or not config.hf_hub_id:
+    if not config or not (config.hf_hub_id or config.url):
         raise LiraError(
             f"timm has no pretrained model called {model!r}. Use a name that "
             "timm.list_pretrained() gives, as in timm:resnet18.a1_in1k."
         )
-    try:
-        file = hub_file(config.hf_hub_id, "model.safetensors")
-    except LiraError:  # Older repositories have only this one, which timm also takes second.
-        file = hub_file(config.hf_hub_id, "pytorch_model.bin")
-    return _checkpoint(name, model, str(config.architecture), config, {}, [file])
+    return _checkpoint(name, model, str(config.architecture), config, {}, [_weights(config)])
 
 
 def from_folder(name: str, folder: Path) -> Checkpoint:
@@ -41,6 +39,16 @@ def from_folder(name: str, folder: Path) -> Checkpoint:
     config = PretrainedCfg(**{k: v for k, v in settings.items() if hasattr(PretrainedCfg, k)})
     changes, files = stored.get("model_args") or {}, [weights[0], config_file]
     return _checkpoint(name, f"{FOLDER}{folder}", stored["architecture"], config, changes, files)
+
+
+def _weights(config: PretrainedCfg) -> Path:
+    if not config.hf_hub_id:  # A few models are not on the hub. timm's own cache keeps them.
+        fetch = partial(download_cached_file, config.url, check_hash=False, progress=True)
+        return download(str(config.url), fetch)
+    try:
+        return hub_file(config.hf_hub_id, "model.safetensors")
+    except LiraError:  # Older repositories have only this one, which timm also takes second.
+        return hub_file(config.hf_hub_id, "pytorch_model.bin")
 
 
 def _checkpoint(

@@ -2,10 +2,12 @@
 
 import copy
 import json
+import logging
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -26,12 +28,15 @@ from lira_pl.classifier.export.graph import OUTPUTS, Head, WholeClassifier
 from lira_pl.classifier.export.onnx_file import check_export_path, require_room, serialised, to_onnx
 from lira_pl.classifier.export.resizing import Resizer, Rule, shared_rule
 from lira_pl.classifier.model import Model
+from lira_pl.encoders.licences import licence_notice
 from lira_pl.encoders.preprocessing import Preprocessing
 from lira_pl.errors import LiraError, printable
 from lira_pl.images.picture import Picture
 from lira_pl.images.rules import PixelRules
 from lira_pl.images.views import PADDING, View
 from lira_pl.storage.atomic import replacing
+
+log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 
@@ -61,12 +66,19 @@ def export_model(
 ) -> Exported:
     """Write `model` as an ONNX file. Only an earlier export at `path` is replaced."""
     check_export_path(path)
+    if not find_spec("onnxruntime"):  # It has no wheel for some machines.
+        raise LiraError(
+            "An export is checked in ONNX Runtime, which is not installed. Run `pip install "
+            "onnxruntime`. If that finds none for this Python, export with an earlier Python."
+        )
     given = [check_on] if isinstance(check_on, str | os.PathLike) else check_on
     paths = [Path(one).expanduser() for one in given]
     pictures = [*patterns(), *own_pictures(paths, model.origin.pixels)]
     model = _on_cpu(model)
     extractor = model.extractor(backbone, cache, _CPU, "float32")
     encoders = extractor.plain_encoders(model.widths)
+    for notice in filter(None, map(licence_notice, extractor.checkpoints(model.widths))):
+        log.warning("%s The exported file holds them.", printable(notice))
     weights = nn.ModuleList(encoders)
     require_room(sum(tensor.nbytes for tensor in (*weights.parameters(), *weights.buffers())))
     expected = expected_outputs(model, extractor, pictures)
@@ -88,8 +100,9 @@ def export_model(
 
 def _on_cpu(model: Model) -> Model:
     """A copy, so that the caller's classifier stays on its device."""
-    adapter, novelty = copy.deepcopy((model.adapter, model.novelty))
-    return replace(model, adapter=adapter.cpu(), novelty=novelty and novelty.cpu(), device=_CPU)
+    adapter, novelty, memory = copy.deepcopy((model.adapter, model.novelty, model.memory))
+    nn.ModuleList(filter(None, (adapter, novelty, memory))).cpu()
+    return replace(model, adapter=adapter, novelty=novelty, memory=memory, device=_CPU)
 
 
 def _traced(whole: WholeClassifier, size: tuple[int, int] | None, model: Model) -> onnx.ModelProto:

@@ -5,7 +5,7 @@ from typing import Literal
 
 
 @dataclass(frozen=True)
-class Layout:
+class TowerLayout:
     family: Literal["clip_resnet", "clip_vit", "timm_vit", "causal_text", "siglip_text"]
     prefix: str  # Of the tower's names among the model's tensors.
     heads: int

@@ -13,7 +13,7 @@ from open_clip.transformer import ResidualAttentionBlock, TextTransformer, Visio
 from timm.models import vision_transformer as timm_vit
 from torch import nn
 
-from lira_pl.encoders.fast.layout import Layout
+from lira_pl.encoders.fast.layout import TowerLayout
 
 _ACTIVATIONS = {"GELU": "gelu", "GELUTanh": "gelu_tanh", "QuickGELU": "quick_gelu"}
 _TIMM_PARTS = {"VisionTransformer", "PatchEmbed", "Block", "Attention", "AttentionPoolLatent"}
@@ -26,7 +26,7 @@ _TIMM_TENSORS = re.compile(
 )
 
 
-def image_layout(model: Any) -> Layout | None:
+def image_layout(model: Any) -> TowerLayout | None:
     if not hasattr(model, "visual"):
         return _timm_layout(model, "")
     if type(model) not in (CLIP, CustomTextCLIP):
@@ -35,13 +35,13 @@ def image_layout(model: Any) -> Layout | None:
     if isinstance(visual, TimmModel):
         return None if len(visual.head) else _timm_layout(visual.trunk, "visual.trunk.")
     if isinstance(visual, ModifiedResNet):
-        return Layout("clip_resnet", "visual.", visual.attnpool.num_heads)
+        return TowerLayout("clip_resnet", "visual.", visual.attnpool.num_heads)
     if isinstance(visual, VisionTransformer) and visual.pool_type == "tok" and not visual.attn_pool:
         return _open_clip_layout("clip_vit", "visual.", visual.transformer)
     return None
 
 
-def text_layout(model: Any) -> Layout | None:
+def text_layout(model: Any) -> TowerLayout | None:
     if type(model) is CLIP:
         tower, prefix, pooling = model, "", model.text_pool_type
     elif type(model) is CustomTextCLIP and type(model.text) is TextTransformer:
@@ -56,17 +56,17 @@ def text_layout(model: Any) -> Layout | None:
     return _open_clip_layout(family, prefix, tower.transformer)
 
 
-def _open_clip_layout(family: Any, prefix: str, transformer: Any) -> Layout | None:
+def _open_clip_layout(family: Any, prefix: str, transformer: Any) -> TowerLayout | None:
     blocks = transformer.resblocks
     if not all(type(b) is ResidualAttentionBlock and type(b.ls_1) is nn.Identity for b in blocks):
         return None
     if not (activation := _activation(blocks[0].mlp.gelu)) or not _has_one_norm(transformer):
         return None
     heads, class_tokens = blocks[0].attn.num_heads, int(family == "clip_vit")
-    return Layout(family, prefix, heads, activation, blocks[0].ln_1.eps, class_tokens)
+    return TowerLayout(family, prefix, heads, activation, blocks[0].ln_1.eps, class_tokens)
 
 
-def _timm_layout(model: Any, prefix: str) -> Layout | None:
+def _timm_layout(model: Any, prefix: str) -> TowerLayout | None:
     if (
         type(model) is not timm_vit.VisionTransformer
         or model.global_pool not in ("token", "map")
@@ -91,7 +91,9 @@ def _timm_layout(model: Any, prefix: str) -> Layout | None:
     if not (activation := _activation(block.mlp.act)):
         return None
     positioned = 0 if model.no_embed_class else model.num_prefix_tokens
-    return Layout("timm_vit", prefix, attention.num_heads, activation, model.norm.eps, positioned)
+    return TowerLayout(
+        "timm_vit", prefix, attention.num_heads, activation, model.norm.eps, positioned
+    )
 
 
 def _activation(layer: nn.Module) -> Any:

@@ -10,7 +10,7 @@ from torch.nn.utils import fuse_conv_bn_weights
 
 from lira_pl import onednn
 from lira_pl.encoders.fast.layers import Dense, OneQueryAttention, Weights, frozen
-from lira_pl.encoders.fast.layout import Layout
+from lira_pl.encoders.fast.layout import TowerLayout
 from lira_pl.encoders.protocols import POOLED
 
 _BATCH_NORM_EPSILON = 1e-5
@@ -18,7 +18,7 @@ _FEWEST_WINOGRAD_CHANNELS = 128  # Below this, its transforms cost more than its
 
 
 class TunedResNet(nn.Module):
-    def __init__(self, weights: Weights, layout: Layout):
+    def __init__(self, weights: Weights, layout: TowerLayout):
         super().__init__()
         self.stem = nn.Sequential(
             *(_Convolution(weights, f"conv{n}", f"bn{n}", 2 if n == 1 else 1) for n in (1, 2, 3))

@@ -5,12 +5,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lira_pl.encoders.fast.layers import Dense, Norm, Weights, frozen
-from lira_pl.encoders.fast.layout import Layout
+from lira_pl.encoders.fast.layout import TowerLayout
 from lira_pl.encoders.fast.transformer import Blocks, with_timm_names
 
 
 class TunedTextTransformer(nn.Module):
-    def __init__(self, weights: Weights, layout: Layout):
+    def __init__(self, weights: Weights, layout: TowerLayout):
         super().__init__()
         self.causal = layout.family == "causal_text"
         # Not a buffer: SigLIP 2's table takes 786 MB, and only the rows in use are ever read.

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from lira_pl import onednn
 from lira_pl.encoders.fast.layers import Dense, Norm, Weights
-from lira_pl.encoders.fast.layout import Layout
+from lira_pl.encoders.fast.layout import TowerLayout
 
 _QUICK_GELU_GAIN = 1.702  # QuickGELU(x) = silu(gain·x) / gain, and both factors fold into weights.
 _ALL = slice(None)
@@ -41,7 +41,9 @@ def with_timm_names(weights: Weights) -> dict[str, Tensor]:
 
 
 class Mlp(nn.Module):
-    def __init__(self, weights: Weights, name: str, layout: Layout, scale: Tensor | None = None):
+    def __init__(
+        self, weights: Weights, name: str, layout: TowerLayout, scale: Tensor | None = None
+    ):
         super().__init__()
         if layout.activation == "quick_gelu":
             gain = torch.tensor([_QUICK_GELU_GAIN])
@@ -57,7 +59,7 @@ class Mlp(nn.Module):
 
 
 class Block(nn.Module):
-    def __init__(self, weights: Weights, name: str, layout: Layout):
+    def __init__(self, weights: Weights, name: str, layout: TowerLayout):
         super().__init__()
         self.heads, self.is_causal = layout.heads, layout.family == "causal_text"
         self.attention: Callable[[Tensor, Tensor, Tensor], Tensor] = partial(
@@ -91,7 +93,7 @@ class Block(nn.Module):
 
 
 class Blocks(nn.ModuleList):
-    def __init__(self, weights: Weights, layout: Layout):
+    def __init__(self, weights: Weights, layout: TowerLayout):
         names = (f"blocks.{index}" for index in count())
         present = takewhile(lambda name: f"{name}.norm1.weight" in weights, names)
         super().__init__(Block(weights, name, layout) for name in present)

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lira_pl.encoders.fast.layers import Dense, Norm, OneQueryAttention, Weights, frozen
-from lira_pl.encoders.fast.layout import Layout
+from lira_pl.encoders.fast.layout import TowerLayout
 from lira_pl.encoders.fast.transformer import Blocks, Mlp, with_timm_names
 from lira_pl.encoders.protocols import POOLED, tapped_blocks
 
@@ -17,7 +17,7 @@ from lira_pl.encoders.protocols import POOLED, tapped_blocks
 class TunedVisionTransformer(nn.Module):
     """Returns each feature by the ending of its set's name, such as `_block6`."""
 
-    def __init__(self, weights: Weights, layout: Layout, size: tuple[int, int]):
+    def __init__(self, weights: Weights, layout: TowerLayout, size: tuple[int, int]):
         super().__init__()
         is_clip = layout.family == "clip_vit"
         weights = _from_clip(weights) if is_clip else weights
@@ -53,7 +53,7 @@ class TunedVisionTransformer(nn.Module):
 class _Embedding(nn.Module):
     """The class and register tokens, then a token for each patch, with their positions added."""
 
-    def __init__(self, weights: Weights, layout: Layout, size: tuple[int, int]):
+    def __init__(self, weights: Weights, layout: TowerLayout, size: tuple[int, int]):
         super().__init__()
         kernel = weights["patch_embed.proj.weight"]
         width, _, *self.patch = kernel.shape
@@ -92,7 +92,7 @@ class _Embedding(nn.Module):
 class _LatentPool(nn.Module):
     """SigLIP's head: a learned query attends to the tokens, and an MLP follows."""
 
-    def __init__(self, weights: Weights, layout: Layout):
+    def __init__(self, weights: Weights, layout: TowerLayout):
         super().__init__()
         self.query = frozen(Dense.of(weights, "attn_pool.q")(weights["attn_pool.latent"][0]))
         keys, values = weights["attn_pool.kv.weight"].chunk(2)

@@ -2,13 +2,17 @@
 
 import json
 import re
+import shutil
+import subprocess
 import sys
 from importlib.metadata import distribution
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import onnx
 import pytest
+import tifffile
 from PIL import ExifTags, Image
 
 from lira_pl import FewShotClassifier
@@ -163,3 +167,19 @@ def test_what_is_refused_before_any_tracing(lira, shapes, vit, monkeypatch):
     monkeypatch.setattr(onnx_file, "_MOST_BYTES", 1000)
     assert "at most 2 GB" in lira("export model.safetensors", status=1)
     assert not Path("model.onnx").exists()
+
+
+def test_the_script_stops_at_what_pillow_would_misread(lira, shapes, vit, bare_python):
+    Path(shutil.copytree(vit, "clip"), "README.md").write_text("---\nlicense: cc-by-nc-4.0\n---\n")
+    lira("adapt --data shapes --method zero-shot --backbone clip")
+    assert "non-commercial use only" in lira("export model.safetensors")
+    deep = np.random.default_rng(0).integers(4096, size=(40, 40, 3), dtype=np.uint16)
+    bands = np.dstack([deep, deep[..., 0]]).astype(np.uint8)
+    Path("deep.png").write_bytes(imagecodecs.png_encode(deep))
+    tifffile.imwrite("deep.tif", deep, photometric="rgb")
+    tifffile.imwrite("infrared.tif", bands, photometric="rgb")
+    tifffile.imwrite("unnamed.tif", bands, photometric="rgb", extrasamples=["unspecified"])
+    tifffile.imwrite("stack.tif", bands.T, imagej=True, metadata={"axes": "ZYX"})
+    for file in [*Path().glob("*.tif"), "deep.png"]:
+        done = subprocess.run([*bare_python, "model.onnx", file], capture_output=True, text=True)
+        assert (done.stdout, "not plain 8-bit" in done.stderr) == ("", True), file
