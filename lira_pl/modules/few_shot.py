@@ -33,6 +33,8 @@ class FewShotModule(ScoringModule):
     `log_metrics`, the metrics are only kept in `results` and `history`.
     """
 
+    _REPORTED = (*ScoringModule._REPORTED, "_planned_epochs")
+
     def __init__(
         self,
         adapter: Adapter | str,

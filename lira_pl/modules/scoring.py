@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import torch
 from lightning.pytorch import LightningModule
+from lightning.pytorch.utilities import move_data_to_device
 from torch import Tensor
 
 from lira_pl.adapters import Adapter, Features, Task
@@ -18,6 +19,7 @@ from lira_pl.errors import LiraError
 from lira_pl.hardware import adapter_device, exact_float32
 from lira_pl.metrics import standard_metrics
 from lira_pl.metrics.functional import Outcomes
+from lira_pl.modules.workers import ATTRIBUTES_KEY, is_worker, report_back
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +38,7 @@ class ScoringModule(LightningModule):
     """Fits an adapter on the datamodule's episode, unless it is already, and scores queries."""
 
     outcomes: Outcomes  # Each image's prediction, confidence and so on, beside `results`.
+    _REPORTED: tuple[str, ...] = ("results", "history", "fit_seconds", "predict_seconds")
 
     def __init__(self, adapter: Adapter, log_metrics: bool):
         super().__init__()
@@ -45,6 +48,7 @@ class ScoringModule(LightningModule):
         self.results: dict[str, float] = {}  # Of the latest test or validation.
         self.history: list[dict[str, float]] = []  # Of `Trainer.fit`, by epoch.
         self.fit_seconds = self.predict_seconds = 0.0
+        self._predictions: list[Tensor] | None = None  # Kept only by a worker, to send back.
 
     def forward(self, queries: Features) -> Tensor:
         """Logits for Q × D features by set."""
@@ -104,6 +108,10 @@ class ScoringModule(LightningModule):
         """Images × classes probabilities."""
         return self._logits(batch if isinstance(batch, Mapping) else batch[0]).softmax(1)
 
+    def on_predict_batch_end(self, outputs: Any, *_: Any, **__: Any) -> None:
+        if self._predictions is not None:
+            self._predictions.append(move_data_to_device(outputs, "cpu"))
+
     def on_test_epoch_end(self) -> None:
         self._log_results("")
 
@@ -156,6 +164,23 @@ class ScoringModule(LightningModule):
                 f"Adapters keep float32 features, and precision={self.trainer.precision!r} would "
                 "convert them. Leave it out, or choose a mixed precision."
             )
+        if is_worker(self.trainer):
+            self._predictions = [] if stage == "predict" else None
+            report_back(self.trainer, self._attributes, self._predictions)
+
+    def _attributes(self) -> dict[str, Any]:
+        """What a Trainer's call leaves on the module, as plain values and tensors."""
+        found = {name: getattr(self, name) for name in self._REPORTED}
+        return found | ({"outcomes": [*self.outcomes]} if hasattr(self, "outcomes") else {})
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
+        """A worker's report comes this way too, and holds weights only after `Trainer.fit`."""
+        if ATTRIBUTES_KEY not in state_dict:
+            return super().load_state_dict(state_dict, *args, **kwargs)
+        weights = dict(state_dict)
+        for name, value in weights.pop(ATTRIBUTES_KEY).items():
+            setattr(self, name, Outcomes(*value) if name == "outcomes" else value)
+        return super().load_state_dict(weights, *args, **kwargs) if weights else None
 
     def teardown(self, stage: str) -> None:
         self.adapter.eval()  # Lightning has put back the mode from before the adapter was fitted.
