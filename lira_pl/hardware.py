@@ -1,16 +1,22 @@
 """Choosing among the devices of this machine, and keeping float32 exact on them."""
 
+import logging
+import os
 import re
+import subprocess
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
 
 from lira_pl.errors import LiraError
 
+log = logging.getLogger(__name__)
+
 _FIRST_GPU_WITH_BFLOAT16 = (8, 0)  # Ampere's compute capability.
+_DRIVER_PATIENCE = 5  # Seconds.
 
 
 def choose_device(name: str = "auto") -> torch.device:
@@ -21,16 +27,27 @@ def choose_device(name: str = "auto") -> torch.device:
     is_present = {"cuda": torch.cuda.is_available, "mps": torch.mps.is_available}
     kind = name.partition(":")[0]
     if kind != "cpu" and not (kind in is_present and is_present[kind]()):
-        raise LiraError(f"This machine has no {name!r} device. Use --accelerator auto or cpu.")
+        reason = _why_no_gpu() if kind == "cuda" else None
+        raise LiraError(
+            reason or f"This machine has no {name!r} device. Use --accelerator auto or cpu."
+        )
     if name == "cuda":  # To a new thread, the bare name always means the first GPU.
         name = f"cuda:{torch.cuda.current_device()}"
     device = torch.device(name)
     if kind == "cuda" and not _has_kernels_for(device):
-        raise LiraError(
-            f"The installed torch was not built for the {torch.cuda.get_device_name(device)}. "
-            "Install a build of torch that supports this GPU, or use --accelerator cpu."
-        )
+        raise LiraError(_not_built_for(device))
     return device
+
+
+def announce_device(name: str = "auto") -> None:
+    """Say where the work will run, and why if that is not on this machine's GPU."""
+    device = choose_device(name)
+    if device.type == "cuda":
+        log.info("Using the GPU: %s.", torch.cuda.get_device_name(device))
+    else:
+        log.info("Using the GPU, through MPS." if device.type == "mps" else "Using the CPU.")
+    if name == "auto" and device.type == "cpu" and (reason := _why_no_gpu()):
+        log.warning("%s", reason)
 
 
 def adapter_device(device: torch.device) -> torch.device:
@@ -43,6 +60,40 @@ def has_native_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= _FIRST_GPU_WITH_BFLOAT16
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+def _why_no_gpu() -> str | None:
+    """None if there is no GPU, or if the user has hidden it."""
+    if torch.cuda.is_available():
+        return _not_built_for(torch.device("cuda"))
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not (gpu := _nvidia_gpu()):
+        return None
+    if torch.version.cuda is None:  # As is the one that pip installs on Windows.
+        cause = "the installed torch is a CPU build. Install a CUDA build of torch"
+    else:
+        cause = (
+            f"torch cannot start CUDA {torch.version.cuda} on it. Update its driver, or install "
+            "a build of torch for an earlier CUDA"
+        )
+    return f"The {gpu} cannot be used: {cause}, or use --accelerator cpu."
+
+
+def _nvidia_gpu() -> str | None:
+    """The driver's own program sees a GPU that torch cannot."""
+    with suppress(OSError, subprocess.SubprocessError):
+        listing = subprocess.check_output(
+            ["nvidia-smi", "-L"], stderr=subprocess.DEVNULL, timeout=_DRIVER_PATIENCE
+        )
+        if found := re.match(r"GPU \d+: ([^(\n]+)", listing.decode(errors="replace")):
+            return found[1].strip()
+    return None
+
+
+def _not_built_for(gpu: torch.device) -> str:
+    return (
+        f"The installed torch was not built for the {torch.cuda.get_device_name(gpu)}. "
+        "Install a build of torch that supports this GPU, or use --accelerator cpu."
+    )
 
 
 def _has_kernels_for(gpu: torch.device) -> bool:

@@ -100,7 +100,12 @@ def _open(content: bytes) -> Image.Image:
         return _open_jpeg(content)
     if not _is_heif(content):
         return Image.open(io.BytesIO(content), formats=_FORMATS)
-    import pi_heif  # Called directly, since registering it would change Pillow for everyone.
+    try:
+        import pi_heif  # Called directly, since registering it would change Pillow for everyone.
+    except ImportError as error:  # It has no wheel for some machines.
+        raise UnreadableImageError(
+            "a HEIC file needs the package pi-heif. Install it, or save the image as JPEG"
+        ) from error
 
     file = pi_heif.open_heif(content)
     require_usable_size(*file.size)
