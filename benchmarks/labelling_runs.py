@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from itertools import count
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,8 @@ from lira_pl.images.related.groupings import numbered
 from lira_pl.images.related.pictures import group_pictures
 from lira_pl.labelling.learning.estimate import Trials
 from lira_pl.labelling.learning.learner import SKIPPED, UNLABELLED, Assessment, Learner
+from lira_pl.labelling.learning.suspects import Agreements
+from lira_pl.sources.bank_file import is_bank
 from lira_pl.sources.opening import SourceReader
 
 ROUND = 10
@@ -36,27 +39,23 @@ class KnownPile:
     @classmethod
     def open(cls, data, reader: SourceReader):
         """All the splits of a bank or an image folder, together."""
-        source = reader.open(data, ("train", "val", "test"))
-        parts = {split: source.read_all(split) for split in source.labels}
-        sets = [
-            {k: v[:, 0] if v.ndim == 3 else v for k, v in one.items()} for one, _ in parts.values()
-        ]
-        truth = np.concatenate([source.labels[split][rows] for split, (_, rows) in parts.items()])
-        pictures = [
-            source.picture(split, row) for split, (_, rows) in parts.items() for row in rows
-        ]
-        if all(pictures):
-            groups = group_pictures(pictures, reader.cache, cut_films=True)
-        elif source.copies.keys() == parts.keys():
-            groups = numbered(np.concatenate([source.copies[split] for split in parts]))
+        if is_bank(Path(data)):
+            source = reader.open(data, ("train", "val", "test"))
+            parts, text, scale = [*source.splits.values()], source.text, source.logit_scale
+            apart = [one.groups * len(parts) + at for at, one in enumerate(parts)]
+            groups = numbered(np.concatenate(apart))
         else:
-            groups = np.arange(len(truth))
+            parts = [items := reader.read_images(data).encoded(reader.extractor)[0]]
+            text = reader.extractor.text(reader.class_sentences(items.class_names))
+            scale = reader.extractor.logit_scale
+            groups = group_pictures(items.pictures, reader.cache, cut_films=True)
+        sets = [one.features for one in parts]
         return cls(
-            source.name.split("-")[0],
+            Path(data).stem.split("-")[0],
             {name: torch.cat([one[name] for one in sets]).float() for name in sets[0]},
-            torch.from_numpy(truth),
+            torch.from_numpy(np.concatenate([one.labels for one in parts])),
             torch.from_numpy(groups),
-            source.logit_scale * unit(unit(source.text.float()).mean(1)),
+            scale * unit(unit(text.float()).mean(1)),
         )
 
     @property
@@ -161,7 +160,7 @@ class Round(NamedTuple):
 def label(pile, learner: Learner, person: Person, target, generator, order="suggested"):
     """Yield the state before each round, as the `Labeller`'s loop goes."""
     text_logits, labels = pile.text_logits, torch.full_like(pile.truth, UNLABELLED)
-    forecasts, confirmed, answers = {}, set(), 0
+    forecasts, first, confirmed, answers = {}, {}, set(), 0
     while True:
         trials = Trials.of(
             [
@@ -169,22 +168,32 @@ def label(pile, learner: Learner, person: Person, target, generator, order="sugg
                 for row, (guess, lead, taught) in forecasts.items()
             ]
         )
-        seen = learner.assess(text_logits, labels.clone(), trials)
+        agreements = Agreements.of(
+            (row, int(labels[row]) != guess, row in confirmed)
+            for row, (guess, _, _) in forecasts.items()
+            if first[row] == guess
+        )
+        seen = learner.assess(text_logits, labels.clone(), trials, agreements)
         doubted = [row for row in seen.suspects.tolist() if row not in confirmed]
         shown = labels.where(labels >= 0, seen.guesses)
         yield Round(answers, shown, seen.is_settled(target) and not doubted, seen)
 
-        doubted = doubted[: ROUND // 2]
-        if order == "suggested":
+        only_doubts = doubted and seen.is_settled(target)
+        doubted = doubted[: ROUND if only_doubts else ROUND // 2]
+        if only_doubts:
+            fresh = []
+        elif order == "suggested":
             fresh = learner.suggest(seen, ROUND - len(doubted), target)
         else:
             chance = torch.rand(len(labels), generator=generator)
             sureness = seen.leads if order == "least confident" else chance
+            sureness = sureness.index_fill(0, torch.tensor(seen.unvisited[:1]).long(), -torch.inf)
             fresh = _first_unlabelled(sureness, labels, ROUND - len(doubted))
         for row in fresh:
             forecasts[row] = int(seen.guesses[row]), float(seen.leads[row]), seen.taught
         for row in doubted + fresh:
             answer = person.answer(pile, row, shown[row], generator)
+            first.setdefault(row, int(answer))
             if answer == labels[row]:
                 confirmed.add(row)
             labels[row], answers = answer, answers + 1

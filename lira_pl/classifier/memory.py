@@ -21,6 +21,7 @@ Scores = tuple[Tensor, Tensor]  # Q × C logits, and Q novelties.
 _ROUNDED = 1e-3  # Added to the squared distance, so that rounding does not move an answer.
 _RIDGE = 0.001  # Small, since the pile's answers are to be repeated and not smoothed.
 _FLOOR = 0.002  # Shared among the classes. Differences far below it are not worth fitting.
+_TRUST = 0.6  # In the classifier's own logits, which were fitted to guesses and so are too sure.
 _ANCHORS_A_ROUND, _ROUNDS = 2048, 4  # They bound the fit's time and the file's size.
 
 
@@ -36,7 +37,7 @@ class PileMemory(Fitted):
         """The first rows of `order` are anchors. Later rounds add those that still differ."""
         self.projection.load_state(projection.state())
         points = torch.cat([projection(batch) for batch in in_batches(pile)])
-        start, goal = _joined(*own), _joined(*wanted)
+        start, goal = _joined(*own, _TRUST), _joined(*wanted)
         rows, differs = order[:0], torch.ones(len(points), dtype=torch.bool)
         for _ in range(_ROUNDS):
             further = order[differs.index_fill_(0, rows, False)[order]][:_ANCHORS_A_ROUND]
@@ -52,7 +53,7 @@ class PileMemory(Fitted):
             differs = _answers(start + corrections) != _answers(goal)
 
     def forward(self, images: Features, logits: Tensor, novelty: Tensor) -> Scores:
-        corrected = _joined(logits, novelty) + self._correction(self.projection(images))
+        corrected = _joined(logits, novelty, _TRUST) + self._correction(self.projection(images))
         return corrected[:, :-1], corrected[:, -1]
 
     def _correction(self, points: Tensor) -> Tensor:
@@ -63,9 +64,9 @@ class PileMemory(Fitted):
         return squares.sqrt_().neg_().exp_()
 
 
-def _joined(logits: Tensor, novelty: Tensor) -> Tensor:
+def _joined(logits: Tensor, novelty: Tensor, weight: float = 1.0) -> Tensor:
     floored = (logits.softmax(1) + _FLOOR / logits.shape[1]).log()
-    return torch.cat([centred(floored), novelty[:, None]], 1)
+    return torch.cat([weight * centred(floored), novelty[:, None]], 1)
 
 
 def _answers(scores: Tensor) -> Tensor:

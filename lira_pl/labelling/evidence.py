@@ -10,6 +10,7 @@ from lira_pl.labelling.audit import Audit
 from lira_pl.labelling.journal.record import Answer, WorkRecord
 from lira_pl.labelling.learning.estimate import Trials
 from lira_pl.labelling.learning.learner import SKIPPED, UNLABELLED
+from lira_pl.labelling.learning.suspects import Agreements
 from lira_pl.labelling.pile import Pile
 from lira_pl.storage.hashing import fingerprint
 
@@ -25,6 +26,7 @@ class Evidence:
     taught: dict[int, int]  # An audit certifies the guesses as they were, so its answers wait.
     confirmed: set[int]  # Rows.
     trials: Trials
+    agreements: Agreements
     audit: Audit | None
     lapsed: str | None  # Why the record's audit no longer stands.
 
@@ -58,6 +60,7 @@ class Evidence:
             taught,
             {row for row, image in answered if record.replies[image].confirmed},
             Trials.of(list(tested.values())),
+            _agreements(record, pile, taught),
             audit,
             lapsed,
         )
@@ -79,6 +82,17 @@ class Evidence:
 
 def content_of(pile: Pile) -> str:
     return fingerprint(pile.digests[: pile.size])
+
+
+def _agreements(record: WorkRecord, pile: Pile, taught: Mapping[int, int]) -> Agreements:
+    firsts = {pile.digests[row]: row for row in sorted(taught, reverse=True)}  # Copies count once.
+    return Agreements.of(
+        (row, taught[row] != record.current(reply.first), reply.confirmed)
+        for image, row in firsts.items()
+        if taught[row] != Answer.SKIP
+        and (forecast := record.trials.get(image))
+        and record.current(forecast.guess) == record.current((reply := record.replies[image]).first)
+    )
 
 
 def _why_lapsed(record: WorkRecord, pile: Pile) -> str | None:

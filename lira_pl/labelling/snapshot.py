@@ -32,6 +32,7 @@ class Snapshot:
             pile.text_logits(evidence.classes),
             evidence.outcomes(evidence.taught, rows),
             evidence.trials,
+            evidence.agreements,
             self.labels,
         )
         frozen = evidence.outcomes(dict(enumerate(audit.guesses)) if audit else {}, rows)
@@ -109,6 +110,8 @@ class Snapshot:
         """Rows. An answer that looks wrong takes every other place."""
         if self.evidence.audit:
             return self._draws(count)
+        if self.doubted and self.assessment.is_settled(self.target):
+            return self.doubted[:count]
         fresh = self.learner.suggest(self.assessment, count, self.target)
         mixed = chain.from_iterable(zip_longest(self.doubted, fresh))
         return self._distinct((row for row in mixed if row is not None), count)

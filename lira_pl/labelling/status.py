@@ -25,7 +25,7 @@ class Status:
     untested: int  # Further answers to suggested images, before there is an estimate.
     skipped: int
     like_skipped: int  # Unanswered images that resemble those. Both count as wrong.
-    blocked_by_skips: bool  # They alone keep the pile under the target.
+    blocked_by_skips: bool  # They are what keeps the pile under the target.
     searching: list[str]  # Small classes whose missing images are still being looked for.
     doubted: int  # Answers that look wrong, and wait to be seen again.
     audit_left: int | None  # The draws that an audit seems to need yet. None if it cannot pass.
@@ -46,7 +46,7 @@ class Status:
             return f"{self.certificate} {self._audit_advice(self.certificate)}".strip()
         target = f"The target of {100 * self.target:g}%"
         if self.blocked_by_skips:
-            return f"{target} is out of reach. {self._skips}"
+            return f"{target} is blocked by skips. {self._skips}"
         if self.reached and self.doubted:
             return f"{target} seems to be met. Look again at {self.doubted} doubted answers."
         if self.reached:
@@ -64,7 +64,7 @@ class Status:
     @property
     def _skips(self) -> str:
         return (
-            f"The {self.skipped} skipped images and {self.like_skipped} others like them count as "
+            f"The {self.skipped} skipped images and {self.like_skipped} others like them may be "
             'wrong. Give the skipped ones a class, a new one if need be, or "none of these".'
         )
 

@@ -9,6 +9,8 @@ from lira_pl.labelling.learning.estimate import Calibration, Trials
 from lira_pl.labelling.learning.geometry import Geometry
 from lira_pl.labelling.learning.herding import _POOL, Herd, _priority_sample
 from lira_pl.labelling.learning.learner import UNLABELLED, Learner
+from lira_pl.labelling.learning.regions import Regions
+from lira_pl.labelling.learning.suspects import Agreements, Suspects
 from tests.helpers import World
 
 NO_TRIALS = Trials.of([])
@@ -115,6 +117,26 @@ def test_related_images_lend_no_label_and_a_round_takes_one_of_each_group_first(
 def test_related_trials_of_one_round_with_one_result_count_once():
     rows = [(1.0, True, 10, 7)] * 4 + [(1.0, False, 10, 7), (1.0, True, 20, 7), (1.0, True, 10, 8)]
     assert Trials.of(rows).weights.tolist() == [0.25] * 4 + [1] * 3
+
+
+def test_each_cluster_without_an_answer_has_a_region_to_visit():
+    features, truth, _ = pile([60] * 5, noise=0.3)
+    regions = Regions(Geometry(features).points)
+    assert set(truth[regions.unvisited(truth > 1)].tolist()) == {2, 3, 4}
+    assert not regions.unvisited(truth < 0)
+
+
+def test_the_share_that_was_confirmed_unseen_is_recovered():
+    """Each agreement is wrong at the model's odds times that share, and 600 are seen again."""
+    generator, share = torch.Generator().manual_seed(0), 0.2
+    against = 4 * torch.rand(3000, generator=generator)
+    wrong = torch.rand(3000, generator=generator) < share * against / (1 + share * against)
+    own = 1 / (1 + against**2)
+    probabilities, labels = torch.stack([own, 1 - own], 1), torch.zeros(3000, dtype=torch.long)
+    agreed = Agreements.of((row, row < 600 and bool(wrong[row]), row < 600) for row in range(3000))
+    found = Suspects.of(0 * probabilities, probabilities, labels, torch.arange(3000), agreed)
+    assert found.unseen == pytest.approx(share, abs=0.04)
+    assert found.unnoticed == pytest.approx(int(wrong[600:].sum()), rel=0.2)
 
 
 def test_a_pile_of_one_image_many_times_stays_finite():

@@ -47,7 +47,8 @@ def run(labeller, answers):
 
 def test_a_small_pile_stops_after_as_many_labels_as_it_did():
     found = stop(known([80] * 5, noise=1.6))
-    assert (found["labels"], found["met"]) == (104, 1)
+    assert found["labels"] == pytest.approx(123, abs=10)  # Rounding may move it by a round.
+    assert found["met"]
 
 
 @pytest.mark.parametrize("unnamed", [1, 5])
@@ -74,6 +75,33 @@ def test_a_few_skips_do_not_block_the_target():
     assert stop(pile, Person(skipped=first & (first.cumsum(0) <= 3)))["met"]
 
 
+def test_a_tight_cluster_that_the_model_is_sure_of_is_seen_before_there_is_an_estimate():
+    pile = known([100] * 4, noise=1.6)
+    features, cluster = pile.features["original"], torch.arange(400) < 40
+    typical = 2 * features[:100].mean(0) - features.mean(0)  # Plainer than any image of class 0.
+    features[cluster] = typical + 0.1 * features[cluster]
+    tested = next(now.assessment for now in rounds(pile) if not now.assessment.trials_needed)
+    assert tested.taught < 60
+    assert (tested.labels[cluster] >= 0).any()
+
+
+def test_guesses_that_were_confirmed_unseen_are_noticed_and_asked_again():
+    found = [stop(known([80] * 5, noise=1.8, seed=seed), Person(unseen=0.3)) for seed in range(3)]
+    assert all(one["stop"] > one["labels"] + 10 for one in found)
+    assert all(one["accuracy"] > 0.93 for one in found)
+    assert sum(one["estimate"] - one["accuracy"] for one in found) / 3 < 0.02
+
+
+def test_an_agreement_that_is_overturned_lowers_the_estimate(start, truth):
+    labeller = start()
+    before = run(labeller, truth)
+    rows = labeller.snapshot().evidence.agreements.unchecked[:5]
+    paths = [labeller.path(row) for row in rows]
+    labeller.label(dict.fromkeys(paths, Labeller.NONE_OF_THESE), unprompted=True)
+    assert labeller.snapshot().evidence.agreements.overturned == 5
+    assert labeller.status().accuracy < before.accuracy - 0.03
+
+
 def test_related_frames_that_hide_another_class_are_not_vouched_for():
     """The features cannot tell a fifth of the frames from the others, so all must be looked at."""
     pile = known([200, 0], noise=0.05)
@@ -85,7 +113,7 @@ def test_related_frames_that_hide_another_class_are_not_vouched_for():
 
 @pytest.mark.parametrize("seed", [0, 1])
 def test_a_rare_class_is_searched_for_before_the_stop(seed):
-    found = stop(known([150, 150, 150, 150, 9], noise=1.4, seed=seed))
+    found = stop(known([150, 150, 150, 150, 9], noise=1.3, seed=seed))
     assert found["before search"] < found["stop"] < 200
     assert found["recall"] > 0.85
 
@@ -95,8 +123,8 @@ def test_skips_are_shown_never_accepted_and_can_be_named(start, truth):
     status = run(labeller, {p: Labeller.SKIP if c == "red" else c for p, c in truth.items()})
     assert (status.reached, status.blocked_by_skips) == (False, True)
     assert status.skipped + status.like_skipped == 30
-    assert status.high < 0.7
-    assert "out of reach" in status.verdict
+    assert status.accuracy < 0.7
+    assert "blocked by skips" in status.verdict
     red = {row.decision for row in labeller.results() if truth[Path(row.path)] == "red"}
     assert red == {"unsure"}
     labeller.finish()

@@ -80,18 +80,31 @@ class Calibration:
         low, high = (self.posterior @ self._chances((edges + up) / _BINS_PER_UNIT) for up in (0, 1))
         return low[below].lerp(high[below], scaled - scaled.floor())
 
-    def estimate(self, leads: Tensor, clumps: Tensor, images: int) -> Estimate:
-        """`leads` are the guesses'. Each is right or wrong with as many images as `clumps` says."""
+    def estimate(
+        self,
+        leads: Tensor,
+        clumps: Tensor,
+        images: int,
+        wrong_answers: float = 0.0,
+        unseen: float = 0.0,
+    ) -> Estimate:
+        """`leads` are the guesses'. Each is right or wrong with as many images as `clumps` says.
+
+        The share `unseen` of the trials were passed without a look, and so hid as many errors.
+        """
         centres, bins = _binned(leads)
         chances = self._chances(centres)
-        errors = (1 - chances) @ bins.bincount(minlength=len(centres)).float()
+        errors = (1 + unseen) * (1 - chances) @ bins.bincount(minlength=len(centres)).float()
         together = torch.zeros(len(centres)).index_add_(0, bins, clumps.float())
-        deviation = (_CLUMPING * chances * (1 - chances) @ together).sqrt()
+        deviation = (
+            _CLUMPING * chances * (1 - chances) @ together + _CLUMPING * wrong_answers
+        ).sqrt()
         counts, order = (errors[:, None] + deviation[:, None] * _QUANTILES).flatten().sort()
         below = (self.posterior[order // len(_QUANTILES)] / len(_QUANTILES)).cumsum(0)
         ends = torch.searchsorted(below, torch.tensor([1 + COVERAGE, 1 - COVERAGE]) / 2)
-        wrong = torch.cat([(self.posterior @ errors)[None], counts[ends]]).clamp(0, len(leads))
-        accuracy, low, high = (1 - wrong.double() / max(images, 1)).tolist()
+        wrong = torch.cat([(self.posterior @ errors)[None], counts[ends]])
+        wrong = (wrong.double() + wrong_answers).clamp(0, len(leads) + 2 * wrong_answers)
+        accuracy, low, high = (1 - wrong / max(images, 1)).clamp(min=0).tolist()
         return Estimate(accuracy, min(low, accuracy), max(high, accuracy))
 
     def _chances(self, leads: Tensor) -> Tensor:

@@ -14,8 +14,10 @@ from lira_pl.labelling.learning import leads
 from lira_pl.labelling.learning.estimate import Calibration, Estimate, Trials
 from lira_pl.labelling.learning.geometry import Geometry
 from lira_pl.labelling.learning.herding import Herd
+from lira_pl.labelling.learning.regions import Regions
 from lira_pl.labelling.learning.scoring import Scorer
 from lira_pl.labelling.learning.search import Search
+from lira_pl.labelling.learning.suspects import Agreements, Suspects
 
 UNLABELLED, SKIPPED = -1, -2
 
@@ -25,9 +27,6 @@ _RANDOM_EVERY, _RANDOM_EVERY_NEAR_THE_END = 10, 2
 _NEAR_THE_END = 0.75  # The estimated errors, as a share of those that the target allows.
 _EXPLORING = 10  # An outlier may be of a new class, so its doubt rises by n / (n + labels).
 _FEWEST_TRIALS = 50  # On fewer, the odd pile stops far short of its target.
-# A label looks wrong if, without it, the model gives it such odds against its guess, or scores the
-# guess higher by such a margin. The second serves a pile whose confidence is still untested.
-_SUSPECT_ODDS, _SUSPECT_MARGIN = 0.02, 0.9
 # Those that are tried for `accept`. All are over the even odds of an image that is set aside.
 _THRESHOLDS = (0.55, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.97, 0.98)
 
@@ -46,7 +45,7 @@ class Assessment:
     clumps: Tensor  # How many images each guess stands or falls with.
     calibration: Calibration
     search: Search
-    estimate: Estimate  # Of the whole pile, where the images that are set aside count as wrong.
+    unvisited: list[int]  # A row from each region of the pile that has no answer yet.
     others: Estimate  # Of the images that are not set aside.
     trials_needed: int  # Further tested guesses, before the estimates are believed.
     answered: float  # The share of the pile that needs no guess.
@@ -56,14 +55,22 @@ class Assessment:
     def taught(self) -> int:
         return int((self.labels != UNLABELLED).sum())
 
+    @property
+    def estimate(self) -> Estimate:
+        """Of the whole pile. The images that are set aside count as right only in the high end."""
+        accuracy, low, high = (share * self.attainable for share in self.others)
+        return Estimate(accuracy, low, high + 1 - self.attainable)
+
     def is_blocked(self, target: float) -> bool:
-        """Whether the skips put the target out of reach, however well the rest is sorted."""
-        return not self.trials_needed and self.attainable < target
+        """Whether the skips put the target out of reach, or are most of what keeps it away."""
+        if self.trials_needed or self._meets(target):
+            return False
+        takes_most = 1 - self.attainable > (1 - target) / 2
+        return self.attainable < target or (takes_most and self.others.low >= target)
 
     def is_accurate(self, target: float) -> bool:
         """Whether the pile meets the target or, if that is blocked, the rest of it does."""
-        estimate = self.others if self.is_blocked(target) else self.estimate
-        return self.answered >= target or (not self.trials_needed and estimate.low >= target)
+        return self._meets(target) or (self.is_blocked(target) and self.others.low >= target)
 
     def is_settled(self, target: float) -> bool:
         """Whether no further image needs an answer."""
@@ -88,6 +95,9 @@ class Assessment:
                 return level
         return max(target, _THRESHOLDS[0])
 
+    def _meets(self, target: float) -> bool:
+        return self.answered >= target or (not self.trials_needed and self.estimate.low >= target)
+
 
 class Learner:
     """Images with the same number in `groups` are related, and in `copies` identical.
@@ -106,13 +116,19 @@ class Learner:
         rows = torch.arange(len(features["original"]))
         self.geometry, self.seed, self.size = Geometry(features), seed, size or len(rows)
         self.scorer, self.in_pile = Scorer(self.geometry), rows < self.size
+        self.regions = Regions(self.geometry.points[: self.size])
         self.groups, self.copies = (
             rows if numbers is None else numbers.unique(return_inverse=True)[1]
             for numbers in (groups, copies)
         )
 
     def assess(
-        self, text_logits: Tensor, labels: Tensor, trials: Trials, answers: Tensor | None = None
+        self,
+        text_logits: Tensor,
+        labels: Tensor,
+        trials: Trials,
+        agreements: Agreements | None = None,
+        answers: Tensor | None = None,
     ) -> Assessment:
         """`labels` teach the model. `answers` may hold more, which only need no guess."""
         answers, other = labels if answers is None else answers, text_logits.shape[1]
@@ -138,35 +154,41 @@ class Learner:
         set_aside = (self.in_pile & (answers == SKIPPED)) | (askable & like_skipped)
         confidence = calibration.confidence(log_odds).masked_fill(set_aside, 0)
         probabilities = _probabilities(scores.final, guesses, confidence)
+        known, agreed = rows[labels[rows] != SKIPPED], agreements or Agreements.of([])
+        suspects = Suspects.of(scores.final, probabilities, labels, known, agreed)
         guessed, others = askable & ~set_aside, self.size - int(set_aside.sum())
-        together = self._erring_together(guesses, answers)
-        estimate = calibration.estimate(log_odds[guessed], together[guessed], others)
+        clumps = self._erring_together(guesses, answers)
+        rest = calibration.estimate(
+            log_odds[guessed], clumps[guessed], others, suspects.unnoticed, suspects.unseen
+        )
         outcomes = answers.where(~askable, guesses).masked_fill(set_aside, SKIPPED)
-        known = rows[labels[rows] != SKIPPED]
+        of_the_pile = (one[: self.size] for one in (scores.final, text_logits, outcomes, askable))
+        unvisited = self.regions.unvisited(askable[: self.size])
+        untested = max(_FEWEST_TRIALS - len(trials.leads), len(unvisited))
         return Assessment(
-            labels,
-            guesses,
-            signs,
-            log_odds,
-            (-expected_leads).sigmoid(),
-            probabilities,
-            known[_suspects(scores.final[known], probabilities[known], labels[known])],
-            askable,
-            set_aside,
-            together,
-            calibration,
-            Search.of(
-                *(values[: self.size] for values in (scores.final, text_logits, outcomes, askable))
-            ),
-            Estimate(*(share * others / self.size for share in estimate)),
-            estimate,
-            min(max(0, _FEWEST_TRIALS - len(trials.leads)), len(self.copies[askable].unique())),
-            int((self.in_pile & (answers >= 0)).sum()) / self.size,
-            others / self.size,
+            labels=labels,
+            guesses=guesses,
+            signs=signs,
+            leads=log_odds,
+            doubt=(-expected_leads).sigmoid(),
+            probabilities=probabilities,
+            suspects=suspects.rows,
+            askable=askable,
+            set_aside=set_aside,
+            clumps=clumps,
+            calibration=calibration,
+            search=Search.of(*of_the_pile),
+            unvisited=unvisited,
+            others=rest,
+            trials_needed=min(untested, len(self.copies[askable].unique())),
+            answered=(int((answers[: self.size] >= 0).sum()) - suspects.unnoticed) / self.size,
+            attainable=others / self.size,
         )
 
     def suggest(self, assessment: Assessment, count: int, target: float) -> list[int]:
         """Up to `count` rows with no answer. The same labels always give the same rows."""
+        if assessment.is_accurate(target) and assessment.search.rows:
+            return assessment.search.rows[:count]
         answered, taught = assessment.labels != UNLABELLED, assessment.taught
         askable = assessment.askable.clone()
         outliers = (2 * self.geometry.strangeness - 1).relu() * _EXPLORING / (_EXPLORING + taught)
@@ -175,12 +197,15 @@ class Learner:
         herd = Herd(self.geometry.points, doubt, answered.nonzero()[:, 0], generator)
         is_near_the_end = 1 - assessment.estimate.accuracy <= _NEAR_THE_END * (1 - target)
         every = _RANDOM_EVERY_NEAR_THE_END if is_near_the_end else _RANDOM_EVERY
-        sought = assessment.search.rows if assessment.is_accurate(target) else []
         unrelated, picks = askable.clone(), list[int]()
         while len(picks) < count and askable.any():
             allowed = unrelated if unrelated.any() else askable
-            pick = next((row for row in sought if allowed[row]), None)
-            if pick is None and (taught + 1 + len(picks)) % every:
+            unvisited = self.regions.unvisited(askable[: self.size])
+            is_a_test = not (taught + 1 + len(picks)) % every
+            # Herding visits most regions by itself, so the others wait for the last of the trials.
+            is_due = is_a_test or assessment.trials_needed - len(picks) <= len(unvisited)
+            pick = unvisited[0] if unvisited and is_due else None
+            if pick is None and not is_a_test:
                 pick = herd.pick(allowed)
             if pick is None:
                 pick = int(torch.multinomial(allowed * doubt.sqrt(), 1, generator=generator))
@@ -220,11 +245,3 @@ def _probabilities(scores: Tensor, guesses: Tensor, confidence: Tensor) -> Tenso
     second = shares.amax(1)
     confidence = torch.maximum(confidence, second / (1 + second) + 1e-4)[:, None]
     return (shares * (1 - confidence)).scatter_(1, guesses[:, None], confidence)
-
-
-def _suspects(scores: Tensor, probabilities: Tensor, labels: Tensor) -> Tensor:
-    """An outcome's only label is no suspect: without it, the model cannot know the outcome."""
-    odds = probabilities.gather(1, labels[:, None])[:, 0] / probabilities.amax(1)
-    looks_wrong = (odds < _SUSPECT_ODDS) | (leads.margin(scores, labels) < -_SUSPECT_MARGIN)
-    places = (looks_wrong & (labels.bincount()[labels] > 1)).nonzero()[:, 0]
-    return places[odds[places].argsort()]

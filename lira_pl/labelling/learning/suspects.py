@@ -1,0 +1,72 @@
+"""Which answers look wrong, and how many wrong ones may remain.
+
+An answer that only agreed with the guess may have been given without a look. If that happens to a
+share ρ of the cards, the odds that such an answer is wrong are ρ times the model's odds against it.
+The likeliest are asked again, and those that the person then overturns show what ρ is.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from lira_pl.labelling.learning.leads import margin
+
+# Any label looks wrong if, without it, the model gives it such odds against its guess, or scores
+# the guess higher by such a margin. The second serves a pile whose confidence is still untested.
+_SUSPECT_ODDS, _SUSPECT_MARGIN = 0.02, 0.9
+_WORTH_ASKING = 0.25  # The chance of being wrong at which an agreement is asked again.
+_CHECKED_EVERY = 15  # Even of a person who seems careful, one in so many is, if it looks doubtful.
+
+
+class Agreements(NamedTuple):
+    """The answers that at first agreed with the guess which was offered."""
+
+    unchecked: list[int]  # Rows.
+    upheld: list[int]  # The rows whose answer was given a second time.
+    overturned: int
+
+    @classmethod
+    def of(cls, answers: Iterable[tuple[int, bool, bool]]) -> "Agreements":
+        """Each is a row, whether its answer has changed, and whether it has been given twice."""
+        given = list(answers)
+        return cls(
+            [row for row, changed, twice in given if not changed and not twice],
+            [row for row, changed, twice in given if not changed and twice],
+            sum(changed for _, changed, _ in given),
+        )
+
+
+class Suspects(NamedTuple):
+    rows: Tensor  # Of the labels that look wrong, the worst first.
+    unseen: float  # ρ
+    unnoticed: float  # The expected number of agreements that are wrong.
+
+    @classmethod
+    def of(
+        cls, scores: Tensor, probabilities: Tensor, labels: Tensor, rows: Tensor, agreed: Agreements
+    ) -> "Suspects":
+        """`rows` are the labelled images, whose scores and probabilities are held out."""
+        own = probabilities.gather(1, labels.clamp(min=0)[:, None])[:, 0]
+        # The root tempers the odds, which are too extreme for images that were picked as hard.
+        against = ((1 - own) / own).sqrt().clamp(max=_SUSPECT_ODDS**-0.5)
+        # Mantel and Haenszel's estimator, as though one further agreement had been upheld.
+        unseen = agreed.overturned / (float(against[agreed.upheld].sum()) + _SUSPECT_ODDS**-0.5)
+        unchecked = torch.zeros(len(labels))
+        unchecked[agreed.unchecked] = against[agreed.unchecked]
+        wrong = unseen * unchecked / (1 + unseen * unchecked)
+        checked = agreed.overturned + len(agreed.upheld)
+        probes = unchecked.topk(
+            max((checked + len(agreed.unchecked)) // _CHECKED_EVERY - checked, 0)
+        )
+
+        odds = own / probabilities.amax(1)
+        looks_wrong = (odds < _SUSPECT_ODDS) | (wrong > _WORTH_ASKING)
+        looks_wrong[rows] |= margin(scores[rows], labels[rows]) < -_SUSPECT_MARGIN
+        looks_wrong[probes.indices] |= (probes.values > 0) & (odds[probes.indices] < 1)
+        # An outcome's only label is no suspect: without it, the model cannot know the outcome.
+        found = rows[looks_wrong[rows] & (labels[rows].bincount()[labels[rows]] > 1)]
+        # A second look is missed as often as a first, so some that were upheld are wrong too.
+        unnoticed = float(wrong.sum()) + min(unseen, 1) * agreed.overturned
+        return cls(found[odds[found].argsort()], min(unseen, 1), unnoticed)
