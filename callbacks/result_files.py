@@ -1,7 +1,7 @@
 """The local files, which are the record of a run."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -48,7 +48,7 @@ class ResultFiles(GridCallback):
         self.save_probabilities, self.display_names = save_probabilities, display_names
         self.config: dict[str, Any] | None = None  # What run.yaml needs to repeat a command.
         self._rows: dict[EpisodeKey, dict[str, Any]] = {}
-        self._items: dict[str, Sequence[str]] = {}  # By hash. Unlike the images, paths can change.
+        self._items: dict[str, predictions.TestImages] = {}  # By hash, since paths can change.
         self._datasets: list[dict[str, Any]] = []
         self._probabilities: list[Tensor] = []
 
@@ -81,15 +81,16 @@ class ResultFiles(GridCallback):
         if self.save_predictions:
             predictions.save_predictions(self.store, record, module.outcomes, data.test_rows)
         if self.save_probabilities:
-            items = [data.source.items["test"][row] for row in data.test_rows]
+            items = [data.source.splits["test"].paths[row] for row in data.test_rows]
             every_batch, labels = torch.cat(self._probabilities), module.outcomes.label
             predictions.save_probabilities(self.store, record, every_batch, labels, items)
         self.store.save(record)
 
     def on_dataset_end(self, data: EpisodeSampler, finished: Finished) -> None:
+        test = data.source.splits["test"]
         for series, records in finished:
             self.store.write_setups({series.config_hash: series.setup})
-            self._items[series.config_hash] = data.source.items["test"]
+            self._items[series.config_hash] = predictions.TestImages(test.paths, test.columns)
             self._rows |= {episode_key(record.row): record.row for record in records}
         shared = {key: value for key, value in finished[0][0].setup.items() if key != "adapter"}
         hashes = [series.config_hash for series, _ in finished]

@@ -46,10 +46,11 @@ def log_method(records: Sequence[Record], run: wandb.Run) -> None:
 
 def log_mistakes(source: Source, record: Record, run: wandb.Run) -> None:
     table = wandb.Table(columns=["image", "item", "label", "predicted", "confidence"])
+    test = source.splits["test"]
     for mistake in record.mistakes:
-        picture = source.picture("test", mistake["row"])
+        picture = test.pictures[mistake["row"]] if test.pictures else None
         image = picture and wandb.Image(picture.thumbnail(_THUMBNAIL_PIXELS))
-        item = source.items["test"][mistake["row"]]
+        item = test.paths[mistake["row"]]
         table.add_data(image, item, mistake["label"], mistake["predicted"], mistake["confidence"])
     run.log({"mistakes": table})
 

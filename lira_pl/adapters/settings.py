@@ -10,6 +10,7 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from lira_pl import configs
 from lira_pl.errors import LiraError, listed
+from lira_pl.settings.validation import explain
 from lira_pl.storage.yaml_files import read_yaml
 
 _MOST_LISTED = 30  # A message lists every setting of any built-in method.
@@ -93,8 +94,7 @@ def checked_setting(kind: type, name: str, value: Any) -> Any:
     try:
         (checked,) = _validator(kind, name).validate_python((value,))
     except ValidationError as error:
-        reason = error.errors()[0]["msg"]
-        raise LiraError(f"{kind.__name__}: {name} is {value!r}. {reason}.") from error
+        raise LiraError(f"{kind.__name__}: {explain(error, (), lambda _: name)}") from error
     if isinstance(value, bool) and not isinstance(checked, bool):
         raise LiraError(f"{kind.__name__}: {name} is {value!r}. Give a number.")
     return checked

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -110,7 +110,7 @@ def _reduction(study: Study, series: Any) -> float:
     return math.nan
 
 
-def _is_of(row: Any, setup: dict[str, Any]) -> bool:
+def _is_of(row: Any, setup: Mapping[str, Any]) -> bool:
     """Whether a row of overlap.csv measured these images, and not others of the same name."""
     left_out = _NOT_OF_THE_IMAGES | (set() if row.encoder_adapter else {"encoder_adapter"})
     identity = {key: value for key, value in setup.items() if key not in left_out}

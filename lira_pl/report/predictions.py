@@ -1,9 +1,9 @@
 """Each test image's prediction, saved by episode and then joined into predictions.csv."""
 
 import csv
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -18,6 +18,11 @@ from lira_pl.storage.spreadsheets import from_text, write_csv
 
 PREDICTIONS, PROBABILITIES = ".predictions.csv", ".probabilities.npz"  # For `ResultStore.path`.
 _NAMING = ["dataset", "backbone", "method", "shots", "seed"]
+
+
+class TestImages(NamedTuple):
+    paths: Sequence[str]
+    columns: Mapping[str, Sequence[str]]  # The data's other columns.
 
 
 def save_predictions(
@@ -47,31 +52,38 @@ def save_probabilities(
 
 
 def join_predictions(
-    store: ResultStore, rows: Sequence[Mapping[str, Any]], items: Mapping[str, Sequence[str]]
+    store: ResultStore, rows: Sequence[Mapping[str, Any]], items: Mapping[str, TestImages]
 ) -> None:
     """Write predictions.csv for these rows of results.csv.
 
-    `items` has the names of the test split's images, for each config hash.
+    `items` is by config hash. Their other columns come last.
     """
     # With a sweep, the method's name alone does not say whose prediction a line is.
     variant = ["variant"] if any(row["variant"] for row in rows) else []
     header = [*_NAMING, "item", "label", "predicted", "confidence", *variant]
-    lines = (
-        [*(row[key] for key in _NAMING), *line, *(row[key] for key in variant)]
-        for row in rows
-        for line in _read_predictions(store, row, items[row["config_hash"]])
-    )
-    write_csv(store.folder / "predictions.csv", chain([header], lines))
+    others = [*dict.fromkeys(name for row in rows for name in items[row["config_hash"]].columns)]
+    for name in others:
+        heading = name
+        while heading in header or (heading != name and heading in others):
+            heading = f"input_{heading}"
+        header.append(heading)
+
+    def lines(row: Mapping[str, Any]) -> Iterator[list[Any]]:
+        before, after = [row[key] for key in _NAMING], [row[key] for key in variant]
+        paths, columns = items[row["config_hash"]]
+        for at, *prediction in _read_predictions(store, row, len(paths)):
+            own = (columns[name][at] if name in columns else "" for name in others)
+            yield [*before, paths[at], *prediction, *after, *own]
+
+    write_csv(store.folder / "predictions.csv", chain([header], *map(lines, rows)))
 
 
-def _read_predictions(
-    store: ResultStore, row: Mapping[str, Any], items: Sequence[str]
-) -> list[list[Any]]:
+def _read_predictions(store: ResultStore, row: Mapping[str, Any], images: int) -> list[list[Any]]:
     path = store.path(*episode_key(row), PREDICTIONS)
     try:
         with path.open(encoding="utf-8", newline="") as file:
             lines = [
-                [items[int(at)], from_text(label), from_text(predicted), float(confidence)]
+                [range(images)[int(at)], from_text(label), from_text(predicted), float(confidence)]
                 for at, label, predicted, confidence in csv.reader(file)
             ]
     except (ValueError, IndexError, csv.Error):

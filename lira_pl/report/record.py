@@ -21,7 +21,7 @@ Bin = tuple[FiniteFloat, FiniteFloat, FiniteFloat]  # Images, summed confidence,
 Cell = tuple[NonNegativeInt, NonNegativeInt, PositiveInt]  # True class, predicted class, images.
 
 
-class Mistake(TypedDict):
+class WrongImage(TypedDict):
     row: NonNegativeInt  # In the test split.
     label: str
     predicted: str
@@ -35,7 +35,7 @@ class Record:
     row: Annotated[dict[str, Any], AfterValidator(typed_row)]  # Of results.csv.
     reliability: Annotated[list[Bin], Field(min_length=BINS, max_length=BINS)]
     risk: Annotated[list[FiniteFloat], Field(min_length=COVERAGES, max_length=COVERAGES)]
-    mistakes: list[Mistake]  # The most confident ones.
+    mistakes: list[WrongImage]  # The most confident ones.
     settings: dict[str, Any]  # After any tuning.
     history: list[dict[str, float]] = Field(default_factory=list)  # Of training, by epoch.
     # Records of format 1 have neither of these.
@@ -66,7 +66,7 @@ class Record:
         wrong = (~seen.correct).nonzero()[:, 0]
         worst = wrong[seen.confidence[wrong].argsort(descending=True, stable=True)[:MISTAKES]]
         mistakes = [
-            Mistake(
+            WrongImage(
                 row=image if test_rows is None else int(test_rows[image]),
                 label=class_names[int(seen.label[image])],
                 predicted=class_names[int(seen.predicted[image])],

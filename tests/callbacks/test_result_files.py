@@ -51,3 +51,17 @@ def test_predictions_name_the_images_where_they_are_now(lira, shapes, vit):
     lira(command, vit, "--data", shutil.copytree(shapes, "moved/shapes"))
     assert len(rows(RESULTS)) == 1
     assert all(row["item"].startswith("moved") for row in rows("runs/eval/predictions.csv"))
+
+
+@pytest.mark.usefixtures("no_report")
+def test_a_manifests_other_columns_follow_its_predictions(lira, shapes, vit):
+    files = sorted(shapes.rglob("*.png"))
+    lines = [f"{f},{f.parent.name},{f.parts[-3]},{f.stem},=1" for f in files]
+    Path("list.csv").write_text("\n".join(["path,label,split,site,seed", *lines]))
+    lira(
+        "eval --data list.csv --shots 1 --seeds 1 --methods zero-shot --save-predictions --backbone",
+        vit,
+    )
+    found = rows("runs/eval/predictions.csv")
+    assert [row["site"] for row in found] == [Path(row["item"]).stem for row in found]
+    assert {(row["seed"], row["input_seed"]) for row in found} == {("1", "'=1")}

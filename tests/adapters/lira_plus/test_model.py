@@ -139,5 +139,5 @@ def test_scoring_exports_with_a_free_batch_size():
 
 @pytest.mark.parametrize("wrong", [{}, {"image": {"constant": 1}}, {"images": {"shots": 1}}])
 def test_unknown_coefficients_are_refused(wrong):
-    with pytest.raises(LiraError, match="the streams are zero_shot, names, images"):
+    with pytest.raises(LiraError, match="The streams are zero_shot, names, images"):
         create_adapter("lira-plus", coefficients=wrong)
