@@ -1,6 +1,6 @@
 """How often the batch check raises its alarm: the tables of docs/classifier.md.
 
-python -m benchmarks.batches BANK... [--shots 0 1 4 16] [--seeds 3]
+python -m benchmarks.batches BANK... [--shots 0 1 4 16] [--seeds 4]
 
 The support images are a bank's training images. Its test images give the validation images and
 the batches. Two banks with the same classes are also each other's shifted domain.
@@ -149,7 +149,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("banks", nargs="+", help="two or more banks of one backbone")
     parser.add_argument("--shots", nargs="+", type=int, default=[0, 1, 4, 16])
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=4)
     arguments = parser.parse_args()
     domains, rows = [Domain(bank) for bank in arguments.banks], []
     for domain, shots, validated, seed in product(

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from lira_pl.adapters.algebra import class_means, unit
 from lira_pl.adapters.task import Features, Task, moved
-from lira_pl.classifier.decisions.reference import FEWEST_FOR_SHARES, Average, Profile, Reference
+from lira_pl.classifier.decisions.reference import FEWEST_IMAGES, Average, Profile, Reference
 from lira_pl.classifier.model import Model, past_limit
 from lira_pl.matrices import dots
 
@@ -83,7 +83,7 @@ def check_batch(model: Model, sample: BatchSample) -> BatchCheck:
             "This classifier's file has no record of the images that its promise was made for, so "
             "this batch may differ from them. Make the classifier again to have batches checked."
         )
-    elif (batch.images or 0) < FEWEST_FOR_SHARES:
+    elif (batch.images or 0) < FEWEST_IMAGES:
         untested = "This batch has too few separate images to tell whether the promise applies."
     elif not model.novelty and not reference.centre:
         untested = "This batch's class shares are as expected. Its look could not be checked."

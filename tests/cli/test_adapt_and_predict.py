@@ -76,7 +76,8 @@ def test_predict_says_what_to_do_next(lira, shapes, vit):
     assert "is an exported model" in lira("predict model.onnx shapes", status=1)
     command = "predict model.safetensors shapes --target-accuracy"
     assert "lira label" in lira(command, 0.999999)
-    assert "lira label" not in lira(command, 0.01)
+    lira("adapt --data shapes --backbone", vit)
+    assert "lira label" not in lira(command, 0.5)
 
 
 def test_with_names_alone_the_pile_settles_the_value_range(lira, vit):

@@ -1,7 +1,7 @@
 """What a promise was made for, and the tests of whether a batch is like that.
 
-A difference counts only if it is larger than a harmless one by more than chance would explain. So
-a small batch raises no alarm by luck, and a large one none by its size.
+A difference counts only if chance does not explain it and it is also large enough to matter. So a
+small batch seldom raises the alarm by luck, and a large one never by its size alone.
 """
 
 import math
@@ -14,13 +14,13 @@ from torch import Tensor
 
 from lira_pl.errors import listed
 
-FEWEST_FOR_SHARES = 10  # A handful of images is often of one class, and says nothing of a batch.
+FEWEST_IMAGES = 10  # A handful may well be of one class, or hard. Only their look is compared.
 
-_RISK = 0.01  # That one test raises the alarm by chance.
-_SHARES_RISK = 0.05
-_HARMLESS_SHARE = 0.05  # Cohen's h.
-_HARMLESS_SHIFT = 0.1  # In standard deviations.
-_BIAS_OF_DOUBT = 0.3
+_HARMLESS = 0.2  # Cohen's "small" effect: his h between shares, and his d between means.
+_LEAST_SHIFT = 0.01  # Of a mean, however little the images vary: one point of confidence.
+# Each test's risk of an alarm by chance. These and the bias come from benchmarks/batches.py.
+_SHARES_RISK, _MEAN_RISK, _UNKNOWN_RISK = 0.03, 0.005, 0.001
+_BIAS = 0.7  # Predicted shares stray from the true ones by up to this h for each unit of doubt.
 _CLASSES_SHOWN = 3
 
 
@@ -66,7 +66,11 @@ class Reference:
 
     def differences(self, batch: Profile, classes: Sequence[Any]) -> list[str]:
         """A sentence for each way in which the batch differs."""
-        return [*self._in_look(batch), *self._in_shares(batch, classes)]
+        found = [*self._in_look(batch)]
+        if batch.doubt and batch.doubt.images >= FEWEST_IMAGES:
+            found += self._in_doubt(batch.doubt)
+            found += self._in_shares(batch.shares or [], batch.doubt, classes)
+        return found
 
     def _in_look(self, batch: Profile) -> Iterator[str]:
         usual = self.profile
@@ -75,45 +79,44 @@ class Reference:
                 f"{batch.unknown.mean:.0%} of its images are unknown, where about "
                 f"{usual.unknown.mean:.0%} were expected."
             )
-        if _is_higher(batch.novelty, usual.novelty) or _is_higher(
-            batch.remoteness, usual.remoteness
-        ):
+        signs = (batch.novelty, usual.novelty), (batch.remoteness, usual.remoteness)
+        if any(new and old and _is_higher(new, old) for new, old in signs):
             yield f"Its images look unlike {self.source}."
-        if batch.doubt and usual.doubt and _is_more_often(batch.doubt, usual.doubt):
+
+    def _in_doubt(self, doubt: Average) -> Iterator[str]:
+        if (usual := self.profile.doubt) and _is_higher(doubt, usual):
             yield (
-                f"Its images are harder: the mean confidence is {1 - batch.doubt.mean:.0%}, "
-                f"against {1 - usual.doubt.mean:.0%}."
+                f"Its images are harder: the mean confidence is {1 - doubt.mean:.0%}, against "
+                f"{1 - usual.mean:.0%}."
             )
 
-    def _in_shares(self, batch: Profile, classes: Sequence[Any]) -> Iterator[str]:
-        usual = self.profile
-        if not (usual.shares and batch.shares and batch.doubt and batch.images):
+    def _in_shares(
+        self, shares: Sequence[float], doubt: Average, classes: Sequence[Any]
+    ) -> Iterator[str]:
+        if not (usual := self.profile).shares:
             return
-        if batch.images < FEWEST_FOR_SHARES:
-            return
-        allowed = _HARMLESS_SHARE + _chance(batch.images, usual.images, _SHARES_RISK / len(classes))
-        if usual.images is None:  # Predicted shares stray from true ones as the classifier errs.
-            allowed += _BIAS_OF_DOUBT * batch.doubt.mean
-        rows = sorted(zip(batch.shares, usual.shares, classes, strict=True), key=lambda r: -r[0])
+        # A probability varies less than a count of 0 or 1 does, by about the confidence.
+        by_chance = _chance(doubt.images, usual.images, _SHARES_RISK / len(classes))
+        allowed = (1 - doubt.mean) * by_chance + (0 if usual.images else _BIAS * doubt.mean)
+        rows = sorted(zip(shares, usual.shares, classes, strict=True), key=lambda row: -row[0])
         larger = [
             f"{share:.0%} {name} (against {expected:.0%})"
             for share, expected, name in rows
-            if _cohens_h(share, expected) > allowed
+            if _cohens_h(share, expected) > max(allowed, _HARMLESS)
         ]
         if larger:
             yield f"Its class shares differ: it seems to be {listed(larger, _CLASSES_SHOWN)}."
 
 
 def _is_more_often(batch: Average, usual: Average) -> bool:
-    allowed = _HARMLESS_SHARE + _chance(batch.images, usual.images, _RISK)
+    allowed = max(_chance(batch.images, usual.images, _UNKNOWN_RISK), _HARMLESS)
     return _cohens_h(batch.mean, usual.mean) > allowed
 
 
-def _is_higher(batch: Average | None, usual: Average | None) -> bool:
-    if not batch or not usual:
-        return False
-    allowed = _HARMLESS_SHIFT + _chance(batch.images, usual.images, _RISK)
-    return batch.mean - usual.mean > allowed * math.sqrt(usual.variance)
+def _is_higher(batch: Average, usual: Average) -> bool:
+    allowed = max(_chance(batch.images, usual.images, _MEAN_RISK), _HARMLESS)
+    deviation = math.sqrt((batch.variance + usual.variance) / 2)
+    return batch.mean - usual.mean > max(allowed * deviation, _LEAST_SHIFT)
 
 
 def _cohens_h(share: float, other: float) -> float:
