@@ -76,7 +76,7 @@ class Reference:
         usual = self.profile
         if batch.unknown and usual.unknown and _is_more_often(batch.unknown, usual.unknown):
             yield (
-                f"{batch.unknown.mean:.0%} of its images are unknown, where about "
+                f"About {batch.unknown.mean:.0%} of its images are unknown, where "
                 f"{usual.unknown.mean:.0%} were expected."
             )
         signs = (batch.novelty, usual.novelty), (batch.remoteness, usual.remoteness)
@@ -115,7 +115,8 @@ def _is_more_often(batch: Average, usual: Average) -> bool:
 
 def _is_higher(batch: Average, usual: Average) -> bool:
     allowed = max(_chance(batch.images, usual.images, _MEAN_RISK), _HARMLESS)
-    deviation = math.sqrt((batch.variance + usual.variance) / 2)
+    # One or two images show no variance, so the batch is given at least the usual one.
+    deviation = math.sqrt((max(batch.variance, usual.variance) + usual.variance) / 2)
     return batch.mean - usual.mean > max(allowed * deviation, _LEAST_SHIFT)
 
 
