@@ -32,7 +32,8 @@ def test_a_classifier_predicts_as_it_did(lira, file):
             for column in then.keys() & {"predicted", "decision"}:
                 assert now[column] == then[column]
             for column in then.keys() & {"confidence", "novelty"}:
-                assert float(now[column]) == pytest.approx(float(then[column]), abs=1e-3, rel=1e-3)
+                found, stored = (float(row[column] or "nan") for row in (now, then))
+                assert found == pytest.approx(stored, abs=1e-3, rel=1e-3, nan_ok=True)
 
 
 def test_a_classifier_of_version_1_reads_pixels_as_it_did():

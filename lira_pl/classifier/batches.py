@@ -85,8 +85,11 @@ def check_batch(model: Model, sample: BatchSample) -> BatchCheck:
         )
     elif (batch.images or 0) < FEWEST_IMAGES:
         untested = "This batch has too few separate images to tell whether the promise applies."
-    elif not model.novelty and not reference.centre:
-        untested = "This batch's class shares are as expected. Its look could not be checked."
+    elif not reference.profile.novelty and not reference.centre:
+        untested = (
+            "This batch's class shares are as expected. Its look could not be compared, which "
+            "takes two labelled images or more of each class."
+        )
     return BatchCheck(reference.differences(batch, model.classes), untested)
 
 

@@ -104,8 +104,9 @@ def test_a_sorted_pile_is_the_reference_with_its_shares_and_its_strangers(world)
     assert not check_batch(model, BatchSample(pile(uneven[::-1], 10))).familiar
 
 
-def test_names_alone_say_that_the_look_was_not_checked(world):
-    assert "look could not be checked" in str(fit(world, 0).check_batch(world.draw(25)[0]))
+@pytest.mark.parametrize("shots", [0, 1])
+def test_too_few_labels_say_that_the_look_was_not_compared(world, shots):
+    assert "look could not be compared" in str(fit(world, shots).check_batch(world.draw(25)[0]))
 
 
 def test_the_reference_survives_the_file(world):

@@ -38,6 +38,13 @@ def test_an_older_file_has_neither():
     assert old.class_counts_ is old.validation_ is None
 
 
+def test_an_older_file_saved_again_stays_whole():
+    folder = Path(__file__).parents[1] / "stored/v2/decisions"
+    old = FewShotClassifier.load(folder / "classifiers/none-of-these.safetensors")
+    queries = np.load(folder / "bank.npz")["test_features"]
+    assert list(reloaded(old).decide(queries)) == list(old.decide(queries))
+
+
 def test_a_classifier_that_accepts_nothing_promises_nothing():
     world = World(noise=0.1)
     classifier = FewShotClassifier().fit(*world.draw(4), text_features=world.text)

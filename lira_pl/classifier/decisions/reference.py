@@ -58,7 +58,7 @@ class Reference:
 
     @classmethod
     def from_stored(cls, stored: Mapping[str, Any]) -> "Reference":
-        profile = {
+        profile: dict[str, Any] = {
             name: value if name in ("shares", "images") else value and Average(*value)
             for name, value in stored["profile"].items()
         }
