@@ -131,7 +131,7 @@ def test_the_share_that_was_confirmed_unseen_is_recovered():
     generator, share = torch.Generator().manual_seed(0), 0.2
     against = 4 * torch.rand(3000, generator=generator)
     wrong = torch.rand(3000, generator=generator) < share * against / (1 + share * against)
-    own = 1 / (1 + against**2)
+    own = 1 / (1 + against.sinh() / 2)
     probabilities, labels = torch.stack([own, 1 - own], 1), torch.zeros(3000, dtype=torch.long)
     agreed = Agreements.of((row, row < 600 and bool(wrong[row]), row < 600) for row in range(3000))
     found = Suspects.of(0 * probabilities, probabilities, labels, torch.arange(3000), agreed)

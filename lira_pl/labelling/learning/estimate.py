@@ -24,7 +24,7 @@ _HARDER = 0.3  # Suggested images are unlike the labelled ones, so harder than t
 # The model changes, so a trial weighs (labels then / labels now) to this power. Both counts start
 # from one round's worth.
 _FORGETTING, _HEAD_START = 2.0, 10
-_CLUMPING = 3.0  # Errors come in clumps, so their count varies this many times the binomial's.
+_CLUMPING = 3.0  # Even unrelated errors come in clumps, and vary this many times the binomial's.
 
 _BINS_PER_UNIT = 4  # Leads are rounded this finely, so that the cost does not grow with the pile.
 _QUANTILES = torch.special.ndtri((torch.arange(25) + 0.5) / 25)  # They stand in for a normal.
@@ -95,10 +95,10 @@ class Calibration:
         centres, bins = _binned(leads)
         chances = self._chances(centres)
         errors = (1 + unseen) * (1 - chances) @ bins.bincount(minlength=len(centres)).float()
-        together = torch.zeros(len(centres)).index_add_(0, bins, clumps.float())
-        deviation = (
-            _CLUMPING * chances * (1 - chances) @ together + _CLUMPING * wrong_answers
-        ).sqrt()
+        together = torch.zeros(len(centres)).index_add_(
+            0, bins, clumps.float().clamp(min=_CLUMPING)
+        )
+        deviation = (chances * (1 - chances) @ together + _CLUMPING * wrong_answers).sqrt()
         counts, order = (errors[:, None] + deviation[:, None] * _QUANTILES).flatten().sort()
         below = (self.posterior[order // len(_QUANTILES)] / len(_QUANTILES)).cumsum(0)
         ends = torch.searchsorted(below, torch.tensor([1 + COVERAGE, 1 - COVERAGE]) / 2)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from lira_pl.adapters import Features
+from lira_pl.adapters.task import QUERIES_PER_BATCH, Features
 from lira_pl.labelling.learning import leads
 from lira_pl.labelling.learning.estimate import Calibration, Estimate, Trials
 from lira_pl.labelling.learning.geometry import Geometry
@@ -18,6 +18,7 @@ from lira_pl.labelling.learning.regions import Regions
 from lira_pl.labelling.learning.scoring import Scorer
 from lira_pl.labelling.learning.search import Search
 from lira_pl.labelling.learning.suspects import Agreements, Suspects
+from lira_pl.matrices import dots
 
 UNLABELLED, SKIPPED = -1, -2
 
@@ -226,7 +227,8 @@ class Learner:
         is_skip, points = labels[unclassed] == SKIPPED, self.geometry.points
         if not is_skip.any():
             return torch.zeros(len(labels), dtype=torch.bool)
-        return is_skip[(points @ points[unclassed].T).argmax(1)]
+        batches = points.split(QUERIES_PER_BATCH)
+        return is_skip[torch.cat([dots(some, points[unclassed]).argmax(1) for some in batches])]
 
     def _erring_together(self, guesses: Tensor, answers: Tensor) -> Tensor:
         """How many images each guess stands or falls with.

@@ -5,18 +5,14 @@ scored without its own answer, so it keeps its place. The class has been searche
 turned down every image at the head of that ranking.
 """
 
-import math
-from itertools import chain, zip_longest
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from lira_pl.labelling.learning.leads import margin
-
 _SMALL = 0.5  # Of an even share of the pile.
 # A class with n labels has a head of depth / (prior + n) images, since the ranking improves with n.
-# Several small classes share the work: with k of them, each head is √k times shorter.
+# With k small classes, each has 2 / (k + 1) of that, so together they take under twice as long.
 _DEPTH, _PRIOR_LABELS = 200, 3
 
 
@@ -29,22 +25,24 @@ class Search(NamedTuple):
         """Each argument has a row for each image of the pile. `outcomes` is how it is sorted."""
         classes = text_logits.shape[1]
         sizes = outcomes[outcomes >= 0].bincount(minlength=classes)[:classes]
-        small = (sizes < _SMALL * sizes.sum().clamp(min=1) / classes).nonzero()[:, 0].tolist()
-        names, heads = text_logits - text_logits.mean(0), {}
-        for label in small:
-            members, wanted = outcomes == label, torch.full_like(outcomes, label)
-            labels = int((members & ~askable).sum())
-            # The name is all that there is to go by at first, and counts for less with each label.
-            by_name = _standardised(margin(names, wanted)) / (1 + labels)
-            nearness = _standardised(margin(scores, wanted)) + by_name
-            depth = math.ceil(_DEPTH / (_PRIOR_LABELS + labels) / math.sqrt(len(small)))
-            head = nearness.masked_fill(members, -math.inf).topk(min(depth, len(members))).indices
-            head = head[~members[head]]
-            if askable[head].any():
-                heads[label] = head[askable[head]].tolist()
-        by_turns = chain.from_iterable(zip_longest(*heads.values()))
-        return cls(list(heads), [row for row in by_turns if row is not None])
+        small = (sizes < _SMALL * sizes.sum().clamp(min=1) / classes).nonzero()[:, 0]
+        if not len(small):
+            return cls([], [])
+        members = outcomes[:, None] == small
+        labels = (members & ~askable[:, None]).sum(0)
+        # The name is all that there is to go by at first, and counts for less with each label.
+        by_name = _margins(text_logits - text_logits.mean(0), small) / (1 + labels)
+        nearness = (_margins(scores, small) + by_name).masked_fill_(members, -torch.inf)
+        depths = (2 * _DEPTH / (_PRIOR_LABELS + labels) / (len(small) + 1)).ceil().long()
+        ranked = nearness.topk(min(int(depths.max()), len(nearness)), 0).indices
+        is_open = askable[ranked] & ~members.gather(0, ranked)
+        is_open &= torch.arange(len(ranked))[:, None] < depths
+        return cls(small[is_open.any(0)].tolist(), list(dict.fromkeys(ranked[is_open].tolist())))
 
 
-def _standardised(values: Tensor) -> Tensor:
-    return (values - values.mean()) / (values.std(correction=0) + 1e-6)
+def _margins(scores: Tensor, classes: Tensor) -> Tensor:
+    """How far each of these classes is above the best of the others, standardised over the pile."""
+    best, second = scores.topk(2).values.split(1, 1)
+    own = scores[:, classes]
+    margins = own - second.where(own == best, best)
+    return (margins - margins.mean(0)) / (margins.std(0, correction=0) + 1e-6)

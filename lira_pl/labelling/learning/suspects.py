@@ -16,6 +16,7 @@ from lira_pl.labelling.learning.leads import margin
 # Any label looks wrong if, without it, the model gives it such odds against its guess, or scores
 # the guess higher by such a margin. The second serves a pile whose confidence is still untested.
 _SUSPECT_ODDS, _SUSPECT_MARGIN = 0.02, 0.9
+_MOST_AGAINST = 5.0  # The tempered odds against an answer go no higher.
 _WORTH_ASKING = 0.25  # The chance of being wrong at which an agreement is asked again.
 _CHECKED_EVERY = 15  # Even of a person who seems careful, one in so many is, if it looks doubtful.
 
@@ -49,10 +50,10 @@ class Suspects(NamedTuple):
     ) -> "Suspects":
         """`rows` are the labelled images, whose scores and probabilities are held out."""
         own = probabilities.gather(1, labels.clamp(min=0)[:, None])[:, 0]
-        # The root tempers the odds, which are too extreme for images that were picked as hard.
-        against = ((1 - own) / own).sqrt().clamp(max=_SUSPECT_ODDS**-0.5)
-        # Mantel and Haenszel's estimator, as though one further agreement had been upheld.
-        unseen = agreed.overturned / (float(against[agreed.upheld].sum()) + _SUSPECT_ODDS**-0.5)
+        # Long odds against a label are mostly the model's own mistakes, so they count by their log.
+        against = (2 * (1 - own) / own).asinh().clamp(max=_MOST_AGAINST)
+        # Mantel and Haenszel's estimator, as though one most doubtful agreement had been upheld.
+        unseen = agreed.overturned / (float(against[agreed.upheld].sum()) + _MOST_AGAINST)
         unchecked = torch.zeros(len(labels))
         unchecked[agreed.unchecked] = against[agreed.unchecked]
         wrong = unseen * unchecked / (1 + unseen * unchecked)
