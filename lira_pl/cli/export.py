@@ -27,6 +27,7 @@ def run(settings: Export) -> None:
         cache=settings.cache,
         any_size=settings.any_size,
         check_on=settings.check_on or (),
+        options=settings,
     )
     megabytes = settings.out.stat().st_size / 1e6
     print(f"Wrote {printable(settings.out)} ({megabytes:,.1f} MB). {_input_of(exported.resize)}")

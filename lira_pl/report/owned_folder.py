@@ -9,7 +9,7 @@ from pathlib import Path
 
 from lira_pl.storage.atomic import write_bytes
 from lira_pl.storage.hashing import file_digest, fingerprint
-from lira_pl.storage.ledger import Entry, Ledger
+from lira_pl.storage.ledger import Ledger, LedgerEntry
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +47,7 @@ class OwnedFolder:
                 "%s was not written by lira-pl, so it is left as it is.", self.folder / name
             )
         ours = [name for name in sources if name not in theirs]
-        self.ledger.files = dict.fromkeys(ours, Entry()) | earlier
+        self.ledger.files = dict.fromkeys(ours, LedgerEntry()) | earlier
         self.ledger.save()  # A run that is killed still owns them.
         new = {self.folder / name: data for name, data in contents.items() if name not in theirs}
         with ThreadPoolExecutor() as pool:  # Each write waits for the disk, so they wait together.
@@ -58,8 +58,8 @@ class OwnedFolder:
         self.ledger.files = {name: self._entry(name, sources[name]) for name in ours}
         self.ledger.save()
 
-    def _entry(self, name: str, source: str) -> Entry:
-        return Entry(file_digest(self.folder / name), fingerprint(source))
+    def _entry(self, name: str, source: str) -> LedgerEntry:
+        return LedgerEntry(file_digest(self.folder / name), fingerprint(source))
 
 
 def _slug(title: str) -> str:

@@ -4,10 +4,10 @@ from pathlib import Path
 
 from pydantic import Field
 
-from lira_pl.settings.common import Location, Settings, Several
+from lira_pl.settings.common import Location, ReadOptions, Several
 
 
-class Export(Settings):
+class Export(ReadOptions):
     model: Location
     """A file from `lira adapt` or `lira label`."""
     out: Location = Path("model.onnx")

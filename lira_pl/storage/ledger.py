@@ -17,7 +17,7 @@ LEDGER, FORMAT_VERSION = ".lira-pl", 2
 _ABOUT = "lira-pl wrote these files and folders."
 
 
-class Entry(NamedTuple):
+class LedgerEntry(NamedTuple):
     digest: str = ""  # Of the content that we wrote, or linked to.
     source: str = ""  # A sorted image's original, or a hash of a figure's data.
     moved: bool = False  # Whether a person has moved it to where it is.
@@ -27,7 +27,7 @@ class Entry(NamedTuple):
 class Ledger:
     folder: Path
     names: set[str]
-    files: dict[str, Entry]  # By their paths from the folder, with forward slashes.
+    files: dict[str, LedgerEntry]  # By their paths from the folder, with forward slashes.
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -35,9 +35,11 @@ class Ledger:
         names = claimed(folder)
         try:
             stored = json.loads((folder / LEDGER).read_bytes().partition(b"\n")[2])
-            files = {name: Entry(*entry) for name, entry in stored.items()}
+            files = {name: LedgerEntry(*entry) for name, entry in stored.items()}
         except (OSError, ValueError, TypeError, AttributeError):
-            files = {name: Entry(*entry) for name, entry in legacy.listed_files(folder).items()}
+            files = {
+                name: LedgerEntry(*entry) for name, entry in legacy.listed_files(folder).items()
+            }
         return cls(folder, names, {n: e for n, e in files.items() if _stays_inside(n)})
 
     def save(self) -> None:

@@ -14,11 +14,10 @@ from pathlib import Path
 from lira_pl.errors import LiraError, listed, printable
 from lira_pl.storage.atomic import remove_abandoned_drafts, replacing, unused_name
 from lira_pl.storage.hashing import file_digest
-from lira_pl.storage.ledger import LEDGER, Entry, Ledger, claimed
+from lira_pl.storage.ledger import LEDGER, Ledger, LedgerEntry, claimed
 
 log = logging.getLogger(__name__)
 
-MARKER = LEDGER
 # Of the outputs that are single files. These claim no name, so their folder is known by them.
 OUTPUT_SUFFIXES = frozenset(
     (".safetensors", ".npz", ".onnx", ".csv", ".jsonl", ".ndjson", ".html", ".htm", ".yaml")
@@ -101,7 +100,7 @@ def keeping_edits(path: Path) -> Iterator[Path]:
 
 def recorded_digest(path: Path) -> str:
     real = Path(os.path.realpath(path))
-    return Ledger.read(real.parent).files.get(real.name, Entry()).digest
+    return Ledger.read(real.parent).files.get(real.name, LedgerEntry()).digest
 
 
 def record_digest(path: Path, digest: str) -> None:
@@ -109,7 +108,7 @@ def record_digest(path: Path, digest: str) -> None:
     real = Path(os.path.realpath(path))
     with suppress(LiraError):  # In a shared folder the ledger may be another user's.
         ledger = Ledger.read(real.parent)
-        ledger.files[real.name] = Entry(digest)
+        ledger.files[real.name] = LedgerEntry(digest)
         ledger.save()
 
 

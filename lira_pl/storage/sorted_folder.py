@@ -1,5 +1,6 @@
 """The files that were sorted into a folder, wherever in it a person has moved them since."""
 
+import hashlib
 import os
 import re
 from collections import defaultdict
@@ -8,9 +9,10 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path, PurePosixPath
 
+from lira_pl.errors import LiraError
+from lira_pl.storage.archives import is_file, read_bytes
 from lira_pl.storage.file_names import folded
-from lira_pl.storage.hashing import file_digest
-from lira_pl.storage.ledger import LEDGER, Entry, Ledger
+from lira_pl.storage.ledger import LEDGER, Ledger, LedgerEntry
 
 _WINDOWS_PREFIX = re.compile(r"^\\\\\?\\(UNC(?=\\))?")  # `readlink` gives \\?\C:\a for C:\a.
 
@@ -75,10 +77,10 @@ class SortedFolder:
                 moved = entry.moved or folded(subfolder(found)) != folded(subfolder(name))
                 self.files[found] = entry._replace(moved=moved)
 
-    def _holds(self, name: str, entry: Entry) -> bool:
+    def _holds(self, name: str, entry: LedgerEntry) -> bool:
         return _sign(self.folder / name) in {entry.source, entry.digest} - {""}
 
-    def _strays(self, lost: dict[str, Entry]) -> list[str]:
+    def _strays(self, lost: dict[str, LedgerEntry]) -> list[str]:
         """Where a lost file may be: anywhere in our folders, or by its own name in a new one."""
         file_names = {PurePosixPath(name).name for name in lost}
         originals = {entry.source for entry in lost.values()}
@@ -108,9 +110,9 @@ def link_target(path: Path) -> str:
 
 
 def digest_if_readable(path: str | Path) -> str:
-    with suppress(OSError):
-        if Path(path).is_file():
-            return file_digest(Path(path))
+    with suppress(OSError, LiraError):
+        if is_file(Path(path)):
+            return hashlib.sha256(read_bytes(Path(path))).hexdigest()
     return ""
 
 

@@ -5,6 +5,7 @@ paths. A run removes a file only to put the same image in a better place, and on
 still as the ledger describes it. An image that a person has moved stays where they put it.
 """
 
+import hashlib
 import logging
 import os
 import shutil
@@ -16,10 +17,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lira_pl.errors import LiraError, listed
+from lira_pl.storage.archives import is_packed, read_bytes
 from lira_pl.storage.atomic import draft_beside, replacing
 from lira_pl.storage.file_names import FreeNames, folded, portable
-from lira_pl.storage.hashing import file_digest
-from lira_pl.storage.ledger import LEDGER, Entry
+from lira_pl.storage.ledger import LEDGER, LedgerEntry
 from lira_pl.storage.outputs import claim_output_folder
 from lira_pl.storage.sorted_folder import (
     SortedFolder,
@@ -48,8 +49,10 @@ class Move(NamedTuple):
 
 class _Image(NamedTuple):
     path: Path
-    entry: Entry
+    entry: LedgerEntry
     subfolder: str
+    size: int
+    copy: bool  # An image inside an archive cannot be linked to.
 
 
 def claim_sorting(
@@ -73,39 +76,26 @@ def sort_into(
     folder: Path, classes: Sequence[object], rows: Iterable[Row], copy: bool = True
 ) -> Counter[str]:
     """Add these images to `folder`, and count them by the subfolder that each ends in."""
-    images = _read_images(rows, _folder_names(classes))
+    images = _read_images(rows, _folder_names(classes), copy)
     originals = {one.parent for image in images for one in (image.path, Path(image.entry.source))}
     claim_sorting(folder, classes, originals, copy)
     with opened(folder) as placed:
         placed.follow_moves({image.entry.digest for image in images})
         _forget_originals(placed, images)
-        stale = _misleading_links(placed, images)
-        earlier = _earlier_files({n: e for n, e in placed.files.items() if n not in stale}, images)
-        places = {}
-        for image, name in earlier.items():
-            moved = placed.files[name].moved
-            if moved or subfolder(name) == image.subfolder:
-                places[image] = name
-                placed.files[name] = image.entry._replace(moved=moved)
-            if image not in places or _is_outdated(folder / name, placed.files[name], copy):
-                stale.add(name)
-        if copy:
-            new = [
-                image.path
-                for image in images
-                if earlier.get(image) in stale or image not in earlier
-            ]
-            _require_space(folder, new, [folder / name for name in stale])
+        places, stale = _plan(placed, images)
+        absent = [image for image in images if image not in places or places[image] in stale]
+        _require_space(folder, absent, stale)
         for name in stale:
             (folder / name).unlink()
         for name in stale.difference(places.values()):
             del placed.files[name]
             with suppress(OSError):  # Only an empty folder goes.
                 (folder / name).parent.rmdir()
-        for image, name in _new_names(folder, [i for i in images if i not in places], placed):
+        for image, name in _new_names(placed, [one for one in absent if one not in places]):
             places[image], placed.files[name] = name, image.entry
         placed.save()  # First, so that a killed run leaves no file unlisted.
-        _place(folder, places, copy)
+        with ThreadPoolExecutor() as pool:  # Each copy waits for the disk, so they wait together.
+            list(pool.map(_place, absent, [folder / places[image] for image in absent]))
     if against := [name for image, name in places.items() if subfolder(name) != image.subfolder]:
         log.warning("These images stay where you moved them: %s", listed(against, 5))
     return Counter(map(subfolder, places.values()))
@@ -142,13 +132,14 @@ def _folder_names(classes: Sequence[object]) -> dict[object, str]:
     return {label: free.take(portable(str(label))) for label in in_order}
 
 
-def _read_images(rows: Iterable[Row], folders: Mapping[object, str]) -> list[_Image]:
+def _read_images(rows: Iterable[Row], folders: Mapping[object, str], copy: bool) -> list[_Image]:
     images = {}
     for given, predicted, decision in rows:
         if decision != "unreadable":
             wanted = decision if decision in (UNSURE, UNKNOWN) else folders.get(predicted, UNKNOWN)
-            source = (path := Path(given)).resolve()
-            images[source] = _Image(path, Entry(file_digest(path), str(source)), wanted)
+            content, source = read_bytes(path := Path(given)), path.resolve()
+            entry = LedgerEntry(hashlib.sha256(content).hexdigest(), str(source))
+            images[source] = _Image(path, entry, wanted, len(content), copy or is_packed(path))
     return list(images.values())
 
 
@@ -158,6 +149,19 @@ def _forget_originals(placed: SortedFolder, images: Iterable[_Image]) -> None:
     for name in [name for name, entry in placed.files.items() if entry.moved]:
         if str(inside / name) in sources:
             del placed.files[name]
+
+
+def _plan(placed: SortedFolder, images: Sequence[_Image]) -> tuple[dict[_Image, str], set[str]]:
+    """The images that keep their places, and the files to remove. A file in both is made anew."""
+    places, stale = {}, _misleading_links(placed, images)
+    sound = {name: entry for name, entry in placed.files.items() if name not in stale}
+    for image, name in _earlier_files(sound, images).items():
+        moved = placed.files[name].moved
+        if moved or subfolder(name) == image.subfolder:
+            places[image], placed.files[name] = name, image.entry._replace(moved=moved)
+        if image not in places or _is_outdated(placed.folder / name, image, moved):
+            stale.add(name)
+    return places, stale
 
 
 def _misleading_links(placed: SortedFolder, images: Sequence[_Image]) -> set[str]:
@@ -173,12 +177,12 @@ def _misleading_links(placed: SortedFolder, images: Sequence[_Image]) -> set[str
     }
 
 
-def _earlier_files(files: Mapping[str, Entry], images: Sequence[_Image]) -> dict[_Image, str]:
+def _earlier_files(files: Mapping[str, LedgerEntry], images: Sequence[_Image]) -> dict[_Image, str]:
     """Pair images with the files of the same content that earlier runs placed, one to one.
 
     The original had the same path, or the same file name, or else is gone, as after a renaming.
     """
-    keys: list[Callable[[Entry], object]] = [
+    keys: list[Callable[[LedgerEntry], object]] = [
         lambda entry: (entry.digest, entry.source),
         lambda entry: (entry.digest, Path(entry.source).name),
         lambda entry: entry.digest,
@@ -198,16 +202,16 @@ def _earlier_files(files: Mapping[str, Entry], images: Sequence[_Image]) -> dict
     return pairs
 
 
-def _is_outdated(path: Path, entry: Entry, copy: bool) -> bool:
+def _is_outdated(path: Path, image: _Image, moved: bool) -> bool:
     """Whether it is of the other kind, or links to an old place. A moved copy is the person's."""
     if target := link_target(path):
-        return copy or target != entry.source
-    return not copy and not entry.moved
+        return image.copy or target != image.entry.source
+    return not image.copy and not moved
 
 
-def _require_space(folder: Path, added: Iterable[Path], removed: Iterable[Path]) -> None:
-    needed = sum(path.stat().st_size for path in added)
-    needed -= sum(path.lstat().st_size for path in removed)
+def _require_space(folder: Path, added: Iterable[_Image], removed: Iterable[str]) -> None:
+    needed = sum(image.size for image in added if image.copy)
+    needed -= sum((folder / name).lstat().st_size for name in removed)
     if needed > (free := shutil.disk_usage(folder).free):
         raise LiraError(
             f"The copies need {needed / _MEGABYTE:,.1f} MB, and {folder} has "
@@ -216,11 +220,9 @@ def _require_space(folder: Path, added: Iterable[Path], removed: Iterable[Path])
         )
 
 
-def _new_names(
-    folder: Path, images: Sequence[_Image], placed: SortedFolder
-) -> list[tuple[_Image, str]]:
-    subfolders = {image.subfolder for image in images}
-    present = [f"{name}/{path.name}" for name in subfolders for path in (folder / name).glob("*")]
+def _new_names(placed: SortedFolder, images: Sequence[_Image]) -> list[tuple[_Image, str]]:
+    subfolders = {placed.folder / image.subfolder for image in images}
+    present = [f"{one.name}/{path.name}" for one in subfolders for path in one.glob("*")]
     free = FreeNames([*present, *placed.files])
     return [
         (image, free.take(f"{image.subfolder}/{portable(image.path.stem)}", image.path.suffix))
@@ -228,21 +230,14 @@ def _new_names(
     ]
 
 
-def _place(folder: Path, places: Mapping[_Image, str], copy: bool) -> None:
-    absent = {
-        folder / name: image.entry.source
-        for image, name in places.items()
-        if not os.path.lexists(folder / name)
-    }
-    with ThreadPoolExecutor() as pool:  # Each copy waits for the disk, so they wait together.
-        list(pool.map(_copy if copy else _link, absent, absent.values()))
-
-
-def _copy(path: Path, source: str) -> None:
+def _place(image: _Image, path: Path) -> None:
+    if not image.copy:
+        _link(path, image.entry.source)
+        return
     with replacing(path) as draft:
-        shutil.copyfile(source, draft)
-        original = Path(source).stat()
-        with suppress(OSError):  # A memory card or a network drive may keep neither.
+        draft.write_bytes(read_bytes(image.path))
+        with suppress(OSError):  # A packed image has neither, and a memory card may keep neither.
+            original = image.path.stat()
             draft.chmod(original.st_mode & 0o666 | 0o600)  # A private image stays private.
             os.utime(draft, (original.st_atime, original.st_mtime))
 

@@ -316,3 +316,12 @@ def test_a_copy_stays_when_its_original_has_become_a_link_to_it(still_in_the_pil
     with pytest.raises(LiraError, match="inputs") if still_in_the_pile else nullcontext():
         sort_into(SORTED, ["cat"], [(a, "cat", "accept")] * still_in_the_pile, copy=True)
     assert Path(a).read_text() == a
+
+
+@both_ways
+def test_an_image_inside_an_archive_is_copied(copy):
+    (a,) = files("p/a.png")
+    shutil.make_archive("photos", "zip", "p")
+    for label in PETS:
+        sort(copy, **{label: ["photos.zip/a.png"]})
+        assert contents() == {f"{label}/a.png": a}

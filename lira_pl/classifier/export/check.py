@@ -18,6 +18,7 @@ from lira_pl.encoders.extractor import FeatureExtractor
 from lira_pl.errors import LiraError, UnreadableImageError, listed, printable
 from lira_pl.images.picture import Picture
 from lira_pl.images.rules import PixelRules
+from lira_pl.settings.common import ReadOptions
 from lira_pl.sources.listing import pictures_in, require_existing
 
 TOLERANCE = 1e-3
@@ -57,11 +58,13 @@ def patterns() -> list[Picture]:
     return [Picture("a test pattern", grid.resize(size)) for grid, size in grids]
 
 
-def own_pictures(paths: Sequence[Path], rules: PixelRules) -> list[Picture]:
+def own_pictures(
+    paths: Sequence[Path], rules: PixelRules, options: ReadOptions | None
+) -> list[Picture]:
     """The first of the user's images, decoded as the classifier decodes them."""
     require_existing(paths)
     opened = []
-    for picture in islice(pictures_in(paths, rules), MOST_OWN_IMAGES):
+    for picture in islice(pictures_in(paths, rules, options), MOST_OWN_IMAGES):
         try:
             opened.append(Picture(picture.name, picture.open()))
         except UnreadableImageError as error:

@@ -34,6 +34,7 @@ from lira_pl.errors import LiraError, printable
 from lira_pl.images.picture import Picture
 from lira_pl.images.rules import PixelRules
 from lira_pl.images.views import PADDING, View
+from lira_pl.settings.common import ReadOptions
 from lira_pl.storage.atomic import replacing
 
 log = logging.getLogger(__name__)
@@ -63,6 +64,7 @@ def export_model(
     cache: Path | None = None,
     any_size: bool = False,
     check_on: PathLike | Iterable[PathLike] = (),
+    options: ReadOptions | None = None,
 ) -> Exported:
     """Write `model` as an ONNX file. Only an earlier export at `path` is replaced."""
     check_export_path(path)
@@ -73,7 +75,7 @@ def export_model(
         )
     given = [check_on] if isinstance(check_on, str | os.PathLike) else check_on
     paths = [Path(one).expanduser() for one in given]
-    pictures = [*patterns(), *own_pictures(paths, model.origin.pixels)]
+    pictures = [*patterns(), *own_pictures(paths, model.origin.pixels, options)]
     model = _on_cpu(model)
     extractor = model.extractor(backbone, cache, _CPU, "float32")
     encoders = extractor.plain_encoders(model.widths)
