@@ -1,6 +1,5 @@
 """Labelled images for training an encoder adapter, in an order that a resumed run can rejoin."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -28,7 +27,7 @@ from lira_pl.sources.reading import locate
 from lira_pl.sources.sampling import subset_rows
 from lira_pl.sources.splitting import grouped, with_test_split
 from lira_pl.sources.walking import Walker
-from lira_pl.threads import map_on_cores
+from lira_pl.threads import cores_for_each, map_on_cores
 
 Crops = Callable[[Picture], Sequence[Image.Image]]
 
@@ -140,7 +139,7 @@ class EncoderTrainingData(LightningDataModule):
         assert self.trainer is not None
         positions = range(self.trainer.global_rank, len(self.stream.order), self.trainer.world_size)
         device = self.trainer.strategy.root_device.type
-        spare_cores = (os.cpu_count() or 1) // self.trainer.num_devices - 1
+        spare_cores = cores_for_each(self.trainer.num_devices) - 1
         return DataLoader(
             self.stream,
             self.micro_batch,
