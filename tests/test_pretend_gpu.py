@@ -106,7 +106,7 @@ def test_the_pretence_refuses_what_cuda_does(gpu):
 @pytest.mark.parametrize("method", shipped("methods"))
 def test_every_method_keeps_to_the_gpu(method, gpu):
     world = World()
-    task, queries = world.task(2, views=2), both_sets(world.draw(2)[0])
+    task, queries = world.task(2, views=2, validation=2), both_sets(world.draw(2)[0])
     if adapter_class(method).learns_from_unlabelled:
         task = replace(task, unlabelled=both_sets(world.draw(10)[0]))
     brief = ":epochs=2" if hasattr(adapter_class(method), "epochs") else ""

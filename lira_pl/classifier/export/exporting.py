@@ -79,8 +79,6 @@ def export_model(
     model = _on_cpu(model)
     extractor = model.extractor(backbone, cache, _CPU, "float32")
     encoders = extractor.plain_encoders(model.widths)
-    for notice in filter(None, map(licence_notice, extractor.checkpoints(model.widths))):
-        log.warning("%s The exported file holds them.", printable(notice))
     weights = nn.ModuleList(encoders)
     require_room(sum(tensor.nbytes for tensor in (*weights.parameters(), *weights.buffers())))
     expected = expected_outputs(model, extractor, pictures)
@@ -97,7 +95,10 @@ def export_model(
         draft.write_bytes(serialised(graph, _metadata(model, extractor.name, resize)))
         del graph  # The check loads the weights once more.
         by_user = _resizing_by_user(own[0], model.origin.pixels) if size else Image.Image.copy
-        return Exported(resize, check_export(draft, model, pictures, expected, by_user))
+        agreement = check_export(draft, model, pictures, expected, by_user)
+    for notice in filter(None, map(licence_notice, extractor.checkpoints(model.widths))):
+        log.warning("%s The exported file holds them.", printable(notice))
+    return Exported(resize, agreement)
 
 
 def _on_cpu(model: Model) -> Model:
