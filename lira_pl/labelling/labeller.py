@@ -24,6 +24,7 @@ from lira_pl.labelling.opening import Labels, Location
 from lira_pl.labelling.pile import Pile, Progress, absolute, list_pile
 from lira_pl.labelling.snapshot import Snapshot
 from lira_pl.labelling.status import Status
+from lira_pl.sources.objects import image_inputs, is_dataset
 from lira_pl.storage.ledger import LEDGER
 from lira_pl.storage.outputs import claim_output_folder
 
@@ -58,12 +59,14 @@ class Labeller:
         progress: Progress | None = None,
         **options: Any,
     ):
-        given = [pile] if isinstance(pile, str | os.PathLike) else list(pile)
-        inputs = [Path(one).expanduser() for one in given]
+        is_one = isinstance(pile, str | os.PathLike) or is_dataset(pile)
+        given: list[Any] = [pile] if is_one else list(pile)  # type: ignore[arg-type]
+        inputs = list(image_inputs(pile if is_one else given))
+        paths = [one for one in given if isinstance(one, str | os.PathLike)]
         self._out = Path(out).expanduser().absolute()
-        self._as_given = {absolute(one): one for one in given}
+        self._as_given = {absolute(one): one for one in paths}
         read = [
-            *inputs,
+            *(one for one in inputs if isinstance(one, Path)),
             Path(labels).expanduser() if isinstance(labels, str | os.PathLike) else None,
         ]
         names = (JOURNAL, SHEET, *finishing.FILES)
@@ -242,7 +245,7 @@ class Labeller:
 
     def _open(
         self,
-        inputs: list[Path],
+        inputs: list[Any],
         classes: Sequence[str] | None,
         labels: Labels | None,
         options: dict[str, Any],
