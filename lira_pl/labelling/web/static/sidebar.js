@@ -41,7 +41,8 @@ function drawEstimate(status, history) {
   $("app").classList.toggle("untested", !isTested);
   $("accuracy").textContent = isTested ? percent(status.accuracy, 1) : "Not tested yet";
   $("accuracy").classList.toggle("reached", status.reached);
-  say("interval", isTested && `likely ${percent(status.low, 1)} to ${percent(status.high, 1)}`);
+  const low = Math.floor(1000 * status.low) / 1000; // Rounded up, it could seem to reach the target.
+  say("interval", isTested && `likely ${percent(low, 1)} to ${percent(status.high, 1)}`);
   $("tally").textContent = `${counted(status.labels, "label")} for ${counted(status.images, "image")}`
     + (status.unreadable ? `, and ${status.unreadable} unreadable` : "");
   $("chart").replaceChildren();
