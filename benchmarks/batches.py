@@ -15,11 +15,12 @@ import pandas as pd
 import torch
 
 from lira_pl.adapters.algebra import class_means, unit
-from lira_pl.adapters.task import first_views, take, with_views
+from lira_pl.adapters.task import take
 from lira_pl.classifier.batches import BatchSample, check_batch
-from lira_pl.classifier.examples import Examples, TrainingData
 from lira_pl.classifier.fitting import choose_recipe, fit_classifier
+from lira_pl.classifier.training_data import TrainingData
 from lira_pl.settings.classifier import DEFAULT_METHOD
+from lira_pl.sources.items import Items
 from lira_pl.sources.opening import SourceReader
 
 VALIDATION, BATCH, MISSED = 200, 100, 0.92  # The last is three points under the target.
@@ -33,11 +34,9 @@ class Domain:
         source = SourceReader().open(bank)
         self.name, self.classes = Path(bank).stem.partition("-")[0], source.class_names
         self.text, self.logit_scale = source.text, source.logit_scale
-        splits = [source.read_all(split) for split in ("train", "test")]
-        sets = [first_views({n: with_views(x) for n, x in one.items()}) for one, _ in splits]
-        self.features = {name: torch.cat([one[name] for one in sets]) for name in sets[0]}
-        train, test = source.labels["train"][splits[0][1]], source.labels["test"][splits[1][1]]
-        self.labels = np.concatenate([train, test])
+        train, test = source.read("train"), source.read("test")
+        self.features = {n: torch.cat([x, test.features[n]]) for n, x in train.features.items()}
+        self.labels = np.concatenate([train.labels, test.labels])
         self.is_test = np.arange(len(self.labels)) >= len(train)
         self.side = self._sides()
 
@@ -51,8 +50,8 @@ class Domain:
     def fit(self, known, support, validation):
         def examples(rows):
             features = {name: x[rows, None] for name, x in self.features.items()}
-            labels = torch.from_numpy(np.searchsorted(known, self.labels[rows]))
-            return Examples(features, labels, [*map(str, rows)], rows, rows) if len(rows) else None
+            labels, paths = np.searchsorted(known, self.labels[rows]), [*map(str, rows)]
+            return Items(paths, labels, related=rows, view_features=features) if paths else None
 
         data = TrainingData(
             [self.classes[label] for label in known],

@@ -13,7 +13,7 @@ import torch
 from benchmarks.labelling import open_piles, parser_of, rounds_of
 from lira_pl.adapters.algebra import unit
 from lira_pl.classifier.decisions.acceptance import Acceptance
-from lira_pl.classifier.examples import TrainingData
+from lira_pl.classifier.training_data import TrainingData
 from lira_pl.labelling.teaching import Lesson
 
 TARGET, PILE_SHARE = 0.95, 0.6

@@ -105,7 +105,7 @@ class EpisodeSampler:
         largest, train = self._largest[seed], source.splits["train"]
         support = largest.take(np.isin(largest.rows, source.support_rows(shots, seed)))
         return Task.build(
-            support.view_features or {},
+            support.view_features,
             support.labels,
             source.text,
             source.logit_scale,

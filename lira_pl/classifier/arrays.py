@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lira_pl.adapters.task import Features, checked_features, with_views
+from lira_pl.adapters.task import checked_features, with_views
 from lira_pl.classifier.texture import Texture
 from lira_pl.errors import LiraError
-from lira_pl.sources.objects import CHANNELS, image_inputs, is_dataset, without_table  # noqa: F401 - INTERIM
+from lira_pl.sources.items import NO_LABEL, Items
+from lira_pl.sources.objects import CHANNELS, is_dataset, without_table
 
 _AS_AN_IMAGE = "Give an image as a uint8 array, or as PIL.Image.fromarray(frame)."
 
@@ -29,13 +30,14 @@ def are_features(X: Any) -> bool:
     return hasattr(X, "ndim") and np.asarray(X).dtype.kind == "f"
 
 
-def feature_sets(X: Any) -> Features:
-    """Rows × views × D for each set. A bare array is the set `original`."""
+def feature_table(X: Any) -> Items:
+    """A bare array is the set `original`."""
     given = X if isinstance(X, Mapping) else {"original": X}
     features = {name: feature_rows(values, "X") for name, values in given.items()}
     if "original" not in features or len({rows.shape[:2] for rows in features.values()}) > 1:
         raise LiraError("A mapping of features needs the set `original`, and equally many rows.")
-    return features
+    count = len(features["original"])
+    return Items([*map(str, range(count))], np.full(count, NO_LABEL), view_features=features)
 
 
 def feature_rows(values: Any, name: str) -> Tensor:

@@ -9,12 +9,14 @@ from typing import Any, Self
 import numpy as np
 
 from lira_pl.errors import LiraError, listed
+from lira_pl.sources.names import as_class
 
 
 class ScikitLearnClassifier:
     """A subclass keeps each argument of its constructor, unchanged, under the same name."""
 
     predict: Any
+    classes_: np.ndarray
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
@@ -29,7 +31,11 @@ class ScikitLearnClassifier:
         """The share of the images that are right."""
         from sklearn.metrics import accuracy_score
 
-        return accuracy_score(y, self.predict(X), sample_weight=sample_weight)
+        predicted, labels = self.predict(X), np.ravel(y).tolist()
+        spelt = {label: as_class(label, self.classes_.tolist()) for label in set(labels)}
+        return accuracy_score(
+            [spelt[label] for label in labels], predicted, sample_weight=sample_weight
+        )
 
     def __repr__(self) -> str:
         defaults = inspect.signature(type(self)).parameters

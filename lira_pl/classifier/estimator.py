@@ -2,30 +2,31 @@
 
 import logging
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from pydantic import ValidationError
 
-from lira_pl.adapters.task import first_views
-from lira_pl.classifier.arrays import are_features, feature_sets, image_inputs, require_not_a_frame
+from lira_pl.classifier.arrays import are_features, feature_table, require_not_a_frame
 from lira_pl.classifier.batches import BatchCheck, BatchSample, check_batch
 from lira_pl.classifier.conventions import ScikitLearnClassifier
-from lira_pl.classifier.fitting import FitResult
-from lira_pl.classifier.from_arrays import FitArguments
+from lira_pl.classifier.fitting import choose_recipe, fit_classifier
+from lira_pl.classifier.gathering import Gatherer
 from lira_pl.classifier.inputs import Chunk, predictions, probabilities, read_inputs
 from lira_pl.classifier.labels import ClassNames
-from lira_pl.classifier.maker import ClassifierMaker
 from lira_pl.classifier.model import Model, Prediction
 from lira_pl.classifier.model_file import load_model, save_model
 from lira_pl.classifier.scorecard import Scorecard
+from lira_pl.classifier.training_data import TrainingData
 from lira_pl.encoders.extractor import FeatureExtractor
 from lira_pl.errors import LiraError
 from lira_pl.hardware import adapter_device, choose_device
-from lira_pl.settings.classifier import DEFAULT_METHOD, Adaptation
+from lira_pl.settings.classifier import DEFAULT_BACKBONE, DEFAULT_METHOD, Adaptation
+from lira_pl.settings.common import ReadOptions
+from lira_pl.sources.objects import image_inputs, is_dataset
+from lira_pl.sources.opening import SourceReader
 
 if TYPE_CHECKING:
     from lira_pl.classifier.export.exporting import Exported
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 PathLike = str | os.PathLike[str]
-Inputs = Any  # Paths, PIL images or uint8 arrays; or float features, with one row an image.
+Inputs = Any  # Paths, PIL images, uint8 arrays or a dataset; or float features, a row an image.
 
 
 class FewShotClassifier(ScikitLearnClassifier):
@@ -54,6 +55,9 @@ class FewShotClassifier(ScikitLearnClassifier):
         framing: str | None = None,
         value_range: tuple[float, float] | None = None,
         bands: Sequence[int] | None = None,
+        exclude: str | Sequence[str] | None = None,
+        layout: str | None = None,
+        encoding: str | None = None,
         path_column: str | None = None,
         label_column: str | None = None,
         split_column: str | None = None,
@@ -72,6 +76,7 @@ class FewShotClassifier(ScikitLearnClassifier):
         self.template, self.descriptions = template, descriptions
         self.views, self.crop_area, self.protocol = views, crop_area, protocol
         self.framing, self.value_range, self.bands = framing, value_range, bands
+        self.exclude, self.layout, self.encoding = exclude, layout, encoding
         self.path_column, self.label_column = path_column, label_column
         self.split_column, self.group_column = split_column, group_column
         self.target_accuracy, self.certainty = target_accuracy, certainty
@@ -88,7 +93,7 @@ class FewShotClassifier(ScikitLearnClassifier):
         text_features: Any = None,
         logit_scale: float = 100.0,
         groups: Any = None,
-        validation: tuple[Inputs, Any] | PathLike | None = None,
+        validation: Any = None,
         unlabelled: Inputs = None,
     ) -> Self:
         """Fit on images or features `X` with labels `y`. With `class_names` alone, it is zero-shot.
@@ -97,32 +102,37 @@ class FewShotClassifier(ScikitLearnClassifier):
         label or in the labels' sorted order, and may add classes that have no image yet.
         `text_features`, in that order too, stand in for the prompts, with their `logit_scale`.
         `groups` names each image's patient, video or the like. `validation` is a second (X, y)
-        or a dataset's path, and certifies `accept`. `unlabelled` holds more images to learn from.
+        or a dataset, and certifies `accept`. `unlabelled` holds more images to learn from.
+        A dataset that has its own labels needs no `y`.
         """
-        maker = ClassifierMaker(self._settings())
-        given = FitArguments(
-            X, y, class_names, text_features, logit_scale, groups, validation, unlabelled
+        if is_dataset(X) and all(one is None for one in (y, class_names, text_features, groups)):
+            return self.fit_dataset(X, validation=validation, unlabelled=unlabelled)
+        self._fit(
+            self._settings(),
+            lambda of: of.from_arrays(X, y, class_names, text_features, logit_scale, groups),
+            validation,
+            unlabelled,
+            has_support=X is not None,
         )
-        self._keep(maker.from_arrays(given), maker)
         if isinstance(validation, tuple) and not self.acceptance_.certainty:
             log.warning("%s", self.acceptance_)
         return self
 
     def fit_dataset(
         self,
-        data: PathLike,
+        data: Any,
         *,
-        validation: PathLike | None = None,
+        validation: Any = None,
         unlabelled: Inputs = None,
         shots: int | None = None,
         root: PathLike = "data",
         download: bool = False,
     ) -> Self:
-        """Fit on a folder, a manifest, a benchmark or a bank, as `lira adapt --data` does."""
+        """Fit on anything that `lira adapt --data` takes, or on a dataset or a DataFrame."""
         settings = self._settings(shots=shots, root=root, download=download)
-        maker = ClassifierMaker(settings)
-        held_out = None if validation is None else os.fspath(validation)
-        return self._keep(maker.from_dataset(os.fspath(data), held_out, unlabelled), maker)
+        return self._fit(
+            settings, lambda of: of.from_dataset(data, shots, settings.seed), validation, unlabelled
+        )
 
     def predict(self, X: Inputs) -> np.ndarray:
         """The likeliest class of each image, however doubtful. `decide` also says how doubtful."""
@@ -207,10 +217,29 @@ class FewShotClassifier(ScikitLearnClassifier):
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_extractor": None}  # For joblib: it loads again.
 
-    def _keep(self, result: FitResult, maker: ClassifierMaker) -> Self:
-        self._result = result
-        self._extractor = maker.reader.loaded_extractor
-        return self._adopt(result.model)
+    def _fit(
+        self,
+        settings: Adaptation,
+        gather: Callable[[Gatherer], TrainingData],
+        validation: Any,
+        unlabelled: Inputs,
+        has_support: bool = True,
+    ) -> Self:
+        recipe = choose_recipe(  # First, so that a mistake shows before the encoding.
+            dict(settings.method),
+            settings.constants,
+            has_support=has_support,
+            has_unlabelled=unlabelled is not None,
+            has_encoder_adapter=bool(settings.encoder_adapter),
+        )
+        reader = SourceReader.of(settings, centre_crop=True, default_backbone=DEFAULT_BACKBONE)
+        data = gather(Gatherer(reader, recipe.kind.allows_empty_classes, validation, unlabelled))
+        promise = settings.target_accuracy, settings.certainty
+        self._result = fit_classifier(
+            recipe, data, *promise, settings.seed, adapter_device(reader.device)
+        )
+        self._extractor = reader.loaded_extractor
+        return self._adopt(self._result.model)
 
     def _adopt(self, model: Model) -> Self:
         self.model_, self.acceptance_ = model, model.acceptance
@@ -229,10 +258,13 @@ class FewShotClassifier(ScikitLearnClassifier):
         self._require_fitted()
         model = self.model_
         if not are_features(X):
-            return read_inputs(model, self._loaded_extractor, image_inputs(X))
-        features = feature_sets(X)
-        require_not_a_frame(features["original"], model.texture)
-        return [Chunk([*map(str, range(len(features["original"])))], first_views(features), {})]
+            # The columns that were named for `fit` need not be those of these images' table.
+            options = {"exclude": self.exclude, "layout": self.layout, "encoding": self.encoding}
+            inputs = image_inputs(X)
+            return read_inputs(model, self._loaded_extractor, inputs, ReadOptions.checked(options))
+        items = feature_table(X)
+        require_not_a_frame(items.view_features["original"], model.texture)
+        return [Chunk(items, items.features, {})]
 
     def _probabilities(self, X: Inputs) -> Iterator[np.ndarray]:
         chunks = self._chunks(X)
@@ -240,8 +272,4 @@ class FewShotClassifier(ScikitLearnClassifier):
         yield from (batch.numpy() for batch in probabilities(self.model_, chunks))
 
     def _settings(self, **more: Any) -> Adaptation:
-        try:
-            return Adaptation.model_validate(self.get_params(deep=False) | more)
-        except ValidationError as error:
-            first = error.errors()[0]
-            raise LiraError(f"{first['loc'][0]} is {first['input']!r}. {first['msg']}.") from error
+        return Adaptation.checked(self.get_params(deep=False) | more)

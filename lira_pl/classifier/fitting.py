@@ -10,17 +10,18 @@ import torch
 from torch import Tensor
 
 from lira_pl.adapters.recipes import Recipe, method_recipes
-from lira_pl.adapters.task import Features, Task, first_views, in_batches, take
+from lira_pl.adapters.task import Features, Task, in_batches, take
 from lira_pl.classifier.batches import reference_of_support, reference_of_unseen
 from lira_pl.classifier.decisions.acceptance import Acceptance, certify
 from lira_pl.classifier.decisions.novelty import Novelty
-from lira_pl.classifier.examples import Examples, TrainingData
 from lira_pl.classifier.independence import distinct_support, independent_validation
 from lira_pl.classifier.model import Model
 from lira_pl.classifier.scorecard import Scorecard, Suspect
 from lira_pl.classifier.texture import Texture
+from lira_pl.classifier.training_data import TrainingData
 from lira_pl.errors import LiraError, listed
 from lira_pl.settings.classifier import DEFAULT_METHOD
+from lira_pl.sources.items import Items
 
 _FOLDS = 5
 _FEWEST_AS_REFERENCE = 50  # Fewer validation images say less of a batch than the support set does.
@@ -106,13 +107,13 @@ def fit_classifier(
         raise LiraError("Classifying takes at least two classes, each with a name of its own.")
     validation = data.validation and independent_validation(data.validation, data.support)
     support = distinct_support(data.support) if data.support else _no_examples(data)
-    recipe.require_features("adapted" in support.features)
+    recipe.require_features("adapted" in support.view_features)
     adapter, origin, encoder_adapter = recipe.build(), data.origin, data.encoder_adapter
     if not adapter.needs_adapted:
         origin, encoder_adapter = replace(origin, encoder_adapter=None), None
-    sets = [name for name in support.features if name != "adapted" or adapter.needs_adapted]
+    sets = [name for name in support.view_features if name != "adapted" or adapter.needs_adapted]
     task = Task.build(
-        _only(support.features, sets),
+        _only(support.view_features, sets),
         support.labels,
         data.text,
         data.logit_scale,
@@ -142,24 +143,23 @@ def fit_classifier(
         origin,
         encoder_adapter,
         torch.device(device),
-        Texture.of(support.plain_views if novelty else data.text),
+        Texture.of(support.features["original"] if novelty else data.text),
         class_counts=task.counts.tolist(),
     )
     if validation:
         model.validated = _certify(model, validation, certainty)
     if validation and (model.acceptance.certainty or len(validation) >= _FEWEST_AS_REFERENCE):
-        unseen = first_views(validation.features)
+        unseen = validation.features
         model.reference = reference_of_unseen(model, unseen, "the validation images")
     else:
         model.reference = reference_of_support(model, task, held_out)
-    return FitResult(model, recipe, task, support.items)
+    return FitResult(model, recipe, task, support.paths)
 
 
-def _no_examples(data: TrainingData) -> Examples:
+def _no_examples(data: TrainingData) -> Items:
     like = data.unlabelled or {"original": data.text}
     features = {name: torch.empty(0, 1, values.shape[-1]) for name, values in like.items()}
-    numbers = np.empty(0, np.int64)
-    return Examples(features, torch.from_numpy(numbers), [], numbers, numbers)
+    return Items([], np.empty(0, np.int64), view_features=features)
 
 
 def _only(features: Features, sets: Sequence[str]) -> Features:
@@ -168,15 +168,15 @@ def _only(features: Features, sets: Sequence[str]) -> Features:
     return {name: features[name] for name in sets}
 
 
-def _groups_in_order(support: Examples) -> Tensor | None:
+def _groups_in_order(support: Items) -> Tensor | None:
     """Numbered by their first rows, so that folds do not depend on how the images were listed."""
     _, first_rows, which = np.unique(support.groups, return_index=True, return_inverse=True)
     return torch.from_numpy(first_rows[which]) if len(first_rows) < len(support) else None
 
 
-def _certify(model: Model, validation: Examples, certainty: float) -> Scorecard:
+def _certify(model: Model, validation: Items, certainty: float) -> Scorecard:
     """Set the model's threshold from labelled images that it was not fitted on."""
-    judged = list(model.judge(first_views(validation.features), validation.items))
+    judged = list(model.judge(validation.features, validation.paths))
     labels = [model.classes[label] for label in validation.labels.tolist()]
     known = np.array([one.decision != "unknown" for one in judged])
     confidence = np.array([one.confidence for one in judged])

@@ -1,13 +1,15 @@
 """What a Python caller has given as labels, class names and groups."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from lira_pl.errors import LiraError
+from lira_pl.errors import LiraError, listed
 from lira_pl.sources.class_text import NO_NAME
+from lira_pl.sources.names import as_class, tidy, usual_spellings
 
 ClassNames = Sequence[str] | Mapping[Any, str] | None
 
@@ -22,6 +24,14 @@ def label_list(y: Any) -> list[Any]:
     return labels
 
 
+def class_places(labels: Sequence[Any], classes: Sequence[Any]) -> list[int]:
+    places = {label: place for place, label in enumerate(classes)}
+    spelt = {label: as_class(label, classes) for label in set(labels)}
+    if unknown := set(spelt.values()) - places.keys():
+        raise LiraError(f"These labels are not among the classes: {listed(unknown)}.")
+    return [places[spelt[label]] for label in labels]
+
+
 def group_names(groups: Any) -> list[str]:
     """An image whose group is missing gets "", which is no group."""
     names = _column(groups, "groups")
@@ -34,6 +44,11 @@ def named_classes(
     """Each class's name, by its label. A number is no name, as it may just be a class's index."""
     classes = sorted(set(labels or ()))
     if class_names is None:
+        if classes and isinstance(classes[0], str):  # Cat and cat are one class.
+            as_given = {tidy(label): label for label in classes}
+            classes = sorted(
+                as_given[name] for name in {*usual_spellings(Counter(labels)).values()}
+            )
         return {label: label if isinstance(label, str) else NO_NAME for label in classes}
     if isinstance(class_names, str | set):
         raise LiraError("class_names must be a list, or a mapping from label to name.")

@@ -39,6 +39,7 @@ class Prediction(NamedTuple):
     decision: Decision
     top: list[tuple[Any, float]] | None = None  # The likeliest classes, if they were asked for.
     reason: str | None = None
+    columns: Mapping[str, str] = {}
 
 
 @dataclass
@@ -140,8 +141,8 @@ class Model:
         if top_k:
             rows = zip(classes.tolist(), chances.tolist(), strict=True)
             tops = [list(zip(*row, strict=True)) for row in rows]
-        columns = classes[:, 0], chances[:, 0].tolist(), scores, decisions.tolist(), tops, nothing
-        return map(Prediction._make, zip(islice(paths, len(chances)), *columns, strict=True))
+        columns = classes[:, 0], chances[:, 0].tolist(), scores, decisions.tolist(), tops
+        return map(Prediction, islice(paths, len(chances)), *columns)
 
     def _batches(self, features: Features) -> Iterator[Features]:
         self.check_widths({name: rows.shape[1] for name, rows in features.items()})

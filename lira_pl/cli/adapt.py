@@ -14,7 +14,7 @@ from lira_pl.cli.memory import reuse_freed_memory
 from lira_pl.errors import LiraError, listed, printable
 from lira_pl.images.rules import PixelRules
 from lira_pl.settings.classifier import Adaptation
-from lira_pl.sources.opening import locate
+from lira_pl.sources.reading import locate
 
 _CLASSES_SHOWN, _SUSPECTS_SHOWN = 30, 20
 _DATASET_FLAGS = ("shots", "root", "download")

@@ -3,13 +3,13 @@
 import logging
 import sys
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cache
 from itertools import chain
-from pathlib import Path
 
+import numpy as np
 import torch
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
@@ -19,10 +19,9 @@ from lira_pl.classifier.batches import BatchSample, check_batch, promise_for
 from lira_pl.classifier.decisions.acceptance import Acceptance
 from lira_pl.classifier.inputs import (
     Chunk,
+    check_bank,
     chunk_predictions,
     encode_share,
-    manifest_labels,
-    open_queries,
     read_inputs,
 )
 from lira_pl.classifier.model import Model, Prediction
@@ -35,9 +34,9 @@ from lira_pl.errors import LiraError, listed, printable
 from lira_pl.hardware import adapter_device
 from lira_pl.settings.classifier import Predicting
 from lira_pl.sources.bank_file import is_bank
-from lira_pl.sources.listing import require_existing
-from lira_pl.sources.manifest import is_manifest
-from lira_pl.sources.manifest_columns import Columns
+from lira_pl.sources.items import NO_LABEL, Items
+from lira_pl.sources.listing import require_existing, with_columns
+from lira_pl.sources.names import as_class
 from lira_pl.storage.sorting import claim_sorting, sort_into
 
 _QUIET_SECONDS = 2
@@ -50,8 +49,11 @@ def run(settings: Predicting) -> int:
     process = join_processes(settings.accelerator, settings.devices)
     device, is_first = process.device, process.rank == 0
     model = _load(settings, device)
-    columns = Columns(settings.path_column, settings.label_column)
-    watcher = _Watcher(settings, model, _check_inputs(model, settings.inputs, columns))
+    # A bank's or a manifest's fault shows now, and not after hours of the images before it.
+    for path in filter(is_bank, settings.inputs[1:]):
+        check_bank(model, path)
+    inputs, columns = with_columns(settings.inputs, settings)
+    watcher = _Watcher(settings, model)
     if settings.sort_into and is_first:
         claim_sorting(settings.sort_into, model.classes, settings.inputs, settings.copies)
     extractor = cache(
@@ -59,7 +61,7 @@ def run(settings: Predicting) -> int:
     )
     if process.ranks > 1:
         share = slice(process.rank, None, process.ranks)
-        encoded = encode_share(model, extractor, settings.inputs, columns, share)
+        encoded = encode_share(model, extractor, settings.inputs, settings, share)
         title = f"Encoding, in the first of {process.ranks} processes"
         for _ in _with_progress(encoded, title) if is_first else encoded:
             pass
@@ -69,8 +71,10 @@ def run(settings: Predicting) -> int:
 
     top_k = min(settings.top_k or 0, len(model.classes))
     needed = max(top_k, contact_sheet.TOP_K if settings.contact_sheet else 0)
-    chunks = _with_progress(read_inputs(model, extractor, settings.inputs, columns), "Predicting")
-    write_predictions(settings.out, chain.from_iterable(watcher.watch(chunks, needed)), top_k)
+    chunks = _with_progress(read_inputs(model, extractor, inputs, settings), "Predicting")
+    write_predictions(
+        settings.out, chain.from_iterable(watcher.watch(chunks, needed)), top_k, columns
+    )
     watcher.finish()
     return 1 if watcher.counts["unreadable"] else 0
 
@@ -90,20 +94,6 @@ def _check_paths(settings: Predicting) -> None:
         raise LiraError("--sort-into needs image files, and a bank has none. Give the images.")
 
 
-def _check_inputs(model: Model, paths: Iterable[Path], columns: Columns) -> dict[str, object]:
-    """Find a bank's or a manifest's fault now, and not after hours of the images before it.
-
-    Return the labels that the manifests give.
-    """
-    labels: dict[str, object] = {}
-    for place, path in enumerate(paths):
-        if is_manifest(path):
-            labels |= manifest_labels(model, path, columns)
-        elif place and is_bank(path):  # The first input is opened at once anyway.
-            open_queries(model, path)
-    return labels
-
-
 def _load(settings: Predicting, device: torch.device) -> Model:
     model = load_model(settings.model, adapter_device(device), settings.import_ or ())
     if settings.target_accuracy:
@@ -121,7 +111,7 @@ def _with_progress(chunks: Iterator[Chunk], title: str) -> Iterator[Chunk]:
         if done and time.monotonic() - start > _QUIET_SECONDS:
             break
         yield first
-        done += len(first.names)
+        done += len(first.items)
     else:
         return
     with (
@@ -130,18 +120,18 @@ def _with_progress(chunks: Iterator[Chunk], title: str) -> Iterator[Chunk]:
     ):
         for chunk in chain([first], chunks):
             yield chunk
-            bar.update(len(chunk.names))
+            bar.update(len(chunk.items))
 
 
 class _Watcher:
     """Gathers what the summary, the contact sheet and the sorting need, as the rows stream past."""
 
-    def __init__(self, settings: Predicting, model: Model, labels: dict[str, object]):
-        self.settings, self.model, self.labels = settings, model, labels
+    def __init__(self, settings: Predicting, model: Model):
+        self.settings, self.model = settings, model
         self.counts: Counter[str] = Counter()
         self.sheet = contact_sheet.ContactSheet(len(model.classes), model.origin.pixels)
         self.sample = BatchSample()
-        self.outcomes: list[tuple[object, object, bool]] = []
+        self.outcomes: dict[str, list[tuple[object, object, bool]]] = defaultdict(list)  # By split.
         self.to_sort: list[tuple[str, object, str]] = []
 
     def watch(self, chunks: Iterable[Chunk], top_k: int) -> Iterator[list[Prediction]]:
@@ -149,22 +139,33 @@ class _Watcher:
             batch = list(chunk_predictions(self.model, chunk, top_k))
             self.sample.add(chunk.features)
             self._note(batch)
+            self._score(chunk.items, batch)
             yield batch
         if not self.counts:
             raise LiraError(f"There are no images in {listed(self.settings.inputs)}.")
 
     def _note(self, batch: list[Prediction]) -> None:
         self.counts.update([one.decision for one in batch])
-        for one in [one for one in batch if one.reason or one.path in self.labels]:
-            if one.reason:
-                tqdm.write(printable(f"unreadable: {one.path}: {one.reason}"), sys.stderr)
-            else:
-                label = self.labels[one.path]
-                self.outcomes.append((label, one.predicted, one.decision == "accept"))
+        for one in [one for one in batch if one.reason]:
+            tqdm.write(printable(f"unreadable: {one.path}: {one.reason}"), sys.stderr)
         for one in batch if self.settings.contact_sheet else ():
             self.sheet.add(one)
         if self.settings.sort_into:
             self.to_sort += [(one.path, one.predicted, one.decision) for one in batch]
+
+    def _score(self, items: Items, batch: list[Prediction]) -> None:
+        labels = [as_class(name, self.model.classes) for name in items.class_names]
+        for row in np.flatnonzero(items.labels != NO_LABEL):
+            if not (one := batch[row]).reason:
+                outcome = labels[items.labels[row]], one.predicted, one.decision == "accept"
+                self.outcomes["" if items.split is None else items.split[row]].append(outcome)
+
+    def _scored(self) -> list[tuple[object, object, bool]]:
+        """Of several splits only one counts, since the model may have seen the training rows."""
+        splits = [split for split in ("test", "val", "train") if split in self.outcomes]
+        if len(splits) > 1:
+            print(f"The labels have splits, so only the {splits[0]} rows are scored.")
+        return [outcome for split in ("", *splits[:1]) for outcome in self.outcomes[split]]
 
     def finish(self) -> None:
         settings, model = self.settings, self.model
@@ -177,7 +178,7 @@ class _Watcher:
         if is_of_files and are_many_unsure and check.familiar:  # An alarm has said what to do.
             print("Many images are unsure. `lira label` asks for the labels that would help most.")
         if self.outcomes:
-            scores = Scorecard.of(model.classes, self.outcomes)
+            scores = Scorecard.of(model.classes, self._scored())
             print(f"Against the manifest's labels, {scores}\n{scores.details()}")
         if settings.contact_sheet:
             self.sheet.write(settings.contact_sheet, promise, settings.out, not check.familiar)

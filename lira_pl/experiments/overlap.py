@@ -22,7 +22,7 @@ from lira_pl.metrics import IntraModalOverlap
 from lira_pl.report.csv_files import write_table
 from lira_pl.report.overlap import histogram_chart, overlap_table
 from lira_pl.report.page import write_report
-from lira_pl.report.rows import OVERLAP_COLUMNS
+from lira_pl.report.rows import OVERLAP_COLUMNS, OverlapRow
 from lira_pl.report.store import Histogram, ResultStore, claim_results_folder
 from lira_pl.report.study import Study
 from lira_pl.settings.experiments import Overlap
@@ -98,7 +98,7 @@ def _row(source: Source, settings: Overlap, name: str, metric: IntraModalOverlap
     adapted = name == "adapted"
     identity = source.identity | ({"encoder_adapter": source.encoder_adapter} if adapted else {})
     paper = shipped("published_overlap").get(source.backbone, {}).get(source.name, {})
-    return {
+    row = {
         "dataset": source.name,
         "backbone": source.backbone,
         "features": name,
@@ -110,6 +110,7 @@ def _row(source: Source, settings: Overlap, name: str, metric: IntraModalOverlap
         "encoder_adapter": source.encoder_adapter if adapted else "",
         "config_hash": fingerprint([identity, source.split_name, settings.bins]),
     }
+    return dict(OverlapRow.model_validate(row))
 
 
 def _histogram(metric: IntraModalOverlap) -> Histogram:

@@ -116,7 +116,7 @@ class Pool:
 
     def _task(self, draw: _Draw) -> PoolTask:
         source, rows = draw.source, np.concatenate([draw.support, draw.queries])
-        features = draw.kept_sets(source.readable("train", rows).view_features or {})
+        features = draw.kept_sets(source.readable("train", rows).view_features)
         labels = torch.from_numpy(np.searchsorted(draw.classes, source.labels["train"][rows]))
         pile, n = self._pile(source), len(draw.support)
         task = Task.build(

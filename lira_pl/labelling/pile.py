@@ -11,30 +11,24 @@ import torch
 from torch import Tensor
 
 from lira_pl.adapters.algebra import unit
-from lira_pl.adapters.task import first_views
-from lira_pl.classifier.examples import TrainingData
+from lira_pl.classifier.training_data import TrainingData
 from lira_pl.errors import LiraError, listed
 from lira_pl.images.picture import Picture, report_unreadable
 from lira_pl.images.related.groupings import numbered
 from lira_pl.images.related.pictures import group_pictures
 from lira_pl.images.rules import PixelRules
-from lira_pl.images.survey import settled_rules
 from lira_pl.matrices import dots
-from lira_pl.sources.listing import pictures_in, require_existing
+from lira_pl.sources.items import Item, Items
+from lira_pl.sources.listing import Input
 from lira_pl.sources.opening import SourceReader
 
 Progress = Callable[[str, int, int], None]  # The stage, and how many of how many images are done.
 
 
-def list_pile(inputs: Sequence[Path], reader: SourceReader) -> list[Picture]:
+def list_pile(inputs: Sequence[Input], reader: SourceReader) -> Items:
     """Each file once, with the pixel rules that the whole pile calls for."""
-    require_existing(inputs)
-    asked = reader.pixel_rules(published=False)
-    found = pictures_in(inputs, asked, reader.columns)
-    if not (pictures := list({absolute(one.name): one for one in found}.values())):
-        raise LiraError(f"There are no images in the pile {listed(inputs, 3)}.")
-    rules = settled_rules(pictures, asked)
-    return [picture.with_rules(rules) for picture in pictures]
+    found = reader.read_pile(inputs)
+    return found.take([*{absolute(path): row for row, path in enumerate(found.paths)}.values()])
 
 
 class Pile:
@@ -45,28 +39,29 @@ class Pile:
 
     def __init__(
         self,
-        listing: Sequence[Picture],
+        listing: Items,
         examples: Collection[Path],
         reader: SourceReader,
         progress: Progress | None,
     ):
-        self.listing, self.reader, self._home = listing, reader, Path.cwd()
-        self.rules: PixelRules = listing[0].rules
-        inside = {picture.digest_if_readable() for picture in listing} - {None}
+        self.listing, self.reader, self._home = listing.pictures, reader, Path.cwd()
+        self.table = listing  # With a manifest's other columns, and a layout's.
+        self.rules: PixelRules = self.listing[0].rules
+        inside = {picture.digest_if_readable() for picture in self.listing} - {None}
         others = [Picture(str(path), path, self.rules) for path in examples]
         outside = [one for one in others if one.digest_if_readable() not in inside]
-        pictures = [*sorted(listing, key=_content), *sorted(outside, key=_content)]
+        pictures = [*sorted(self.listing, key=_content), *sorted(outside, key=_content)]
+        wanted = Items.of(map(Item, pictures)).numbered()
 
         report = progress and partial(progress, "Encoding images")
         if report:
-            report(0, len(pictures))
-        features, unreadable = reader.extractor.images(pictures, progress=report)
+            report(0, len(wanted))
+        readable, reasons = wanted.encoded(reader.extractor, progress=report)
         if progress:
             progress("Finding near-copies and neighbours", 0, 0)
-        self.features = first_views(features)
-        self.pictures = [one for row, one in enumerate(pictures) if row not in unreadable]
-        self.size = len(listing) - sum(row < len(listing) for row in unreadable)
-        self.unreadable = {pictures[row].name: why for row, why in unreadable.items()}
+        self.features, self.pictures = readable.features, readable.pictures
+        self.size = int((readable.rows < len(listing)).sum())
+        self.unreadable = wanted.by_path(reasons)
         report_unreadable(self.unreadable, skip=True)
         if not self.size:
             raise LiraError("None of the pile's images could be read.")

@@ -9,12 +9,13 @@ from lira_pl.adapters.lira_plus.pile.graph import Graph
 from lira_pl.adapters.task import Features
 from lira_pl.classifier.batches import reference_of_pile
 from lira_pl.classifier.decisions.acceptance import Acceptance
-from lira_pl.classifier.examples import Examples, TrainingData
 from lira_pl.classifier.fitting import choose_recipe, fit_classifier
 from lira_pl.classifier.memory import PileMemory
 from lira_pl.classifier.model import Model
+from lira_pl.classifier.training_data import TrainingData
 from lira_pl.labelling.learning.learner import Assessment
 from lira_pl.settings.classifier import DEFAULT_METHOD
+from lira_pl.sources.items import Items
 
 _MOST_SUPPORT = 2000  # Images. More would add time and little else.
 _KNOWN, _UNKNOWN = -0.1, 0.5  # The highest novelty of an image in a class, and the lowest in none.
@@ -49,13 +50,8 @@ class Lesson:
         shuffled = torch.randperm(len(labels), generator=torch.Generator().manual_seed(0))
         self.order = shuffled[labelled[shuffled].argsort(descending=True, stable=True)]
         rows = _evenly(self.order[~(unknown | assessment.set_aside)[self.order]], outcomes)
-        support = Examples(
-            {name: values[rows, None] for name, values in features.items()},
-            outcomes[rows],
-            [*map(str, rows.tolist())],
-            rows.numpy(),
-            rows.numpy(),
-        )
+        views = {name: values[rows, None] for name, values in features.items()}
+        support = Items([*map(str, rows.tolist())], outcomes[rows].numpy(), view_features=views)
         recipe = choose_recipe({"name": DEFAULT_METHOD}, has_support=bool(len(rows)))
         self.model = fit_classifier(recipe, replace(data, support=support or None)).model
         logits, novelty = self.model.scores(features)

@@ -13,7 +13,9 @@ from lira_pl.settings.common import (
     Location,
     Machine,
     Method,
+    Name,
     Precision,
+    ReadOptions,
     Seed,
     Several,
     ValueRange,
@@ -24,12 +26,12 @@ DEFAULT_METHOD, DEFAULT_BACKBONE = "lira-plus", "siglip2+dinov2"
 
 class Adaptation(Encoding):
     data: str | None = None
-    """A folder of class folders, a CSV manifest, a benchmark name or a feature bank."""
+    """A folder or an archive of class folders, a manifest, a benchmark name or a feature bank."""
     classes: Several[str] | None = None
     """Class names alone, for a zero-shot classifier."""
     unlabelled: Several[Location] | None = None
     """Folders, manifests or banks of unlabelled images, which the classifier also learns from."""
-    backbone: str | None = None
+    backbone: Name | None = None
     """siglip2+dinov2 (the default), siglip2, RN50, ViT-B-16, A+B, MODEL:TAG or a folder."""
     precision: Precision | Literal["auto"] = "auto"  # type: ignore[assignment]
     """Of the image encoders. auto is bfloat16 for a ViT if the hardware has it, or else float32."""
@@ -53,11 +55,11 @@ class Adaptation(Encoding):
     """An HTML file that shows the support images whose labels look wrong."""
 
 
-class Predicting(Distributed, Machine):
+class Predicting(Distributed, ReadOptions, Machine):
     model: Location
     """A file from `lira adapt`."""
     inputs: Annotated[list[Location], Field(min_length=1)]
-    """Image files, folders of them, CSV manifests, or banks, whose test features are used."""
+    """Image files, folders, archives, manifests, or banks, whose test features are used."""
     out: Location = Path("predictions.csv")
     """The .csv or .jsonl file to write."""
     top_k: PositiveInt | None = None
@@ -80,8 +82,6 @@ class Predicting(Distributed, Machine):
     """The values of black and white in deep images, if they are not the classifier's."""
     bands: BandNumbers | None = None
     """The bands to show as red, green and blue, if they are not the classifier's."""
-    path_column: str | None = None
-    """A manifest's column of file names, if its header does not make that clear."""
     label_column: str | None = None
     """A manifest's column of classes. The predictions are scored against it."""
     import_: Several[str] | None = Field(None, alias="import")

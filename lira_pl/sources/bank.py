@@ -60,7 +60,7 @@ class Bank(Source):
                 f"{split}_features has {shape[0]} rows that are {shape[-1]} wide, but there are "
                 f"{stored_rows} {split}_labels and text_features is {width} wide."
             )
-        for name, training in (self.splits["train"].view_features or {}).items():
+        for name, training in self.splits["train"].view_features.items():
             if training.shape[-1] != features[name].shape[-1]:
                 raise ValueError(f"the set {name} has another width in {split} than in train.")
         self.splits[split] = replace(
@@ -73,7 +73,7 @@ class Bank(Source):
 
     def _choose_views(self, file: BankFile, reader: "SourceReader") -> None:
         """Every stored view is used, unless a flag says how many."""
-        train = self.splits["train"].view_features or {}
+        train = self.splits["train"].view_features
         stored = min(views.shape[1] for views in train.values()) - 1
         area = file.scalar("crop_area", self.protocol.crop_area)
         if reader.views is None and reader.protocol is None and not reader.crop_area:
@@ -118,7 +118,7 @@ def save_bank(path: Path, source: Source, splits: dict[str, Items]) -> None:
             "split": source.split_name,
         }
     for split, its in splits.items():
-        for name, values in (its.view_features or {}).items():
+        for name, values in its.view_features.items():
             arrays[array_name(split, name)] = values.squeeze(1).numpy()  # If it has just one view.
         arrays |= {"feature_sets": list(its.features), f"{split}_paths": its.paths}
         if source.class_names:
@@ -188,14 +188,3 @@ def _read_sets(file: BankFile, split: str, sets: Iterable[str] | None = None) ->
         if len(values) != len(features["original"]):
             raise ValueError(f"{key} and {split}_features have different numbers of rows.")
     return features
-
-
-class QueryBank:  # INTERIM
-    def __init__(self, path: Path):
-        self.path = path
-        with open_bank(path) as file:
-            self.origin, self.widths = file.origin, file.query_widths
-
-    def read(self, sets: Iterable[str] | None = None) -> tuple[Features, list[str]]:
-        items = read_queries(self.path, sets)
-        return items.features, items.paths

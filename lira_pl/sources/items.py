@@ -59,9 +59,12 @@ class Items:
     pictures: list[Picture] = field(default_factory=list)  # Features from elsewhere have none.
     split: np.ndarray | None = None  # train, val or test. Without it, every row is train.
     group_names: np.ndarray | None = None  # Text, such as a patient or a video. "" is no group.
+    copies: np.ndarray | None = (
+        None  # Images of the same content share a number, where it is known.
+    )
     related: np.ndarray | None = None  # Related images share a value, once they have been sought.
     columns: Mapping[str, list[str]] = field(default_factory=dict)  # The data's other columns.
-    view_features: "Features | None" = None  # Rows × views × D by set, once they have been read.
+    view_features: "Features" = field(default_factory=dict)  # Rows × views × D by set, once read.
     row_numbers: np.ndarray | None = None  # See `rows`.
 
     class_names: list[str] = field(default_factory=list)
@@ -93,6 +96,9 @@ class Items:
 
     def __len__(self) -> int:
         return len(self.paths)
+
+    def __iter__(self) -> Any:  # INTERIM
+        return iter(self.pictures)
 
     def take(self, rows: Any) -> "Items":
         """By index, by mask or by slice."""
@@ -159,7 +165,7 @@ class Items:
     @property
     def features(self) -> "Features":
         """Rows × D by set: those of each image's first view."""
-        if self.view_features is None:
+        if not self.view_features:
             raise LiraError("These images have not been encoded. Get them from `read`.")
         return {name: views[:, 0] for name, views in self.view_features.items()}
 
@@ -172,6 +178,12 @@ class Items:
         places = np.full(len(self.class_names) + 1, NO_LABEL)  # The last is for NO_LABEL itself.
         places[used] = match_classes((self.class_names[at] for at in used), class_names, where)
         return replace(self, labels=places[self.labels], class_names=list(class_names))
+
+    def cells(self, row: int) -> dict[str, str]:
+        return {name: column[row] for name, column in self.columns.items()}
+
+    def by_path(self, by_row: Mapping[int, str]) -> dict[str, str]:
+        return {self.paths[row]: text for row, text in sorted(by_row.items())}
 
     def encoded(
         self, extractor: "FeatureExtractor", views: Sequence[View] = CENTRE, **how: Any
@@ -191,6 +203,7 @@ _BY_ROW = (
     "pictures",
     "split",
     "group_names",
+    "copies",
     "related",
     "columns",
     "view_features",

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from lira_pl.settings.common import ReadOptions
 from lira_pl.sources import manifest
 from lira_pl.sources.folder import LABEL_TABLES
 from lira_pl.sources.items import Item, Items
+from lira_pl.sources.patterns import Layout
 from lira_pl.sources.reading import Report
 from lira_pl.sources.refusals import mask_warning, require_known_format
 from lira_pl.sources.walking import NO_IMAGE, Walker
@@ -19,7 +21,7 @@ from lira_pl.storage.archives import is_archive, is_packed
 
 log = logging.getLogger(__name__)
 
-Input = Any  # A Picture, a dataset, or the path of an image, a folder, an archive or a manifest.
+Input = Any  # An Item, a Picture, a dataset, or the path of an image, folder, archive or table.
 
 
 def items_in(
@@ -29,8 +31,8 @@ def items_in(
     options = options or ReadOptions()
     of_files = Walker(Path(), options)
     for given in inputs:
-        if isinstance(given, Picture):
-            yield Item(given)
+        if isinstance(given, Item | Picture):
+            yield given if isinstance(given, Item) else Item(given)
         elif not isinstance(given, Path):
             from lira_pl.sources.objects import dataset_items  # It needs torch.
 
@@ -45,6 +47,20 @@ def items_in(
         elif not of_files.excludes(given):
             yield of_files.item(given)
     report(of_files)
+
+
+def with_columns(paths: Sequence[Path], options: ReadOptions) -> tuple[Iterator[Input], list[str]]:
+    """The same inputs, each opened as far as its first row, and the names of all their columns."""
+    opened: list[Iterable[Input]] = []
+    names = Layout(options.layout).columns if options.layout else []
+    for path in paths:
+        if manifest.is_manifest(path) or path.is_dir() or is_archive(path):
+            first = list(islice(rows := items_in([path], options), 1))
+            opened.append(chain(first, rows))
+            names += [name for row in first for name in row.columns]
+        else:
+            opened.append([path])
+    return chain.from_iterable(opened), list(dict.fromkeys(names))
 
 
 def read_pile(inputs: Sequence[Input], options: ReadOptions) -> Items:

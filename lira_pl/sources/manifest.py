@@ -22,6 +22,8 @@ from lira_pl.storage.archives import PARQUET, is_file
 
 log = logging.getLogger(__name__)
 
+_NOT_A_LABEL = re.compile(r"#N/A|#[A-Z/\d]+[!?]|NaN|<NA>")  # A formula's error, or pandas' gap.
+
 TableReader = Callable[[TableColumns, Walker], list[Item]]
 
 
@@ -48,6 +50,8 @@ def labelled_items(columns: TableColumns, walker: Walker) -> list[Item]:
     for at, row in rows.items():
         if not row.label and row.split in complete:
             raise table.fault(at, "the label is empty. Fill it in, or remove the row.")
+        if _NOT_A_LABEL.fullmatch(row.label):
+            raise table.fault(at, f"the label is {row.label}. Correct it, or remove the row.")
         if row.label not in ("", UNLABELLED):
             if clash := _disagreement(row, firsts.setdefault(row.picture.name, row)):
                 raise table.fault(at, f"{row.picture.name} {clash}. Keep one.")
@@ -135,13 +139,3 @@ def _require_single_tags(columns: TableColumns, labels: set[str]) -> None:
         f"{message} Remove those rows. Or make each of them a class of its own, with "
         f'--label-column "{columns.table.header[index]}".'
     )
-
-
-def listed_images(file: Path, options: ReadOptions) -> list[Item]:  # INTERIM
-    return listed_items(open_manifest(file, options), Walker(file.parent, options))
-
-
-def first_split(rows: Sequence[Item], order: Sequence[str]) -> list[Item]:  # INTERIM
-    """The rows of the first of these splits that has any."""
-    first = min({row.split or "train" for row in rows}, key=order.index, default=None)
-    return [row for row in rows if (row.split or "train") == first]

@@ -240,11 +240,3 @@ def _tags(cell: str) -> list[str]:
 
 def _key(name: str) -> str:
     return "".join(words(name)) or folded(name)
-
-
-class Columns(ReadOptions):  # INTERIM
-    def __init__(self, path: str | None = None, label: str | None = None):
-        super().__init__(path_column=path, label_column=label)
-
-
-USUAL_COLUMNS = Columns()

@@ -167,9 +167,9 @@ def with_class_names(record: Mapping[str, Any], features: Mapping[str, Any]) -> 
 
 
 def _parquet(file: Path) -> Cells:
-    import pyarrow.parquet as pq
-
     with archives.unpacking(file):
+        import pyarrow.parquet as pq
+
         shard, of_images = pq.ParquetFile(file), archives.entries(file)
         described = json.loads((shard.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
         features = described.get("info", {}).get("features", {})

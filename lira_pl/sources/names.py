@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lira_pl.errors import LiraError, listed
 
@@ -63,7 +63,11 @@ def class_key(name: str) -> str:
     of spaces, a final full stop, and the ".0" that a spreadsheet adds to a whole number. A lone
     letter keeps its case, since "letter A" and "letter a" are two classes. 001 is not 1.
     """
-    visible = (c for c in unicodedata.normalize("NFKC", name) if unicodedata.category(c) != "Cf")
+    visible = (
+        c
+        for c in unicodedata.normalize("NFKC", name)
+        if c.isspace() or unicodedata.category(c) not in ("Cc", "Cf")
+    )
     key = re.sub(r"(?<=[^\s_])[\s_]+(?=[^\s_])", " ", "".join(visible).strip())
     key = re.sub(r"(?<=\w)[.。]\Z", "", key)
     key = re.sub(r"\A(-?\d+)\.0+\Z", r"\1", key)
@@ -95,6 +99,12 @@ def match_classes(names: Iterable[str], class_names: Sequence[str], where: str) 
         )
     labels |= {name: places[0] for name, places in found.items()}
     return [labels[name] for name in given]
+
+
+def as_class(label: Any, classes: Sequence[Any]) -> Any:
+    """The class that a label means, as a classifier has it, or else the label itself."""
+    places = classes_called(str(label), [*map(str, classes)])
+    return classes[places[0]] if len(places) == 1 else label
 
 
 def usual_spellings(uses: Mapping[str, int]) -> dict[str, str]:

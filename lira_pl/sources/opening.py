@@ -76,10 +76,6 @@ class SourceReader(Subsets):
         changes = {name: value for name, value in flags.items() if value is not None}
         return EvaluationProtocol(**shipped("protocols")[self.protocol or "default"] | changes)
 
-    @property
-    def columns(self) -> "SourceReader":  # INTERIM
-        return self
-
     @cached_property
     def loaded_adapter(self) -> EncoderAdapter | None:
         return EncoderAdapter.load(self.encoder_adapter) if self.encoder_adapter else None

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from torch import Tensor
 
-from lira_pl.adapters import Features
 from lira_pl.errors import LiraError, listed
 from lira_pl.images.picture import Picture, report_unreadable
 from lira_pl.images.views import CENTRE, View, augmented_views
@@ -114,7 +113,7 @@ class Source:
     def readable(self, split: str, rows: Any = None, sets: Collection[str] | None = None) -> Items:
         """Like `read`, but unreadable images are only noted, so that one message can name all."""
         wanted = self.splits[split] if rows is None else self.splits[split].take(rows)
-        if wanted.view_features is not None:
+        if wanted.view_features:
             return wanted
         views = self.protocol.support_views if split == "train" else CENTRE
         found, reasons = wanted.encoded(self._reader.extractor, views, sets=sets)
@@ -144,11 +143,8 @@ class Source:
     @property
     def unreadable(self) -> dict[str, str]:
         """The reason by path, as far as is known."""
-        return {
-            self.splits[split].paths[row]: reasons[row]
-            for split, reasons in sorted(self._unreadable.items())
-            for row in sorted(reasons)
-        }
+        each = (self.splits[split].by_path(its) for split, its in self._unreadable.items())
+        return {path: reason for reasons in each for path, reason in reasons.items()}
 
     def require_every_class(self, unless_empty: bool = False) -> None:
         """With `unless_empty`, a class may have no image at all, but not only unreadable ones."""
@@ -176,23 +172,6 @@ class Source:
         labels = np.delete(self.labels["train"], self.unreadable_rows("train"))
         counts = np.bincount(labels, minlength=len(self.class_names))
         return zip(self.class_names, counts.tolist(), strict=True)
-
-    # INTERIM
-    @property
-    def items(self) -> dict[str, list[str]]:
-        return {split: its.paths for split, its in self.splits.items()}
-
-    @property
-    def copies(self) -> dict[str, np.ndarray]:
-        return {s: its.related for s, its in self.splits.items() if its.related is not None}
-
-    def picture(self, split: str, row: int) -> Picture | None:
-        pictures = self.splits[split].pictures
-        return pictures[row] if pictures else None
-
-    def read_all(self, split: str) -> tuple[Features, np.ndarray]:
-        found = self.readable(split)
-        return (found.view_features or {}) if split == "train" else found.features, found.rows
 
 
 def _content(pictures: Sequence[Picture]) -> list[object]:

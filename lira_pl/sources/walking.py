@@ -183,7 +183,3 @@ def _is_stray(folder: Path) -> bool:
 
 def _is_clutter(name: str) -> bool:
     return name.lower() in _CLUTTER or name.startswith((LEDGER, "._"))
-
-
-def walk_inputs(folder: Path) -> Iterator[Path]:  # INTERIM
-    return Walker(folder).images(folder)

@@ -80,6 +80,8 @@ def unpacking(file: Path) -> Iterator[None]:
         yield
     except LiraError:
         raise
+    except ImportError as error:  # pyarrow has no build for Windows on ARM.
+        raise LiraError(f"Reading {file} needs the package {error.name}. Install it.") from error
     except Exception as error:
         raise LiraError(
             f"{file} cannot be read ({error}). Get it again, or unpack it and give the folder."

@@ -13,7 +13,7 @@ from lira_pl import FewShotClassifier, Labeller
 from lira_pl.adapters.algebra import unit
 from lira_pl.classifier import memory
 from lira_pl.classifier.decisions.acceptance import Acceptance
-from lira_pl.classifier.examples import TrainingData
+from lira_pl.classifier.training_data import TrainingData
 from lira_pl.labelling import review
 from lira_pl.labelling.learning.learner import Learner
 from lira_pl.labelling.teaching import Lesson

@@ -59,6 +59,7 @@ def test_dialects(text, contents):
     [
         (b'path,label\na.png,"x\nb.png,y\n', "line 2: unexpected end of data"),
         (b"path,label\na.png,\nb.png,x\n", "line 2: the label is empty"),
+        (b"path,label\na.png,x\nb.png,#N/A\n", "line 3: the label is #N/A"),
         (b"path,label\na.png,x,y\n", "line 2: more cells"),
         (b"path,label\na.png,x\na.png,y\n", "both 'x' and 'y'"),
         (b"path,label,split\na.png,x,later\n", "'later'"),

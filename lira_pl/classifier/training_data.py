@@ -1,0 +1,26 @@
+"""Everything that a classifier is fitted on, wherever it came from."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import Tensor
+
+from lira_pl.adapters.task import Features
+from lira_pl.encoders.encoder_adapter import EncoderAdapter
+from lira_pl.sources.items import Items
+from lira_pl.sources.origin import FeatureOrigin
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    """`support` and `validation` hold their features, and number their `related` images alike."""
+
+    classes: list[Any]
+    text: Tensor  # Classes × prompts × D.
+    logit_scale: float
+    origin: FeatureOrigin = field(default_factory=FeatureOrigin)
+    support: Items | None = None  # Without any, the classifier is zero-shot.
+    validation: Items | None = None
+    unlabelled: Features | None = None  # Images × D.
+    encoder_adapter: EncoderAdapter | None = None
+    raw_prototypes: bool = False  # CLAP's rule for averaging a class's prompts.
