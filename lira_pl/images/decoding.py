@@ -2,12 +2,12 @@
 
 import io
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image, UnidentifiedImageError
+from PIL.JpegImagePlugin import JpegImageFile
 
 from lira_pl.errors import UnreadableImageError
 from lira_pl.images.bands import HEADER_BYTES, Bands, is_tiff, read_bands
@@ -31,8 +31,13 @@ _READABLE = (
 _UNREADABLE = ".arw .cr2 .cr3 .dcm .dng .exr .jxl .nef .orf .psd .raf"
 SUFFIXES = frozenset(f"{_READABLE} {_UNREADABLE}".split())
 
-_JPEG, _EXIF, _HIDDEN_EXIF = b"\xff\xd8\xff", b"Exif\0\0", b"Hide\0\0"
+_JPEG = b"\xff\xd8\xff"
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
+
+
+class _Jpeg(JpegImageFile):
+    def _read_dpi_from_exif(self) -> None:
+        """Pillow gives up on a good photograph if this tag is damaged, and it is not needed."""
 
 
 def decode(source: Encoded, rules: PixelRules, least_side: int | None = None) -> Image.Image:
@@ -97,7 +102,9 @@ def _is_heif(header: bytes) -> bool:
 
 def _open(content: bytes) -> Image.Image:
     if content.startswith(_JPEG):
-        return _open_jpeg(content)
+        image = _Jpeg(io.BytesIO(content))
+        Image._decompression_bomb_check(image.size)  # As `Image.open` does.
+        return image
     if not _is_heif(content):
         return Image.open(io.BytesIO(content), formats=_FORMATS)
     try:
@@ -110,20 +117,6 @@ def _open(content: bytes) -> Image.Image:
     file = pi_heif.open_heif(content)
     require_usable_size(*file.size)
     return file.to_pillow()
-
-
-def _open_jpeg(content: bytes) -> Image.Image:
-    """Pillow reads the EXIF tags while it opens a JPEG file, and gives up on some damaged ones."""
-    try:
-        return Image.open(io.BytesIO(content), formats=["JPEG"])
-    except UnidentifiedImageError:
-        hidden = content.replace(_EXIF, _HIDDEN_EXIF, 1)
-    image: Any = Image.open(io.BytesIO(hidden), formats=["JPEG"])
-    for _, segment in image.applist:
-        if segment.startswith(_HIDDEN_EXIF):  # Its orientation may still be good.
-            with suppress(Exception):
-                image.getexif().load(segment.removeprefix(_HIDDEN_EXIF))
-    return image
 
 
 def _over_white(image: Image.Image) -> Image.Image:

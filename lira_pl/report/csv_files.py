@@ -1,7 +1,9 @@
 """Reading and writing our own CSV files, whose columns are the fields of a row's model."""
 
 import csv
+import io
 import logging
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,41 +18,35 @@ log = logging.getLogger(__name__)
 
 def read_rows(path: Path, kind: type[BaseModel]) -> list[dict[str, Any]]:
     """The typed rows of one of our CSV files. A damaged line is left out, with a warning."""
-    if not (header := read_header(path, kind)):
-        return []
-    rows, damaged = [], []
-    with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
-        reader = csv.reader(file)
-        next(reader)
-        while True:
-            try:
-                if any(cells := next(reader)):
-                    rows.append(dict(kind(**dict(zip(header, map(from_text, cells), strict=True)))))
-            except (ValueError, csv.Error):
-                damaged.append(reader.line_num)
-            except StopIteration:
-                break
+    reader, rows, damaged = open_table(path, kind), [], []
+    while True:
+        try:
+            if any((cells := next(reader)).values()):
+                rows.append(dict(kind(**{name: from_text(cell) for name, cell in cells.items()})))
+        except (ValueError, TypeError, AttributeError, csv.Error):  # Too few cells, or too many.
+            damaged.append(reader.reader.line_num)
+        except StopIteration:
+            break
     if damaged:
         log.warning("%s is damaged, and these lines are left out: %s.", path, listed(damaged))
     return rows
 
 
-def read_header(path: Path, kind: type[BaseModel]) -> list[str]:
-    """The columns, or none if the file is missing or ends within its header."""
-    if not path.exists():
-        return []
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        line = file.readline()
-    if ",".join(kind.model_fields).startswith(line):
-        return []
-    header = [name.strip('"') for name in line.strip().split(",")]
+def open_table(path: Path, kind: type[BaseModel]) -> csv.DictReader:
+    """It has no rows if the file is missing, or was cut short within its header."""
+    text = path.read_bytes().decode("utf-8-sig", "replace") if path.exists() else ""
+    if ",".join(kind.model_fields).startswith(text):
+        return csv.DictReader([])
+    reader, header = csv.DictReader(io.StringIO(text, newline="")), set[str]()
+    with suppress(csv.Error):
+        header = set(reader.fieldnames or ())
     required = {name for name, field in kind.model_fields.items() if field.is_required()}
-    if different := (required - set(header)) | (set(header) - set(kind.model_fields)):
+    if different := (required - header) | (header - set(kind.model_fields)):
         raise LiraError(
             f"{path} was not written by lira-pl, or was edited: its columns differ in "
             f"{listed(sorted(different), 3)}. Move it away, or choose another --out."
         )
-    return header
+    return reader
 
 
 def write_table(path: Path, table: pd.DataFrame) -> None:

@@ -15,7 +15,7 @@ import pandas as pd
 from pydantic import BaseModel, FiniteFloat, model_validator
 
 from lira_pl.errors import LiraError
-from lira_pl.report.csv_files import read_header, read_rows, write_table
+from lira_pl.report.csv_files import open_table, read_rows, write_table
 from lira_pl.report.record import Record
 from lira_pl.report.rows import (
     COLUMNS,
@@ -55,8 +55,8 @@ def claim_results_folder(folder: Path, inputs: Inputs = ()) -> None:
         if not any(path.resolve().is_relative_to(own.resolve()) for own in repeatable)
     ]
     claim_output_folder(folder, NAMES, is_ours=is_result, inputs=others)
-    read_header(folder / "results.csv", ResultRow)
-    read_header(folder / "overlap.csv", OverlapRow)
+    open_table(folder / "results.csv", ResultRow)
+    open_table(folder / "overlap.csv", OverlapRow)
 
 
 class Histogram(BaseModel, defer_build=True):
