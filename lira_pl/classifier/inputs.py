@@ -18,6 +18,7 @@ from lira_pl.sources.bank import read_queries
 from lira_pl.sources.bank_file import is_bank, open_bank
 from lira_pl.sources.items import Item, Items
 from lira_pl.sources.listing import Input, items_in
+from lira_pl.sources.patterns import is_excluded
 
 Extractor = Callable[[], FeatureExtractor]  # Called only if there are images.
 
@@ -38,7 +39,7 @@ def read_inputs(
     """In order. The features of files go into the cache, so a killed run does not start again."""
     for are_banks, group in groupby(inputs, is_bank):
         if are_banks:
-            yield from chain.from_iterable(_bank_chunks(model, path) for path in group)
+            yield from chain.from_iterable(_bank_chunks(model, path, options) for path in group)
             continue
         for place, some in enumerate(_in_chunks(items_in(group, options), extractor().device)):
             keep = _is_stored(some[0]) and (place > 0 or len(some) >= _FEWEST_CACHED)
@@ -70,9 +71,13 @@ def check_bank(model: Model, path: Path) -> None:
     model.check_widths(widths)
 
 
-def _bank_chunks(model: Model, path: Path) -> Iterator[Chunk]:
+def _bank_chunks(model: Model, path: Path, options: ReadOptions | None) -> Iterator[Chunk]:
     check_bank(model, path)
     queries = read_queries(path, model.widths)
+    if patterns := options and options.exclude:
+        queries = queries.take(
+            [not is_excluded(Path(one), Path(), patterns) for one in queries.paths]
+        )
     for start in range(0, len(queries), QUERIES_PER_BATCH):
         items = queries.take(slice(start, start + QUERIES_PER_BATCH))
         yield Chunk(items, items.features, {})

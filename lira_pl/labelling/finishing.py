@@ -56,7 +56,8 @@ def write_tables(snapshot: Snapshot, out: Path, earlier: Mapping[str, str]) -> d
     for table in tables:
         if table.name in earlier and not recorded_digest(table):
             record_digest(table, earlier[table.name])
-    write_predictions(out / PREDICTIONS, snapshot.results())
+    results = snapshot.pile.with_columns(snapshot.results())
+    write_predictions(out / PREDICTIONS, results, columns=list(snapshot.pile.table.columns))
     _write_labels(out / LABELS, snapshot)
     write_text(out / SUMMARY, f"{snapshot.status}\n")
     return {table.name: file_digest(table) for table in tables}

@@ -36,7 +36,7 @@ SHEET = "to_label.csv"
 class Labeller:
     """Sorts a pile of images at a known accuracy, and asks for as few labels as will do.
 
-    `pile` is a folder, a manifest or a list of paths. Name the `classes`, or give the `labels` that
+    `pile` is any images that `predict` takes. Name the `classes`, or give the `labels` that
     you already have, or both. Every answer is saved in the work folder `out`, and a later
     `Labeller` on that folder resumes with its answers and settings. `target_accuracy` is 0.95 and
     `backbone` is siglip2+dinov2 unless you say otherwise. The other keywords are those of
@@ -184,7 +184,7 @@ class Labeller:
 
     def results(self, top_k: int | None = None) -> list[Prediction]:
         """The rows of `lira predict`. A person's answer has the decision `labelled`."""
-        return list(self.snapshot().results(top_k))
+        return list(self.pile.with_columns(self.snapshot().results(top_k)))
 
     def finish(self, sort_into: Location | None = None, copy: bool = True) -> finishing.Written:
         """Write the predictions, the labels and a classifier, and perhaps sort copies or links."""
@@ -255,7 +255,7 @@ class Labeller:
         self._journal.replay(self.record.apply)
         reader, settings = opening.open_reader(self.record, options)
         listing = list_pile(inputs, reader)
-        opening.check_same_pile(self.record, listing, self.out)
+        opening.check_same_pile(self.record, listing.pictures, self.out)
         brought = opening.read_labels(labels, reader)
         added, dropped = opening.class_changes(self.record, classes, brought)
         opening.check_names(self.record, added, brought, reader)

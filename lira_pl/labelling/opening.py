@@ -17,6 +17,7 @@ from lira_pl.labelling.pile import Pile, absolute
 from lira_pl.settings.common import ReadOptions
 from lira_pl.sources.listing import require_existing
 from lira_pl.sources.names import class_key, classes_called, tidy
+from lira_pl.sources.objects import is_dataset
 from lira_pl.sources.opening import SourceReader
 from lira_pl.sources.reading import labels_by_path
 from lira_pl.storage import archives
@@ -68,13 +69,15 @@ def open_reader(
 
 
 def read_labels(labels: Labels | None, reader: SourceReader) -> dict[Path, str | Answer]:
-    """From a mapping, a manifest or a folder of class folders."""
+    """From a mapping, a manifest, a folder of class folders or a dataset."""
+    if is_dataset(labels):
+        return dict(labels_by_path(labels, reader))
     if labels is None or isinstance(labels, Mapping):
         given = {Path(path): label for path, label in (labels or {}).items()}
         require_existing(given)
         return given
     require_existing([source := Path(labels).expanduser()])
-    return dict(labels_by_path(source, reader))
+    return dict(labels_by_path(source.absolute(), reader))
 
 
 def class_changes(

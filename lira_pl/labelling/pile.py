@@ -2,7 +2,8 @@
 
 import os
 import threading
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import torch
 from torch import Tensor
 
 from lira_pl.adapters.algebra import unit
+from lira_pl.classifier.model import Prediction
 from lira_pl.classifier.training_data import TrainingData
 from lira_pl.errors import LiraError, listed
 from lira_pl.images.picture import Picture, report_unreadable
@@ -50,8 +52,13 @@ class Pile:
         inside = {picture.digest_if_readable() for picture in self.listing} - {None}
         others = [Picture(str(path), path, self.rules) for path in examples]
         outside = [one for one in others if one.digest_if_readable() not in inside]
+        named = (
+            {}
+            if listing.group_names is None
+            else dict(zip(listing.paths, listing.group_names, strict=True))
+        )
         pictures = [*sorted(self.listing, key=_content), *sorted(outside, key=_content)]
-        wanted = Items.of(map(Item, pictures)).numbered()
+        wanted = Items.of(Item(one, group=named.get(one.name, "")) for one in pictures).numbered()
 
         report = progress and partial(progress, "Encoding images")
         if report:
@@ -68,7 +75,8 @@ class Pile:
         self.digests = [picture.digest for picture in self.pictures]
         self.rows = {absolute(picture.name): row for row, picture in enumerate(self.pictures)}
         self.copies = numbered(np.array(self.digests))
-        self.groups: np.ndarray = group_pictures(self.pictures, reader.cache, cut_films=True)
+        related = group_pictures(self.pictures, reader.cache, cut_films=True)
+        self.groups: np.ndarray = replace(readable, related=related).groups
         self._text: tuple[Sequence[str], Tensor] | None = None
         self._reading_text = threading.Lock()
 
@@ -83,6 +91,10 @@ class Pile:
                 "`suggest` and `results` give."
             )
         return row
+
+    def with_columns(self, results: Iterable[Prediction]) -> Iterator[Prediction]:
+        """`results` has one for each image of the listing."""
+        return (one._replace(columns=self.table.cells(row)) for row, one in enumerate(results))
 
     def text(self, classes: Sequence[str]) -> Tensor:
         """classes × prompts × D"""

@@ -97,9 +97,6 @@ class Items:
     def __len__(self) -> int:
         return len(self.paths)
 
-    def __iter__(self) -> Any:  # INTERIM
-        return iter(self.pictures)
-
     def take(self, rows: Any) -> "Items":
         """By index, by mask or by slice."""
         if not isinstance(rows, slice):

@@ -17,7 +17,7 @@ from lira_pl.sources.patterns import Layout
 from lira_pl.sources.reading import Report
 from lira_pl.sources.refusals import mask_warning, require_known_format
 from lira_pl.sources.walking import NO_IMAGE, Walker
-from lira_pl.storage.archives import is_archive, is_packed
+from lira_pl.storage.archives import exists, is_folder
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ def items_in(
             walker = Walker(given.parent, options)
             yield from manifest.listed_items(manifest.open_manifest(given, options), walker)
             report(walker)
-        elif given.is_dir() or is_archive(given):
+        elif is_folder(given):
             yield from _in_folder(walker := Walker(given, options))
             report(walker)
         elif not of_files.excludes(given):
@@ -54,7 +54,7 @@ def with_columns(paths: Sequence[Path], options: ReadOptions) -> tuple[Iterator[
     opened: list[Iterable[Input]] = []
     names = Layout(options.layout).columns if options.layout else []
     for path in paths:
-        if manifest.is_manifest(path) or path.is_dir() or is_archive(path):
+        if manifest.is_manifest(path) or is_folder(path):
             first = list(islice(rows := items_in([path], options), 1))
             opened.append(chain(first, rows))
             names += [name for row in first for name in row.columns]
@@ -76,7 +76,7 @@ def read_pile(inputs: Sequence[Input], options: ReadOptions) -> Items:
 def is_pile(path: Path, options: ReadOptions) -> bool:
     """Whether this is a folder with no folders in it, and with nothing else to give labels."""
     walker = Walker(path, options)
-    if not (path.is_dir() or is_archive(path)) or "{label}" in (options.layout or ""):
+    if not is_folder(path) or "{label}" in (options.layout or ""):
         return False
     entries = walker.entries(walker.root)
     has_table = manifest.shards_among(entries) or {e.name.lower() for e in entries} & LABEL_TABLES
@@ -90,7 +90,7 @@ def pictures_in(
 
 
 def require_existing(paths: Iterable[Path]) -> None:
-    if missing := [p for p in paths if not (p.exists() or p.is_symlink() or is_packed(p))]:
+    if missing := [p for p in paths if not (exists(p) or p.is_symlink())]:
         raise LiraError(f"There is no such file or folder: {listed(missing)}.")
 
 

@@ -19,7 +19,7 @@ from lira_pl.sources.names import SPLITS, usual_spellings
 from lira_pl.sources.patterns import LayoutError, is_excluded
 from lira_pl.sources.refusals import require_known_format
 from lira_pl.sources.walking import Walker
-from lira_pl.storage.archives import ARCHIVE, is_archive
+from lira_pl.storage.archives import ARCHIVE, exists, is_folder
 from lira_pl.storage.outputs import is_output
 
 _YAML = (".yaml", ".yml")
@@ -40,7 +40,7 @@ def locate(data: Any, root: Path) -> Path | None:
     if data == "digits" or data in BENCHMARKS:
         return None
     for path in (Path(data).expanduser(), root / data):
-        if path.exists():
+        if exists(path):
             return path
     raise LiraError(
         f"--data {data} is not a file or a folder, here or under --root {root}. "
@@ -64,15 +64,17 @@ def read_one_split(data: Any, options: Locating, order: Sequence[str]) -> Items:
     return _with_one_spelling(replace(found.first_split(order), split=None, cut=None))
 
 
-def labels_by_path(path: Path, options: Locating) -> dict[Path, str]:
-    """The labels in a manifest, which may leave some out, or in a folder of class folders."""
-    if manifest.is_manifest(path):
-        columns, walker = manifest.open_manifest(path, options), Walker(path.parent, options)
+def labels_by_path(data: Any, options: Locating) -> dict[Path, str]:
+    """The labels in a manifest, which may leave some out, or in any other dataset of files."""
+    if isinstance(data, Path) and manifest.is_manifest(data):
+        columns, walker = manifest.open_manifest(data, options), Walker(data.parent, options)
         found = Items.of(manifest.listed_items(columns, walker, needs_labels=True))
     else:
-        found = _further(path.absolute(), options)
+        found = _further(data, options)
     if not (labelled := found.take(found.labels != NO_LABEL)):
-        raise LiraError(f"{path} has no labels. Fill in some, or leave it out.")
+        raise LiraError(f"{data} has no labels. Fill in some, or leave it out.")
+    if not all(isinstance(picture.source, Path) for picture in labelled.pictures):
+        raise LiraError("A work folder finds its labelled images by path. Save them as files.")
     items = _with_one_spelling(replace(labelled, split=None))
     return dict(zip(map(Path, items.paths), items.label_names, strict=True))
 
@@ -102,7 +104,7 @@ def _as_spelt(
             "give the labels.csv of `lira label`, or copy the class folders that you have checked "
             "to a new folder."
         )
-    elif path.is_dir() or is_archive(path):
+    elif is_folder(path):
         walker, name = Walker(path, options), ARCHIVE.sub("", path.resolve().name)
         reader = FolderReader(walker, wanted)
         found, empty_classes = replace(reader.read(), name=name, folder=path), reader.empty_classes

@@ -2,8 +2,9 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cache
+from itertools import chain
 from pathlib import Path
 
 from lira_pl.errors import LiraError, listed
@@ -42,32 +43,48 @@ def require_known_format(files: Sequence[Path]) -> None:
 
 def mask_warning(images: Sequence[Path], classes: Collection[str] = ()) -> str | None:
     """A mask is named after its image, as a_mask.png or masks/a.png is, unless that is a class."""
-    by_folder = defaultdict(list)
+    by_folder: dict[Path, list[Path]] = defaultdict(list)
     for image in images:
         by_folder[image.parent].append(image)
-    stems = {folder: {image.stem for image in its} for folder, its in by_folder.items()}
     patterns: dict[str, list[Path]] = defaultdict(list)
-    for folder, its in by_folder.items():
-        for image in its:
-            found = _MASK_IN_STEM.search(image.stem)
-            if found and _MASK_IN_STEM.sub("", image.stem) in stems[folder]:
-                mark = re.sub(r"\d+", "*", found[0])
-                patterns[(f"*{mark}" if found.start() else f"{mark}*") + image.suffix].append(image)
-        for masks in (folder, folder.parent):
-            if _MASK_FOLDER.fullmatch(masks.name) and masks.name not in classes:
-                beside = (f for f in stems if masks.parent in (f, *f.parents[:2]))
-                originals = [stems[f] for f in beside if not _MASK_FOLDER.search(f.name)]
-                stem = _MASK_IN_STEM.sub("", its[0].stem)
-                if sum(stem in one for one in originals) > (masks != folder):  # Not just itself.
-                    patterns[f"*/{masks.name}/*"] += its
+    for pattern, mask in chain(_marked_files(by_folder), _mask_folders(by_folder, classes)):
+        patterns[pattern].append(mask)
     if not patterns:
         return None
-    masks_found = [image for its in patterns.values() for image in its]
+    masks_found = list(dict.fromkeys(chain(*patterns.values())))
     flag = " ".join(f'"{pattern}"' for pattern in patterns)
     return (
         f"{len(masks_found)} files look like masks of other images, such as {masks_found[0]}. "
         f"Add --exclude {flag}."
     )
+
+
+def _marked_files(by_folder: Mapping[Path, list[Path]]) -> Iterator[tuple[str, Path]]:
+    for images in by_folder.values():
+        stems = {image.stem for image in images}
+        for image in images:
+            found = _MASK_IN_STEM.search(image.stem)
+            if found and _MASK_IN_STEM.sub("", image.stem) in stems:
+                mark = re.sub(r"\d+", "*", found[0])
+                yield (f"*{mark}" if found.start() else f"{mark}*") + image.suffix, image
+
+
+def _mask_folders(
+    by_folder: Mapping[Path, list[Path]], classes: Collection[str]
+) -> Iterator[tuple[str, Path]]:
+    """The images lie up to two folders below the one that holds masks/. no_masks/ is a class."""
+    holders, originals = {}, defaultdict(list)
+    for folder, images in by_folder.items():
+        named = (one for one in (folder, folder.parent) if _MASK_FOLDER.fullmatch(one.name))
+        if (masks := next(named, None)) and masks.name not in classes:
+            holders[folder] = masks
+        elif "mask" not in folder.name.lower():
+            for above in (folder, *folder.parents[:2]):
+                originals[above].append(images)
+    stems = cache(lambda above: {image.stem for images in originals[above] for image in images})
+    for folder, masks in holders.items():
+        if _MASK_IN_STEM.sub("", by_folder[folder][0].stem) in stems(masks.parent):
+            yield from ((f"*/{masks.name}/*", image) for image in by_folder[folder])
 
 
 def require_no_masks(images: Sequence[Path], classes: Collection[str] = ()) -> None:

@@ -106,8 +106,10 @@ class Source:
         """
         if split not in self.splits:
             raise LiraError(f"{self.name} has no split {split!r}. It has {listed(self.splits)}.")
-        found = self.readable(split, rows, sets)
-        report_unreadable(self.unreadable, self._reader.skip_unreadable, "set skip_unreadable=True")
+        its, found = self.splits[split], self.readable(split, rows, sets)
+        lost = np.setdiff1d(its.rows if rows is None else its.rows[rows], found.rows).tolist()
+        reasons = its.by_path({row: self._unreadable[split][row] for row in lost})
+        report_unreadable(reasons, self._reader.skip_unreadable, "set skip_unreadable=True")
         return found
 
     def readable(self, split: str, rows: Any = None, sets: Collection[str] | None = None) -> Items:
@@ -178,4 +180,7 @@ def _content(pictures: Sequence[Picture]) -> list[object]:
     if len(pictures) <= _MOST_HASHED:
         return [picture.digest_if_readable() for picture in pictures]
     files = (Path(picture.name) for picture in pictures)
-    return [[file.name, file.is_file() and file.stat().st_size] for file in files]
+    return [
+        [file.name, file.stat().st_size] if file.is_file() else picture.digest_if_readable()
+        for file, picture in zip(files, pictures, strict=True)
+    ]

@@ -37,6 +37,15 @@ def is_archive(path: Path) -> bool:
     return bool(ARCHIVE.search(path.name)) and path.is_file()
 
 
+def is_folder(path: Path) -> bool:
+    """So is an archive, and a folder inside one. A Parquet file is first of all a table."""
+    return path.is_dir() or (path.suffix.lower() != PARQUET and isinstance(_find(path), dict))
+
+
+def exists(path: Path) -> bool:
+    return path.exists() or _find(path) is not None
+
+
 def is_packed(path: Path) -> bool:
     """Whether this is a file inside an archive."""
     return callable(_find(path))
@@ -61,6 +70,8 @@ def read_bytes(path: Path) -> bytes:
     try:
         with _ONE_AT_A_TIME:
             return member()
+    except LiraError:
+        raise
     except Exception as error:  # Damage shows as any of the decompressors' exceptions.
         raise OSError(None, f"it cannot be unpacked ({error})", str(path)) from error
 
@@ -123,8 +134,8 @@ def _zip_members(file: Path, size: int) -> Members:
     archive = zipfile.ZipFile(file, metadata_encoding="utf-8")
     require_modest(file, sum(entry.file_size for entry in archive.infolist()), size)
     for entry in archive.infolist():
-        is_folder = entry.filename.endswith(("/", "\\"))
-        yield entry.filename, None if is_folder else partial(archive.read, entry)
+        holds_others = entry.filename.endswith(("/", "\\"))
+        yield entry.filename, None if holds_others else partial(archive.read, entry)
 
 
 def _tar_members(file: Path, size: int) -> Members:
@@ -158,9 +169,10 @@ def _parquet_members(file: Path, size: int) -> Members:
     def spooled(leaf: str) -> tuple[IO[bytes], list[int]]:
         """A copy from which one image can be read without the rest of its row group."""
         copy, ends = tempfile.TemporaryFile(), [0]  # noqa: SIM115
-        for cell in _parquet_cells(shard, leaf):
-            ends.append(ends[-1] + copy.write(cell or b""))
-            require_modest(file, ends[-1], size)
+        with unpacking(file):
+            for cell in _parquet_cells(shard, leaf):
+                ends.append(ends[-1] + copy.write(cell or b""))
+                require_modest(file, ends[-1], size)
         return copy, ends
 
     def read(leaf: str, row: int) -> bytes:

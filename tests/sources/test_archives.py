@@ -54,6 +54,7 @@ def test_a_table_in_an_archive_and_a_path_into_one(shapes):
         for number in (1, 2):
             archive.write(shapes / f"train/red/red{number}.png", f"train\\{number}.png")
     assert read("export.zip").label_names == ["cat", "dog"]
+    assert read("export.zip/train").paths == read("export.zip/train/_classes.csv").paths
     Path("list.csv").write_text("path,label\nexport.zip/train/2.png,dog")
     assert read("list.csv").pictures[0].open().size == (60, 44)
 

@@ -98,4 +98,5 @@ def test_open_dataset_encodes_only_what_is_asked_for(shapes, vit):
     torch.testing.assert_close(some.features["original"], pile.features["original"])
     with pytest.raises(LiraError, match=r"(?s)red9\.png.*skip_unreadable=True"):
         dataset.read("test")
+    assert len(dataset.read("test", slice(2))) == 2
     assert len(open_dataset(shapes, backbone=vit, skip_unreadable=True).read("test")) == 9
