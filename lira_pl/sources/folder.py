@@ -78,6 +78,8 @@ class FolderReader:
         if split in ("val", "test"):
             return [item for one in folder.folders for item in _items(one, one.name, split)]
         classes = self._classes(folder)
+        refusals.require_no_class_of_masks(classes, above)
+        refusals.require_no_collection(classes)
         if not split and all(map(_has_only_splits_inside, classes)):
             parts = ((one, *part) for one in classes for part in split_folders(one))
             return [item for one, its, inner in parts for item in _items(inner, one.name, its)]
@@ -119,8 +121,6 @@ class FolderReader:
                     f'--exclude "{one.name}".'
                 )
             self.empty_classes += [one.name] * (class_key(one.name) not in _NO_CLASS)
-        refusals.require_no_masks([image for one in classes for image in one.images])
-        refusals.require_no_collection(classes)
         return classes
 
     def _tabled(self, folder: Folder) -> list[Item]:

@@ -92,6 +92,19 @@ def require_no_masks(images: Sequence[Path], classes: Collection[str] = ()) -> N
         raise LiraError(f"{warning} If they are images to learn from, list them in a manifest.")
 
 
+def require_no_class_of_masks(classes: Sequence[Folder], above: Sequence[str]) -> None:
+    """Where each class numbers its own files, a file in mask/ is named after no one image."""
+    images = [image for one in classes for image in one.images]
+    require_no_masks(images, [one.name for one in classes])
+    others = [one for one in classes if not _MASK_FOLDER.fullmatch(one.name)]
+    if len(others) == len(classes):
+        return
+    stems = [stem for one in others for stem in {image.stem for image in one.images}]
+    if len(set(stems)) == len(stems) and (warning := mask_warning(images)):
+        layout = "/".join([*above, "{label}"])
+        raise LiraError(f'{warning} If they are a class, add --layout "{layout}".')
+
+
 def require_no_collection(classes: Sequence[Folder]) -> None:
     """Refuse a folder that holds the other folders' images again, as a photo library's years do."""
     namesakes = defaultdict(list)
@@ -129,7 +142,8 @@ def require_one_level_of_classes(classes: Sequence[Folder], above: Sequence[str]
             uses[name] += 1
     # A name that every path has, such as images, tells no two images apart.
     shared = [name for name in uses if len(owners[name]) > 1 and uses[name] < len(deep)]
-    if not (rivals := shared or [name for name in uses if plain_split(name)]):
+    inner_splits = [name for name in uses if plain_split(name) and "{split}" not in above]
+    if not (rivals := shared or inner_splits):
         return
     levels = [sorted(set(level)) for level in zip(*(names for names, _ in deep), strict=False)]
     if len({len(names) for names, _ in deep}) > 1 and set(levels[0]) & set(levels[1]):

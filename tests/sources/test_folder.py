@@ -76,6 +76,8 @@ def test_wrappers_copies_and_unlabelled_splits_are_passed_over(tree, contents, p
         ("d/a/images/x/1.png d/b/images/y/2.png", ["a", "b"]),
         ("d/label/1.png d/no_label/2.png", ["label", "no_label"]),
         ("d/mask/1.png d/no_mask/1.png", ["mask", "no_mask"]),
+        ("d/mask/1.png d/face/1.png d/scarf/1.png", ["face", "mask", "scarf"]),
+        ("d/train/train/train1/1.png d/train/car/car1/2.png", ["car", "train"]),
         (
             "d/glass/1.png d/glass/2.png d/glass./3.png d/ｇｌａｓｓ/4.png d/1/5.png d/1.0/6.png",
             ["1", "glass"],
@@ -290,8 +292,12 @@ def test_two_levels_that_could_be_the_classes_get_a_layout_each(tree, paths, out
 )
 def test_masks_are_refused_with_the_flag_that_leaves_them_out(tree, contents, paths):
     tree(paths)
-    [flag] = offered_flags("d")
-    assert contents(read("d", **flag)) == {"train": TRAIN}
+    assert contents(read("d", **offered_flags("d")[0])) == {"train": TRAIN}
+
+
+def test_a_folder_of_masks_may_be_made_a_class(tree):
+    tree("d/train/face/1.png d/train/mask/1.png")
+    assert read("d", **offered_flags("d")[1]).class_names == ["face", "mask"]
 
 
 def test_a_layout_does_not_let_masks_in(tree):
