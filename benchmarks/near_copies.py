@@ -1,4 +1,4 @@
-"""How well, and how quickly, near-copies are found among the images under some folders.
+"""How well, and how quickly, near-copies and edits are found among the images under some folders.
 
     python -m benchmarks.near_copies FOLDER... [--size 100000] [--merged merged.csv]
 

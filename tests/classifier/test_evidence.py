@@ -10,6 +10,8 @@ from sklearn.metrics import balanced_accuracy_score, recall_score
 
 from lira_pl import FewShotClassifier, LiraError
 from lira_pl.classifier.scorecard import Scorecard
+from lira_pl.images.related.groupings import numbered
+from lira_pl.sources.opening import SourceReader
 from tests.helpers import World, rows
 from tests.images.cameras import burst, frame, scene
 
@@ -165,3 +167,21 @@ def test_groups_must_match_the_images():
     features, labels, who, text = patients()
     with pytest.raises(LiraError, match="one group for each image"):
         FewShotClassifier().fit(features, labels, text_features=text, groups=torch.tensor(who[1:]))
+
+
+def test_finished_episodes_are_not_reused_when_the_groups_change(vit, monkeypatch):
+    write_photographs("photos/train", range(3))
+    write_photographs("photos/test", [7])
+    before = SourceReader(backbone=str(vit)).open("photos").identity
+    assert SourceReader(backbone=str(vit)).open("photos").identity == before
+    monkeypatch.setattr("lira_pl.images.related.pictures._VERSION", "the next")
+    monkeypatch.setattr(
+        "lira_pl.images.related.pictures._group_distinct", lambda found, *_: pair_up(found)
+    )
+    assert SourceReader(backbone=str(vit)).open("photos").identity != before
+
+
+def pair_up(pictures):
+    """Relates the first two training images of each class."""
+    paths = [Path(one.name) for one in pictures.values()]
+    return numbered(np.array([str(path.with_stem(path.stem.replace("1", "0"))) for path in paths]))

@@ -191,3 +191,8 @@ def test_frames_that_stand_apart_share_a_group():
     frames, labels = World().draw(4, views=5)
     groups = group_features(frames.flatten(0, 1).numpy(), labels.repeat_interleave(5).numpy())
     assert groups.tolist() == np.arange(16).repeat(5).tolist()
+
+
+def test_dim_pictures_must_agree_in_tone(photos):
+    dim = [photos[1].point(lambda level, least=least: least + level // 16) for least in (10, 50)]
+    assert groups_of(dim) == [0, 1]

@@ -30,6 +30,10 @@ _FEWEST_CORNERS = 6
 _MOST_SIMPLE_SHIFT = 0.15  # In pixels. One pixel of a 224-pixel picture makes 0.2.
 _MOST_SIMPLE_SHADE_CHANGE = 0.06  # As a share of the picture's contrast.
 
+# Other tones make two dim pictures alike, such as two road signs at dusk, so theirs must agree.
+_LEAST_CONTRAST = 8  # The standard deviation, in multiples of the noise.
+_MOST_DIM_SHADE_CHANGE = 0.25  # As a share of the picture's contrast.
+
 _GREY = 128  # The level of no colour, in YCbCr.
 _WINDOW = 1.5  # The sigma of a local average, in pixels.
 
@@ -44,12 +48,17 @@ def are_near_copies(first: Miniatures, second: Miniatures) -> Tensor:
         one, other = first.take(hopeful), second.take(hopeful)
         exact = alignment.exact_moves(one.grey, other.grey, moves[hopeful])
         found[hopeful] = _match(one, other, exact)
-    # A flat shape's shade may be its class.
-    in_place = hopeful & (moves == STILL).all(2).all(1) & ~(first.plain | second.plain)
+    in_place = hopeful & (moves == STILL).all(2).all(1) & ~_tones_must_agree(first, second)
     if (edited := in_place & ~found).any():
         one, other = _with_same_tones(first.take(edited), second.take(edited))
         found[edited] = _match(one, other, moves[edited])
     return found
+
+
+def _tones_must_agree(first: Miniatures, second: Miniatures) -> Tensor:
+    """They must if either is dim, or is a flat shape, whose shade may be its class."""
+    contrast = torch.minimum(*(one.grey.std((1, 2, 3)) / one.coarseness for one in (first, second)))
+    return first.plain | second.plain | (contrast < _LEAST_CONTRAST * _NOISE)
 
 
 def _with_same_tones(first: Miniatures, second: Miniatures) -> tuple[Miniatures, Miniatures]:
@@ -77,12 +86,15 @@ def _match(first: Miniatures, second: Miniatures, moves: Tensor) -> Tensor:
     correlation = _detail_correlation(first.grey, aligned, inside)
     faint = correlation < _CLEAR_DETAIL_CORRELATION
     simple = plain | faint | (_corners(scene, inside) < _FEWEST_CORNERS)
+    shade_change = _norm(exposure) / (_norm(scene - scene.mean((2, 3), keepdim=True)) + 1)
+    strict = _tones_must_agree(first, second)
     return (
         alike
         & (inside.mean((1, 2, 3)) > _LEAST_OVERLAP)
         & (correlation > _LEAST_DETAIL_CORRELATION)
-        & (_colour_change(first.colour, second.colour, moves, plain) < _MOST_HUE_CHANGE)
-        & (~simple | _is_unchanged(scene, moves, exposure))
+        & (_colour_change(first.colour, second.colour, moves, strict) < _MOST_HUE_CHANGE)
+        & (~strict | (shade_change < _MOST_DIM_SHADE_CHANGE))
+        & (~simple | (_is_in_place(scene, moves) & (shade_change < _MOST_SIMPLE_SHADE_CHANGE)))
     )
 
 
@@ -110,14 +122,11 @@ def _is_only_noise(residual: Tensor, scene: Tensor, inside: Tensor, noise: Tenso
     return (mean < _MEAN_LIMIT) & (_largest(excess(_WORST_SLIP)) < worst_limit)
 
 
-def _is_unchanged(scene: Tensor, moves: Tensor, exposure: Tensor) -> Tensor:
-    """Whether the edges are in the same place, and the shades are the same."""
+def _is_in_place(scene: Tensor, moves: Tensor) -> Tensor:
+    """Whether the move leaves the edges where they are."""
     gradient = torch.stack(slopes(scene[:, 0]), -1)
     across_edges = (gradient * places(moves - STILL, SIDE) * SIDE / 2).sum(-1)
-    contrast = scene - scene.mean((2, 3), keepdim=True)
-    return (_norm(across_edges) < _MOST_SIMPLE_SHIFT * _norm(gradient)) & (
-        _norm(exposure) < _MOST_SIMPLE_SHADE_CHANGE * _norm(contrast)
-    )
+    return _norm(across_edges) < _MOST_SIMPLE_SHIFT * _norm(gradient)
 
 
 def _detail_correlation(one: Tensor, other: Tensor, inside: Tensor) -> Tensor:
@@ -126,13 +135,13 @@ def _detail_correlation(one: Tensor, other: Tensor, inside: Tensor) -> Tensor:
     return (one * other).sum(1) / (_norm(one) * _norm(other) + 1)
 
 
-def _colour_change(one: Tensor, other: Tensor, moves: Tensor, plain: Tensor) -> Tensor:
-    """An edit of tone makes colours paler or stronger, which counts only in a flat shape."""
+def _colour_change(one: Tensor, other: Tensor, moves: Tensor, strict: Tensor) -> Tensor:
+    """An edit of tone makes colours paler or stronger, which counts only where `strict`."""
     one, other = one - _GREY, moved(other, moves) - _GREY
     is_paler = one.square().sum(1, keepdim=True) < other.square().sum(1, keepdim=True)
     pale, strong = torch.where(is_paler, one, other), torch.where(is_paler, other, one)
     share = (pale * strong).sum(1, keepdim=True) / (strong.square().sum(1, keepdim=True) + 1)
-    change = pale - share.relu().masked_fill(plain.view(-1, 1, 1, 1), 1) * strong
+    change = pale - share.relu().masked_fill(strict.view(-1, 1, 1, 1), 1) * strong
     return _largest(blurred(change * overlap(moves, one.shape[-1]), _WINDOW))
 
 

@@ -20,7 +20,7 @@ from lira_pl.storage.cache import FeatureCache, default_cache
 from lira_pl.storage.hashing import fingerprint
 from lira_pl.threads import map_on_cores
 
-_VERSION = 3  # Names the cache's folder: raise it whenever a miniature or a grouping would change.
+_VERSION = 4  # Names the cache's folder: raise it whenever a miniature or a grouping would change.
 _NEIGHBOURS = 4  # A near-copy is nearly always the nearest.
 _FARTHEST = 25.0  # The squared distance of descriptors, where a near-copy is about 1 away.
 _MOST_ROUNDS = 5  # Near-copies can fill a picture's neighbours' places, so its group looks again.
