@@ -40,7 +40,8 @@ def _licence(checkpoint: Checkpoint) -> str:
         if checkpoint.library == "timm":
             import timm
 
-            return timm.models.get_pretrained_cfg(checkpoint.arguments["model_name"]).license or ""
+            config = timm.models.get_pretrained_cfg(checkpoint.arguments["model_name"])
+            return (config and config.license) or ""
         return _on_card(hub_file(_repository(checkpoint.name), _CARD))
     return ""
 

@@ -43,7 +43,7 @@ def from_folder(name: str, folder: Path) -> Checkpoint:
 
 def _weights(config: PretrainedCfg) -> Path:
     if not config.hf_hub_id:  # A few models are not on the hub. timm's own cache keeps them.
-        fetch = partial(download_cached_file, config.url, check_hash=False, progress=True)
+        fetch = partial(download_cached_file, config.url or "", check_hash=False, progress=True)
         return download(str(config.url), fetch)
     try:
         return hub_file(config.hf_hub_id, "model.safetensors")

@@ -8,6 +8,7 @@ import json
 import re
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 _SORTED, _INDEX = ".lira-pl-sorted.json", ".lira-pl-index.json"
 LISTS = (_SORTED, _INDEX)
@@ -35,7 +36,7 @@ _TABLE_START = r"Method,(K = \d|Accuracy \(%\),|Datasets,)|Against,Metric,|Datas
 _LONGEST_START = 2**22  # Characters. In run.yaml, every method's settings come before the record.
 
 
-def listed_files(folder: Path) -> dict[str, tuple[str, ...]]:
+def listed_files(folder: Path) -> dict[str, tuple[Any, ...]]:
     """Each file of ours, with its digest and its source if the release recorded them."""
     with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
         if (folder / _SORTED).exists():
