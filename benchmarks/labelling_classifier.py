@@ -12,6 +12,7 @@ import torch
 
 from benchmarks.labelling import open_piles, parser_of, rounds_of
 from lira_pl.adapters.algebra import unit
+from lira_pl.classifier.batches import BatchSample, check_batch
 from lira_pl.classifier.decisions.acceptance import Acceptance
 from lira_pl.classifier.training_data import TrainingData
 from lira_pl.labelling.teaching import Lesson
@@ -48,6 +49,7 @@ def compare(whole, seed):
         "new right": predicted == new.truth,
         "new unknown": new_unknown,
         "new accepted": new_accepted,
+        "new alarm": torch.tensor(not check_batch(model, BatchSample(new.features)).familiar),
         "of those right": (predicted == new.truth)[new_accepted],
     }
     figures = {name: 100 * float(mask.double().mean()) for name, mask in shares.items()}

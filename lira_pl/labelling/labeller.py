@@ -260,11 +260,14 @@ class Labeller:
         added, dropped = opening.class_changes(self.record, classes, brought)
         opening.check_names(self.record, added, brought, reader)
         self.pile = Pile(listing, opening.examples(self.record, brought), reader, progress)
-        groups = torch.from_numpy(self.pile.groups)
-        self._learner = Learner(self.pile.features, groups, self.pile.size)
         self.moves = Moves(self.record, self.pile)
         if period := opening.period_change(self.record, settings, self.pile):
             self._commit(period)
+        groups, copies = map(torch.from_numpy, (self.pile.groups, self.pile.copies))
+        came = torch.tensor(opening.added_since_the_trials(self.record, self.pile))
+        self._learner = Learner(
+            self.pile.features, groups, self.pile.size, copies=copies, added=came
+        )
         if change := opening.pile_change(self.record, self.pile):
             self._commit(change)
         if settings != self.record.settings:

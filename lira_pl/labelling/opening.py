@@ -194,6 +194,10 @@ def pile_change(record: WorkRecord, pile: Pile) -> Event | None:
     return {"event": "pile", "came": came, "went": went} if came or went else None
 
 
+def added_since_the_trials(record: WorkRecord, pile: Pile) -> list[bool]:
+    return [one[:_SHORT_DIGEST] not in record.period.pile for one in pile.digests[: pile.size]]
+
+
 def _short(digests: Set[str]) -> set[str]:
     return {digest[:_SHORT_DIGEST] for digest in digests}
 

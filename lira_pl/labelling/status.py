@@ -1,5 +1,6 @@
 """What a labelling says of itself, in figures and in words."""
 
+import math
 from dataclasses import dataclass
 
 from lira_pl.errors import listed
@@ -34,9 +35,11 @@ class Status:
     def __str__(self) -> str:
         figures = f"{self.labels} of {self.images} images are labelled."
         if self.accuracy is not None:
+            # Rounded down, so that a target which is missed never looks met.
+            low = math.floor(1000 * (self.low or 0)) / 1000
             figures = (
                 f"With {self.labels} of {self.images} images labelled, about {self.accuracy:.1%} "
-                f"of the pile is right (likely {self.low:.1%} to {self.high:.1%})."
+                f"of the pile is right (likely {low:.1%} to {self.high:.1%})."
             )
         return "\n".join(filter(None, (figures, self.verdict, self.lapsed)))
 

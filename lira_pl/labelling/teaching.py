@@ -19,6 +19,7 @@ from lira_pl.sources.items import Items
 
 _MOST_SUPPORT = 2000  # Images. More would add time and little else.
 _KNOWN, _UNKNOWN = -0.1, 0.5  # The highest novelty of an image in a class, and the lowest in none.
+_AHEAD = 1.02  # The factor by which an image's class leads any other, at the least.
 _LEAST_PROBABILITY = 1e-9  # Keeps a logarithm finite.
 
 
@@ -41,7 +42,7 @@ class Lesson:
         unknown = outcomes == classes
         chances = assessment.probabilities[:, :classes].clamp(min=_LEAST_PROBABILITY)
         # An answer is sure, and an audit's frozen guess stays ahead whatever the model now thinks.
-        ahead = torch.where(labelled, 1 / _LEAST_PROBABILITY, chances.amax(1))
+        ahead = torch.where(labelled, 1 / _LEAST_PROBABILITY, _AHEAD * chances.amax(1))
         known = (~unknown).nonzero()[:, 0]
         chances[known, outcomes[known]] = ahead[known]
         self.logits = chances.log()

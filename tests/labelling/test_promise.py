@@ -1,6 +1,7 @@
 """Whatever a labelling says of its own accuracy is true, for careless people and awkward piles."""
 
 import re
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -47,7 +48,7 @@ def run(labeller, answers):
 
 def test_a_small_pile_stops_after_as_many_labels_as_it_did():
     found = stop(known([80] * 5, noise=1.6))
-    assert found["labels"] == pytest.approx(123, abs=10)  # Rounding may move it by a round.
+    assert found["labels"] == pytest.approx(104, abs=10)  # Rounding may move it by a round.
     assert found["met"]
 
 
@@ -151,6 +152,24 @@ def test_an_untested_estimate_gives_no_figure_and_accepts_nothing(start, truth, 
     assert {row["decision"] for row in rows("work/predictions.csv")} <= {"unsure", "labelled"}
     classifier = FewShotClassifier.load("work/model.safetensors")
     assert "accept" not in {row.decision for row in classifier.decide("pile")}
+
+
+def test_a_few_images_of_a_new_kind_must_be_seen_before_there_is_an_estimate_again(
+    start, truth, paint
+):
+    assert run(start(), truth).reached
+    strangers = {paint(f"pile/odd{at}.png", (250, 240, 10), 100 + at) for at in range(15)}
+    labeller = start()
+    assert labeller.status().accuracy is None
+    assert 0 < labeller.status().untested < 5
+    assert labeller.suggest(1)[0] in strangers
+
+
+def test_copies_are_one_image_to_ask_about_and_to_test_with(start, truth):
+    originals = list(truth)[:12]
+    copies = [shutil.copy(path, f"{path.stem}-{n}.png") for path in originals for n in range(5)]
+    labeller = start([*originals, *copies])
+    assert labeller.status().untested == len(labeller.suggest(72)) == 12
 
 
 def test_a_small_pile_asks_for_no_more_answers_than_are_left(start, truth):

@@ -46,7 +46,7 @@ class Assessment:
     clumps: Tensor  # How many images each guess stands or falls with.
     calibration: Calibration
     search: Search
-    unvisited: list[int]  # A row from each region of the pile that has no answer yet.
+    unvisited: list[int]  # A row from each region of the pile that still needs an answer.
     others: Estimate  # Of the images that are not set aside.
     trials_needed: int  # Further tested guesses, before the estimates are believed.
     answered: float  # The share of the pile that needs no guess.
@@ -103,7 +103,8 @@ class Assessment:
 class Learner:
     """Images with the same number in `groups` are related, and in `copies` identical.
 
-    The first `size` rows are the pile. Any others only serve as labelled examples.
+    The first `size` rows are the pile. Any others only serve as labelled examples. `added` marks
+    the pile's images that have come since the trials began.
     """
 
     def __init__(
@@ -113,11 +114,13 @@ class Learner:
         size: int | None = None,
         seed: int = 0,
         copies: Tensor | None = None,
+        added: Tensor | None = None,
     ):
         rows = torch.arange(len(features["original"]))
         self.geometry, self.seed, self.size = Geometry(features), seed, size or len(rows)
         self.scorer, self.in_pile = Scorer(self.geometry), rows < self.size
-        self.regions = Regions(self.geometry.points[: self.size])
+        self.regions = Regions(self.geometry.points[: self.size], seed)
+        self.added = torch.zeros(self.size, dtype=torch.bool) if added is None else added
         self.groups, self.copies = (
             rows if numbers is None else numbers.unique(return_inverse=True)[1]
             for numbers in (groups, copies)
@@ -164,8 +167,12 @@ class Learner:
         )
         outcomes = answers.where(~askable, guesses).masked_fill(set_aside, SKIPPED)
         of_the_pile = (one[: self.size] for one in (scores.final, text_logits, outcomes, askable))
-        unvisited = self.regions.unvisited(askable[: self.size])
-        untested = max(_FEWEST_TRIALS - len(trials.leads), len(unvisited))
+        # Any change redraws the regions, so after the trials only those of new images need a visit.
+        missing = _FEWEST_TRIALS - len(trials.leads)
+        unvisited = self.regions.unvisited(
+            askable[: self.size], None if missing > 0 else self.added
+        )
+        untested = max(missing, len(unvisited))
         return Assessment(
             labels=labels,
             guesses=guesses,
@@ -190,6 +197,8 @@ class Learner:
         """Up to `count` rows with no answer. The same labels always give the same rows."""
         if assessment.is_accurate(target) and assessment.search.rows:
             return assessment.search.rows[:count]
+        if 0 < assessment.trials_needed < _RANDOM_EVERY and assessment.estimate.low >= target:
+            count = min(count, assessment.trials_needed)  # Those few may be all that is missing.
         answered, taught = assessment.labels != UNLABELLED, assessment.taught
         askable = assessment.askable.clone()
         outliers = (2 * self.geometry.strangeness - 1).relu() * _EXPLORING / (_EXPLORING + taught)
@@ -202,10 +211,11 @@ class Learner:
         while len(picks) < count and askable.any():
             allowed = unrelated if unrelated.any() else askable
             unvisited = self.regions.unvisited(askable[: self.size])
+            unvisited.sort(key=lambda row: row not in assessment.unvisited)
             is_a_test = not (taught + 1 + len(picks)) % every
             # Herding visits most regions by itself, so the others wait for the last of the trials.
             is_due = is_a_test or assessment.trials_needed - len(picks) <= len(unvisited)
-            pick = unvisited[0] if unvisited and is_due else None
+            pick = next((row for row in unvisited if allowed[row]), None) if is_due else None
             if pick is None and not is_a_test:
                 pick = herd.pick(allowed)
             if pick is None:
