@@ -21,6 +21,7 @@ from lira_pl.report.record import Record
 from lira_pl.report.rows import EpisodeKey, episode_key
 from lira_pl.report.store import FORMAT_VERSION, ResultStore, claim_results_folder
 from lira_pl.report.study import Study
+from lira_pl.sources.items import Items
 from lira_pl.storage.outputs import Inputs
 from lira_pl.storage.yaml_files import write_yaml
 
@@ -48,7 +49,7 @@ class ResultFiles(GridCallback):
         self.save_probabilities, self.display_names = save_probabilities, display_names
         self.config: dict[str, Any] | None = None  # What run.yaml needs to repeat a command.
         self._rows: dict[EpisodeKey, dict[str, Any]] = {}
-        self._items: dict[str, predictions.TestImages] = {}  # By hash, since paths can change.
+        self._items: dict[str, Items] = {}  # By hash, since paths can change.
         self._datasets: list[dict[str, Any]] = []
         self._probabilities: list[Tensor] = []
 
@@ -90,7 +91,7 @@ class ResultFiles(GridCallback):
         test = data.source.splits["test"]
         for series, records in finished:
             self.store.write_setups({series.config_hash: series.setup})
-            self._items[series.config_hash] = predictions.TestImages(test.paths, test.columns)
+            self._items[series.config_hash] = Items(test.paths, test.labels, columns=test.columns)
             self._rows |= {episode_key(record.row): record.row for record in records}
         shared = {key: value for key, value in finished[0][0].setup.items() if key != "adapter"}
         hashes = [series.config_hash for series, _ in finished]

@@ -66,6 +66,11 @@ def write_tables(snapshot: Snapshot, out: Path, earlier: Mapping[str, str]) -> d
 def sort_and_save(snapshot: Snapshot, out: Path, sort_into: Path | None, copy: bool) -> Written:
     save_model(snapshot.classifier(), out / MODEL, snapshot.pile.reader.cache)  # Sorting may fail.
     placed: Counter[str] = Counter()
+    if sort_into and not all(isinstance(one.source, Path) for one in snapshot.pile.listing):
+        raise LiraError(
+            "The results are written, but not sorted, because the images are in memory. Give the "
+            "pile as paths."
+        )
     if sort_into:
         rows = snapshot.results()
         to_sort = ((snapshot.pile.place(row.path), row.predicted, row.decision) for row in rows)

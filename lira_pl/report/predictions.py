@@ -3,7 +3,7 @@
 import csv
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -13,16 +13,12 @@ from lira_pl.metrics.functional import Outcomes
 from lira_pl.report.record import Record
 from lira_pl.report.rows import episode_key
 from lira_pl.report.store import FORMAT_VERSION, ResultStore
+from lira_pl.sources.items import Items
 from lira_pl.storage.atomic import replacing
 from lira_pl.storage.spreadsheets import from_text, write_csv
 
 PREDICTIONS, PROBABILITIES = ".predictions.csv", ".probabilities.npz"  # For `ResultStore.path`.
 _NAMING = ["dataset", "backbone", "method", "shots", "seed"]
-
-
-class TestImages(NamedTuple):
-    paths: Sequence[str]
-    columns: Mapping[str, Sequence[str]]  # The data's other columns.
 
 
 def save_predictions(
@@ -52,7 +48,7 @@ def save_probabilities(
 
 
 def join_predictions(
-    store: ResultStore, rows: Sequence[Mapping[str, Any]], items: Mapping[str, TestImages]
+    store: ResultStore, rows: Sequence[Mapping[str, Any]], items: Mapping[str, Items]
 ) -> None:
     """Write predictions.csv for these rows of results.csv.
 
@@ -70,7 +66,8 @@ def join_predictions(
 
     def lines(row: Mapping[str, Any]) -> Iterator[list[Any]]:
         before, after = [row[key] for key in _NAMING], [row[key] for key in variant]
-        paths, columns = items[row["config_hash"]]
+        tested = items[row["config_hash"]]
+        paths, columns = tested.paths, tested.columns
         for at, *prediction in _read_predictions(store, row, len(paths)):
             own = (columns[name][at] if name in columns else "" for name in others)
             yield [*before, paths[at], *prediction, *after, *own]

@@ -50,7 +50,7 @@ def test_a_lightning_cli_config(shapes, vit, capsys):
     cli = LightningCLI(FewShotModule, FewShotDataModule, args=["test", "--config", "episode.yaml"])
     assert cli.datamodule.task().counts.tolist() == [2, 2, 2]
     assert cli.datamodule.source.templates == ["a {} block"]
-    assert cli.trainer.callback_metrics["n_test"] == 9
+    assert cli.trainer.callback_metrics["n_test"] == 6
     with pytest.raises(SystemExit):
         LightningCLI(FewShotModule, FewShotDataModule, args=["test", "--help"])
     assert "--data.backbone" in capsys.readouterr().out

@@ -36,6 +36,7 @@ def test_images_in_memory_are_labelled(start, truth):
     with start(images) as labeller:
         labeller.label({path: names[int(path.name)] for path in labeller.suggest(12)})
         assert [row.predicted for row in labeller.results()] == names
-        labeller.finish()
+        with pytest.raises(LiraError, match="in memory"):
+            labeller.finish("sorted")
     with pytest.raises(LiraError, match="Save them as files"):
         start(images, labels=list(zip(images, names, strict=True)))

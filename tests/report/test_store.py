@@ -16,6 +16,7 @@ from lira_pl.report.predictions import (
 from lira_pl.report.rows import episode_key
 from lira_pl.report.store import ResultStore, claim_results_folder
 from lira_pl.report.study import Study
+from lira_pl.sources.items import Items
 from tests.helpers import REPOSITORY, rows
 
 pytestmark = pytest.mark.usefixtures("no_drawing")
@@ -196,7 +197,7 @@ def test_predictions_and_probabilities(write_run):
     ((record, seen),) = write_run("run", shots=[1], seeds=[1], classes=["=a", "b\rc"], images=4)
     key, items = episode_key(record.row), list("vwxyz")
     save_predictions(STORE, record, seen, np.array([0, 1, 3, 4]))
-    join_predictions(STORE, [record.row], {key[0]: items})
+    join_predictions(STORE, [record.row], {key[0]: Items(items, np.zeros(5))})
     joined = rows("run/predictions.csv")
     assert [(row["item"], row["label"]) for row in joined] == [
         ("v", "'=a"),
@@ -207,7 +208,7 @@ def test_predictions_and_probabilities(write_run):
     assert [float(row["confidence"]) for row in joined] == seen.confidence.tolist()
     STORE.path(*key, PREDICTIONS).write_text("0,a")
     with pytest.raises(LiraError, match="damaged"):
-        join_predictions(STORE, [record.row], {key[0]: items})
+        join_predictions(STORE, [record.row], {key[0]: Items(items, np.zeros(5))})
 
     probabilities = seen.confidence[:, None].expand(-1, 2)
     save_probabilities(STORE, record, probabilities, seen.label, items[:4])
