@@ -6,13 +6,14 @@ from dataclasses import replace
 from itertools import compress
 from pathlib import Path
 
-from lira_pl.errors import printable
+from lira_pl.errors import listed, printable
 from lira_pl.settings.embedding import Inspection
 from lira_pl.sources.items import Items, NoLabelsError
 from lira_pl.sources.listing import items_in
 from lira_pl.sources.reading import locate, read_dataset
 from lira_pl.sources.refusals import mask_warning
 from lira_pl.sources.walking import Walker
+from lira_pl.storage.archives import is_file
 
 _MOST_CLASSES, _MOST_VALUES = 100, 10
 _NONE = "(none)"
@@ -37,9 +38,11 @@ def run(settings: Inspection) -> None:
         items = replace(Items.of(rows), name=settings.dataset)
         notes += filter(None, [mask_warning([row.path for row in rows])])
         notes.append(f"These images can be predicted or labelled. To learn from them: {error}")
-    print(
-        "\n".join(map(printable, [*_describe(items), "", *(notes or ["Nothing is passed over."])]))
-    )
+    files = (one.source for one in items.pictures if isinstance(one.source, Path))
+    if missing := [file for file in files if not is_file(file)]:
+        notes.append(f"{len(missing)} of the images are not there, such as {listed(missing, 3)}")
+    lines = [*_describe(items), "", *(notes or ["Nothing is passed over."])]
+    print("\n".join(map(printable, lines)))
 
 
 def _bank(path: Path) -> Items:

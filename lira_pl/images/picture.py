@@ -130,3 +130,5 @@ def _read(path: Path, size: int = -1) -> bytes:
             return file.read(size)
     except OSError as error:
         raise UnreadableImageError(error.strerror) from error
+    except ValueError as error:  # A table may list a name that no file can have.
+        raise UnreadableImageError(str(error)) from error

@@ -9,16 +9,24 @@ from lira_pl.errors import LiraError, listed
 from lira_pl.images.picture import Picture
 from lira_pl.sources import manifest, refusals
 from lira_pl.sources.items import Item, Items, NoLabelsError
-from lira_pl.sources.names import SPLITS, class_key, folded, plain_split, split_name, words
+from lira_pl.sources.names import (
+    NO_CLASS,
+    SPLITS,
+    class_key,
+    folded,
+    plain_split,
+    split_name,
+    words,
+)
 from lira_pl.sources.patterns import Layout, LayoutError
-from lira_pl.sources.walking import MISFIT, UNLABELLED, Folder, Walker
-from lira_pl.storage.archives import ARCHIVE
+from lira_pl.sources.walking import MISFIT, NO_SPLIT, UNLABELLED, Folder, Walker
+from lira_pl.storage.archives import ARCHIVE, is_archive
 from lira_pl.storage.outputs import OUTPUT_SUFFIXES
 
 # Where Roboflow and Hugging Face put the labels of the images beside them.
 LABEL_TABLES = {"_classes.csv", "metadata.csv", "metadata.jsonl", "metadata.parquet"}
 _HOLDS_GUESSES = re.compile("submission|prediction", re.IGNORECASE)
-_NO_CLASS = {"no label", "unlabelled", "unlabeled"}  # CVAT's word is no_label.
+_HUB_SHARD = re.compile(r"-\d{5}-of-\d{5}")
 # Folders of these names hold a kind of file, and not a class.
 _KINDS_OF_FILE = {"images", "imgs", "labels", "masks", "annotations", "unlabelled", "unlabeled"}
 
@@ -34,13 +42,14 @@ class FolderReader:
 
     def read(self) -> Items:
         root, layout = self.root, self.walker.layout
-        if not root.images and (shards := manifest.shards_among(root.all_other_files())):
+        shards = manifest.shards_among(root.all_other_files())
+        # A dataset's card on the Hub may bring a few images of its own.
+        is_of_hub = len(root.filled) < 2 and any(_HUB_SHARD.search(one.name) for one in shards)
+        if is_of_hub or (shards and not root.images):
+            self._pass_over(root.images, UNLABELLED)
             return Items.of(manifest.shard_items(shards, self.walker, manifest.labelled_items))
         refusals.require_known_format(root.images or root.all_other_files())
         items = self._by_layout(layout) if layout else self._read(root, "", (), set())
-        classes = {class_key(item.label) for item in items}
-        if len(classes - _NO_CLASS) > 1:  # Bottles may be sorted into label and no_label.
-            items = [item for item in items if class_key(item.label) not in _NO_CLASS]
         used = {item.picture.source for item in items} | self._accounted_for
         self.walker.pass_over((image for image in root.images if image not in used), UNLABELLED)
         return Items.of(items)
@@ -69,6 +78,8 @@ class FolderReader:
         if items := self._tabled(folder):
             return [item._replace(split=split or _split_of(item, folder)) for item in items]
         if not split and (splits := split_folders(folder)):
+            others = (one for one in folder.folders if all(one is not its for _, its in splits))
+            self._pass_over([image for one in others for image in one.images], NO_SPLIT)
             return self._splits(splits, above)
         if known.isdisjoint(_inner_names(folder)):
             if inner := _wrapped(folder):
@@ -76,6 +87,7 @@ class FolderReader:
             if split and _is_unlabelled(folder):
                 return []
         if split in ("val", "test"):
+            refusals.require_no_masks(folder.images, [one.name for one in folder.folders])
             return [item for one in folder.folders for item in _items(one, one.name, split)]
         classes = self._classes(folder)
         refusals.require_no_class_of_masks(classes, above)
@@ -115,12 +127,12 @@ class FolderReader:
             raise self._no_classes(parent)
         for one in (one for one in classes if not one.images):
             if others := one.all_other_files():
-                refusals.require_known_format(others)
                 raise LiraError(
-                    f"The class folder {one.path} has files but no images. Add some, or add "
+                    f"The class folder {one.path} has files but no images. "
+                    f"{refusals.other_format(others) or 'Add some.'} If it is no class, add "
                     f'--exclude "{one.name}".'
                 )
-            self.empty_classes += [one.name] * (class_key(one.name) not in _NO_CLASS)
+            self.empty_classes += [one.name] * (class_key(one.name) not in NO_CLASS)
         return classes
 
     def _tabled(self, folder: Folder) -> list[Item]:
@@ -151,19 +163,19 @@ class FolderReader:
         files, tables = self.root.all_other_files(), self._tables()
         packed = [file for file in files if ARCHIVE.search(file.name) and not folder.images]
         remedy = "Put each class's images in <class>/, or in train/<class>/ and test/<class>/."
-        if tables or packed:
-            kind = "a table" if tables else "an archive"
-            remedy = f"If {kind} has the labels, give it in place of the folder: "
-            remedy += f"{listed(tables or packed, 5)}."
+        if tables:
+            remedy = "If a table has the labels, give it in place of the folder: "
+            remedy += f"{listed(tables, 5)}."
+        elif packed:
+            remedy = f"Unpack the archives in it: {listed(packed, 5)}."
+            remedy += " Or give one in place of the folder." * is_archive(packed[0])
+        elif known := refusals.other_format(files) or refusals.mask_warning(folder.images):
+            remedy = known
         elif folder.images:
             remedy += (
                 ' If the files are named like cat_1.jpg, add --layout "{label}_*.jpg". Or let '
                 f"`lira label` help you to sort the images, {len(folder.images)} in all."
             )
-        try:
-            refusals.require_known_format([] if tables else files)
-        except LiraError as error:
-            remedy = str(error)
         return NoLabelsError(f"{folder.path} has no class folders. {remedy}")
 
 

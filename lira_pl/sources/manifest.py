@@ -2,9 +2,11 @@
 
 import logging
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from lira_pl.errors import LiraError, listed
@@ -14,15 +16,16 @@ from lira_pl.sources.items import Item
 from lira_pl.sources.manifest_columns import TableColumns, header_score
 from lira_pl.sources.manifest_paths import find_files
 from lira_pl.sources.manifest_tables import JSON, TEXT, UNLABELLED, WORKBOOKS, read_table
-from lira_pl.sources.names import class_key, split_name, tidy
+from lira_pl.sources.names import class_key, folded, split_name, tidy
 from lira_pl.sources.refusals import require_known_format
+from lira_pl.sources.walking import NO_SPLIT, Walker
 from lira_pl.sources.walking import UNLABELLED as HAVING_NO_LABEL
-from lira_pl.sources.walking import Walker
 from lira_pl.storage.archives import PARQUET, is_file
 
 log = logging.getLogger(__name__)
 
 _NOT_A_LABEL = re.compile(r"#N/A|#[A-Z/\d]+[!?]|NaN|<NA>")  # A formula's error, or pandas' gap.
+_PERHAPS_NO_LABEL = {"NA", "N/A", "n/a", "nan", "NULL", "null"}  # Gaps in R, NumPy and SQL.
 
 TableReader = Callable[[TableColumns, Walker], list[Item]]
 
@@ -59,7 +62,7 @@ def labelled_items(columns: TableColumns, walker: Walker) -> list[Item]:
     walker.pass_over(
         (r.path for r in rows.values() if r.picture.name not in firsts), HAVING_NO_LABEL
     )
-    _require_single_tags(columns, {row.label for row in firsts.values()})
+    _require_classes(columns, {row.label for row in firsts.values()})
     items = list(labelled.values())
     require_known_format([item.path for item in items])
     return items if table.pictures else sorted(items, key=lambda item: item.path)
@@ -86,7 +89,7 @@ def shard_items(shards: Sequence[Path], walker: Walker, read: TableReader) -> li
             found = read(open_manifest(shard, walker.options), walker)
             items += [item._replace(split=split or item.split) for item in found]
         else:
-            walker.pass_over([shard], "as being of no split")
+            walker.pass_over([shard], NO_SPLIT)
     return items
 
 
@@ -123,19 +126,38 @@ def _disagreement(row: Item, first: Item) -> str | None:
     return None
 
 
-def _require_single_tags(columns: TableColumns, labels: set[str]) -> None:
-    """Beside the labels cat and dog, "cat dog" is two tags. Beside apple, "apple pie" is one."""
-    parts = {label: re.split(r"\s*[,;|+/]\s*|\s+", label) for label in sorted(labels)}
-    if not (joined := [one for one, its in parts.items() if len(its) > 1 and labels >= set(its)]):
+def _require_classes(columns: TableColumns, labels: set[str]) -> None:
+    """Stop at labels that may be several tags, unless a flag has named their column."""
+    file, header = columns.table.file, columns.label_header
+    if gaps := labels & _PERHAPS_NO_LABEL:
+        log.warning("In %s, %r is read as a class. Remove its rows if it is none.", file, min(gaps))
+    if not (joined := _of_several_tags(labels, header)):
         return
     message = (
-        f"In {columns.table.file}, labels such as {joined[0]!r} join the names of other classes, "
-        "but an image has one class."
+        f"In {file}, labels such as {min(joined)!r} join the names of other classes, but an image "
+        "has one class."
     )
-    if (index := columns.find("label")) is None or columns.chosen["label"]:
+    if columns.chosen["label"] or not header:
         log.warning("%s Each of them is read as a class of its own.", message)
         return
     raise LiraError(
         f"{message} Remove those rows. Or make each of them a class of its own, with "
-        f'--label-column "{columns.table.header[index]}".'
+        f'--label-column "{header}".'
     )
+
+
+def _of_several_tags(labels: set[str], header: str) -> list[str]:
+    """Beside the labels cat and dog, "cat dog" is two tags. Beside apple, "apple pie" is one.
+
+    After ; or |, one known class is enough, and in a column called tags so is a shared word.
+    """
+    keys = {label: class_key(label) for label in labels}
+    parts = {label: set(re.split(r"\s*[,;|+/]\s*|\s+", key)) for label, key in keys.items()}
+    classes, uses = set(keys.values()), Counter(chain(*parts.values()))
+    shared = {word for word, count in uses.items() if count > 1 and folded(header) == "tags"}
+
+    def is_joined(label: str) -> bool:
+        tags = set(re.split(r"\s*[;|]\s*", keys[label])) - {keys[label]}
+        return parts[label] <= classes or bool(tags & classes or parts[label] & shared)
+
+    return [label for label in labels if len(parts[label]) > 1 and is_joined(label)]

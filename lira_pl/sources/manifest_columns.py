@@ -1,8 +1,12 @@
 """Which columns of a table hold the paths, the labels, the splits and the groups."""
 
+import ast
 import json
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
+from typing import Any
 
 from lira_pl.errors import LiraError, listed
 from lira_pl.settings.common import ReadOptions
@@ -36,10 +40,12 @@ _SPLIT_SWITCHES = {"istrain": ("train", "test"), "isvalid": ("val", "train")}
 _SPLIT_SWITCHES |= {"istest": ("test", "train"), "isval": ("val", "train")}
 _TRUTH = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False}
 _LABEL_STUDIO = {"annotationid", "annotator", "createdat", "updatedat", "leadtime", "id"}
-# The only other column of a table holds the labels if its header has one of these words.
-_KINDS_OF_CLASS = (
-    "label labels class classes category categories target tag tags type kind variety breed "
-    "species cultivar disease diagnosis dx defect grade level severity emotion"
+# The only other column of a table holds the labels if its header has one of these words. Those
+# of the last line must stand alone, since camera_type and light_level are no classes.
+_CLASS_WORDS = re.compile(
+    r"\b(labels?|class(es)?|category|categories|target|tags?|variety|breed|species|cultivar"
+    r"|disease|diagnosis|dx|defect|emotion)\b"
+    r"|\A(type|kind|grade|level|severity)\Z"
 )
 
 
@@ -59,13 +65,17 @@ class TableColumns:
         self.table, self.chosen = table, _chosen(options)
         self.keys = [_key(name) for name in table.header]
         self.is_label_studio = "annotationid" in self.keys
+        self.label_header = ""  # Of the one column that the labels have been read from.
         self._used: set[int] = set()  # The columns that have been read as paths, labels or splits.
 
     def paths(self) -> list[str]:
         if not any(self.table.header):
             raise LiraError(f"{self.table.file} is empty. List the images in it, below a header.")
         if (index := self.find("path")) is None:
-            raise self._ask("path", "has no column of image paths")
+            raise LiraError(
+                f"{self._ask('path', 'has no column of image paths')} If that line is no header, "
+                "put one above it, such as path,label."
+            )
         return self._read(index)
 
     def labels(self) -> list[str] | None:
@@ -83,14 +93,15 @@ class TableColumns:
         if (labels := self.labels()) is not None:
             return labels
         others, header = self._others, self.table.header
-        named = [at for at in others if set(words(header[at])) & set(_KINDS_OF_CLASS.split())]
+        named = [at for at in others if _CLASS_WORDS.search(" ".join(words(header[at])))]
         for found in (self._asked_for_by_competition(), named if len(others) == 1 else []):
             if len(found) == 1:
                 return self._labels_in(found[0])
         if self._are_flags(others):
             row = next(row for row in range(len(self.table.rows)) if len(self._ticked(row)) != 1)
             raise NoLabelsError(self._several(row, self._ticked(row)))
-        raise NoLabelsError(self._ask("label", "has no column that is clearly the labels", others))
+        problem = "has no column that is clearly the labels"
+        raise NoLabelsError(self._ask("label", problem, named or others))
 
     def splits(self) -> list[str] | None:
         if (index := self._split_index()) is None:
@@ -199,10 +210,19 @@ class TableColumns:
     def _labels_in(self, index: int) -> list[str]:
         """A labelling tool also exports the images that nobody has labelled yet."""
         empty = UNLABELLED if self.is_label_studio else ""
-        cells = enumerate(self.table.column(index))
-        labels = [self._only(row, _tags(cell)) or empty for row, cell in cells]
-        self._used.add(index)
-        return labels
+        self.label_header, cells = self.table.header[index], enumerate(self._read(index))
+        return [self._only(row, self._tags(row, cell)) or empty for row, cell in cells]
+
+    def _tags(self, row: int, cell: str) -> list[str]:
+        """Label Studio and JSON files write several labels as a list, and so does pandas."""
+        found: Any = [cell]
+        for parse in (ast.literal_eval, json.loads) if cell.startswith(("[", "{")) else ():
+            with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+                found = parse(cell)
+        found = found.get("choices") if isinstance(found, dict) else found
+        if not isinstance(found, list) or any(isinstance(name, dict | list) for name in found):
+            raise self.table.fault(row, "the label is a record, such as a box. Write its class.")
+        return [*map(str, found)]
 
     def _only(self, row: int, names: Sequence[str]) -> str:
         if len(names) > 1:
@@ -227,15 +247,6 @@ class TableColumns:
 
 def _chosen(options: ReadOptions) -> dict[str, str | None]:
     return {role: getattr(options, f"{role}_column") for role in _USUAL}
-
-
-def _tags(cell: str) -> list[str]:
-    """Label Studio and JSON files write several labels as a list."""
-    try:
-        names = json.loads(cell) if cell.startswith(("[", '{"choices"')) else [cell]
-    except json.JSONDecodeError:
-        return [cell]
-    return [*map(str, names["choices"] if isinstance(names, dict) else names)]
 
 
 def _key(name: str) -> str:

@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 # Folders that hold files which are only named after the images. Their name cannot be left out.
 _DERIVED = {"mask", "masks", "seg", "segmentation", "segmentations", "gt", "annotations", "depth"}
-_DERIVED |= {"thumbs", "thumbnails", "previews"}
+_DERIVED |= {"labels", "truth", "groundtruth", "thumbs", "thumbnails", "previews"}
 _DEEPEST = 3  # How many folders a manifest may leave out, as in images/train/cat.
 _ADDRESS = re.compile(r"[a-z][a-z\d]+://|/data/(upload/|local-files/)")  # Label Studio's too.
 _UPLOAD_PREFIX = re.compile(r"^[\da-f]{8}-")  # What Label Studio puts before an upload's name.
@@ -46,9 +46,12 @@ def find_files(
     if len(missing) < len(paths) or any(nearby.values()):
         found |= {row: nearby[row] for row in missing if not _is_address(written[row])}
     in_split = {row: search.of_split(found[row], splits[row]) for row in missing}
+    only_derived: list[Path] = []
     for row, files in (in_split if any(in_split.values()) else found).items():
         in_class = [file for file in files if folded(file.parent.name) == folded(labels[row])]
-        files = in_class or [file for file in files if not search.is_derived(file, parts[row])]
+        derived = [file for file in files if search.is_derived(file, parts[row])]
+        files = in_class or [file for file in files if file not in derived]
+        only_derived += [] if files else derived
         if len(files) > 1:
             raise table.fault(
                 row,
@@ -56,6 +59,12 @@ def find_files(
                 "pass over one of them with --exclude.",
             )
         paths[row] = files[0] if files else _lost(table, row, written[row])
+    if only_derived:
+        log.warning(
+            "Some files of %s exist only in a folder of masks or previews, as %s does. If they are "
+            "the images, write their whole paths.",
+            *(table.file, only_derived[0]),
+        )
     deeper = (paths[row] for row in missing if search.left_out(paths[row], parts[row]))
     if places := {path.parent for path in deeper if is_file(path)}:
         log.info("The images of %s were found in %s.", table.file, listed(sorted(places), 3))

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,7 +17,8 @@ from lira_pl.storage.spreadsheets import from_text
 if TYPE_CHECKING:
     from python_calamine import CalamineSheet
 
-TEXT, WORKBOOKS, JSON = (".csv", ".tsv", ".txt"), (".xlsx", ".xls", ".ods"), (".json", ".jsonl")
+TEXT, JSON = (".csv", ".tsv", ".txt"), (".json", ".jsonl")
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
 UNLABELLED = "Unlabeled"  # Roboflow's word for an image of no class.
 
@@ -153,12 +155,15 @@ def _sheet_rows(sheet: "CalamineSheet") -> list[list[str]]:
     return rows or [[]]
 
 
-def with_class_names(record: Mapping[str, Any], features: Mapping[str, Any]) -> dict[str, Any]:
+def hugging_face_cells(record: Mapping[str, Any], features: Mapping[str, Any]) -> dict[str, Any]:
     """Hugging Face stores a label as its number, or -1 for none, and the names in `features`."""
 
     def named(value: Any, kind: Any) -> Any:
-        if isinstance(value, list) and isinstance(kind, dict):  # Several tags.
-            return [named(one, kind.get("feature")) for one in value]
+        if isinstance(value, list) and kind:  # Several tags.
+            inner = kind[0] if isinstance(kind, list) else kind.get("feature")
+            return [named(one, inner) for one in value]
+        if isinstance(value, dict) and value.keys() == {"bytes", "path"}:  # An image.
+            return value["bytes"] or value["path"]
         if isinstance(value, int) and isinstance(kind, dict) and "names" in kind:
             return kind["names"][value] if value >= 0 else UNLABELLED
         return value
@@ -173,11 +178,12 @@ def _parquet(file: Path) -> Cells:
         shard, of_images = pq.ParquetFile(file), archives.entries(file)
         described = json.loads((shard.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
         features = described.get("info", {}).get("features", {})
-        table = shard.read([name for name in shard.schema_arrow.names if name not in of_images])
-        records = [with_class_names(record, features) for record in table.to_pylist()]
-    for column in of_images:
-        for record, name in zip(records, archives.entries(file / column), strict=True):
-            record[column] = Picture.at(file / column / name)
+        others = [name for name in shard.schema_arrow.names if name not in of_images]
+        tables = archives.parquet_parts(file, others)
+        records = [hugging_face_cells(row, features) for one in tables for row in one.to_pylist()]
+        for column in of_images:
+            for record, name in zip(records, archives.entries(file / column), strict=True):
+                record[column] = Picture.at(file / column / name)
     return Cells.of_records(file, enumerate(records, 1))
 
 
@@ -232,4 +238,4 @@ def _cell(value: object) -> str:
         return json.dumps(value, ensure_ascii=False, default=str)
     if isinstance(value, float) and value.is_integer():
         value = int(value)  # A workbook stores every number as a float.
-    return "" if value is None else str(value)
+    return "" if value is None or (isinstance(value, float) and math.isnan(value)) else str(value)

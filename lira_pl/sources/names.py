@@ -12,6 +12,7 @@ from lira_pl.errors import LiraError, listed
 log = logging.getLogger(__name__)
 
 SPLITS = ("train", "val", "test")
+NO_CLASS = {"no label", "unlabelled", "unlabeled"}  # As class keys. CVAT's word is no_label.
 _SPLIT_WORDS = {
     **dict.fromkeys(("train", "training", "trainval"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "validate", "dev"), "val"),

@@ -19,7 +19,7 @@ from lira_pl.images.picture import Picture
 from lira_pl.sources.items import Item, NoLabelsError
 from lira_pl.sources.manifest import TableReader
 from lira_pl.sources.manifest_columns import TableColumns
-from lira_pl.sources.manifest_tables import Cells, with_class_names
+from lira_pl.sources.manifest_tables import UNLABELLED, Cells, hugging_face_cells
 from lira_pl.sources.names import plain_split
 from lira_pl.sources.walking import Walker
 
@@ -66,7 +66,8 @@ def dataset_items(data: Any, walker: Walker, read: TableReader, prefix: str = ""
     if not is_dataset(data):
         raise NoLabelsError(
             f"A {type(data).__name__} like this is no labelled dataset. Give a path, a torchvision "
-            "or Hugging Face dataset, a DataFrame, or a list of (image, label)."
+            "or Hugging Face dataset, a DataFrame, or a list of (image, label). Of a DataLoader, "
+            "give its `dataset`."
         )
     if isinstance(data, Mapping):
         if unknown := [name for name in data if not plain_split(str(name))]:
@@ -79,8 +80,11 @@ def dataset_items(data: Any, walker: Walker, read: TableReader, prefix: str = ""
     if _is_hugging_face(data):
         records = _hugging_face_records(data, prefix)
     elif hasattr(data, "iterrows"):
+        if data.columns.has_duplicates:
+            raise LiraError("The DataFrame has two columns of one name. Remove one.")
         plain = data.astype(object).where(data.notna(), None).to_dict("records")
-        records = (_with_pictures(record, prefix, at) for at, record in enumerate(plain))
+        cells = (hugging_face_cells(record, {}) for record in plain)
+        records = (_with_pictures(record, prefix, at) for at, record in enumerate(cells))
     else:
         records = (
             {
@@ -132,13 +136,11 @@ def _hugging_face_records(data: Any, prefix: str) -> Iterator[dict[str, Any]]:
         for name in of_images if isinstance(data, Sized) else ():
             if record[name] and record[name]["bytes"]:
                 record[name] = Picture(f"{prefix}{name}/{row}", partial(content, row, name))
-        yield _with_pictures(with_class_names(record, kinds), prefix, row)
+        yield _with_pictures(hugging_face_cells(record, kinds), prefix, row)
 
 
 def _with_pictures(record: Mapping[Any, Any], prefix: str, row: int) -> dict[Any, Any]:
     def cell(name: Any, value: Any) -> Any:
-        if isinstance(value, dict) and value.keys() == {"bytes", "path"}:  # Hugging Face's image.
-            value = value["bytes"] or value["path"]
         if isinstance(value, bytes):
             return Picture(f"{prefix}{name}/{row}", partial(bytes, value))
         is_image = isinstance(value, Image.Image) or (_is_pixels(value) and value.ndim > 1)
@@ -156,7 +158,7 @@ def _pairs(data: Any) -> list[tuple[str | Callable[[], Any], Any]]:
         return [pair for part in data.datasets for pair in _pairs(part)]
     if getattr(data, "transform", None):
         data = copy.copy(data)
-        data.transform = data.transforms = None
+        data.transform, data.transforms = _unchanged, None
     is_relabelled = bool(getattr(data, "target_transform", None))
     names = None if is_relabelled else getattr(data, "classes", None)
     if hasattr(data, "imgs") and hasattr(data, "class_to_idx") and not is_relabelled:
@@ -164,19 +166,37 @@ def _pairs(data: Any) -> list[tuple[str | Callable[[], Any], Any]]:
     data = list(data) if isinstance(data, IterableDataset) else data
 
     def pair(at: int) -> Any:
-        return one if isinstance(one := data[at], tuple | list) else (one, None)
+        try:
+            one = data[at]
+        except OSError as error:
+            raise LiraError(f"Image {at} of the dataset cannot be read: {error}") from error
+        if isinstance(one, Mapping):
+            return one.get("image"), one.get("label")
+        return one if isinstance(one, tuple | list) else (one, None)
 
     pairs: list[tuple[str | Callable[[], Any], Any]] = []
     for at in range(len(data)):
         image, label, *_ = pair(at)
         label = label.tolist() if isinstance(label, Tensor | np.ndarray | np.generic) else label
-        label = names[label] if names is not None and isinstance(label, int) else label
+        if names is not None and isinstance(label, int):
+            label = names[label] if label >= 0 else UNLABELLED  # As in STL10.
+            label = label[0] if isinstance(label, tuple) else label  # ImageNet has synonyms.
         if isinstance(image, str | os.PathLike):
             pairs.append((os.fspath(image), label))
+        elif isinstance(image, Tensor) and image.is_floating_point():
+            raise LiraError(
+                "The dataset gives float tensors, whose pixels may have been normalised. Leave "
+                "out its ToTensor, so that it gives PIL images or uint8 arrays."
+            )
         else:
             _image(image)  # What is no image shows now.
             pairs.append((partial(lambda at: _image(pair(at)[0]), at), label))
     return pairs
+
+
+def _unchanged(*images: Any, **named: Any) -> Any:
+    """In place of a transform of torchvision's, or of Albumentations', which takes keywords."""
+    return named or images[0]
 
 
 def _image(value: Any) -> Image.Image | np.ndarray:

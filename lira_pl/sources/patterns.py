@@ -57,6 +57,8 @@ def is_excluded(path: Path, root: Path, patterns: Sequence[str]) -> bool:
     under = f"/{_under(root, path)}/"
     for pattern in patterns:
         plain = _under(root, Path(pattern.replace("\\", "/")))  # As a shell may have expanded it.
+        # All that masks/ holds is masks/ itself, which would otherwise remain as an empty class.
+        plain = plain.removesuffix("/*").replace("[", "[[]")
         if any(fnmatchcase(under, f"{start}{plain}/*") for start in ("", "*/")):
             return True
     return False

@@ -5,8 +5,11 @@ from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from lira_pl.errors import LiraError
 from lira_pl.settings.common import Locating
@@ -15,10 +18,10 @@ from lira_pl.sources.description import BENCHMARKS
 from lira_pl.sources.digits import read_digits
 from lira_pl.sources.folder import FolderReader
 from lira_pl.sources.items import NO_LABEL, Items, NoLabelsError
-from lira_pl.sources.names import SPLITS, usual_spellings
+from lira_pl.sources.names import NO_CLASS, SPLITS, class_key, usual_spellings
 from lira_pl.sources.patterns import LayoutError, is_excluded
 from lira_pl.sources.refusals import require_known_format
-from lira_pl.sources.walking import Walker
+from lira_pl.sources.walking import UNLABELLED, Walker
 from lira_pl.storage.archives import ARCHIVE, exists, is_folder
 from lira_pl.storage.outputs import is_output
 
@@ -119,8 +122,19 @@ def _as_spelt(
         )
     if not (found or empty_classes):
         raise NoLabelsError(f"{found.name} has no row with a label. Give each image's class.")
+    found = _without_no_class(found, walker)
     report(walker)
     return found, empty_classes
+
+
+def _without_no_class(items: Items, walker: Walker) -> Items:
+    keys = [class_key(name) for name in items.class_names]
+    if len(set(keys) - NO_CLASS) < 2:  # Bottles may be sorted into label and no_label.
+        return items
+    kept = np.array([key not in NO_CLASS for key in keys])
+    walker.pass_over(map(Path, items.take(~kept[items.labels]).paths), UNLABELLED)
+    names = list(compress(items.class_names, kept))
+    return items.take(kept[items.labels]).with_classes(names, items.name)
 
 
 def _with_one_spelling(items: Items, empty_classes: Collection[str] = ()) -> Items:

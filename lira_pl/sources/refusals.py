@@ -1,13 +1,15 @@
 """Data that could be misread, or not read at all, and the remedy for each."""
 
+import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache
-from itertools import chain
+from itertools import chain, filterfalse
 from pathlib import Path
 
 from lira_pl.errors import LiraError, listed
+from lira_pl.images.decoding import SUFFIXES
 from lira_pl.images.picture import Picture
 from lira_pl.sources.names import class_key, plain_split
 from lira_pl.sources.walking import Folder
@@ -22,23 +24,43 @@ _OTHER_FORMATS = {
     '"{label}/{group}" keeps each video in one split',
     ".xml": "XML, as CVAT and Pascal VOC write it. From CVAT, export the format ImageNet, which "
     "has class folders, or COCO. Or list each image's path and label in a CSV file",
-    ".7z .rar": "an archive of a kind that is not read. Unpack it, and give the folder",
+    ".7z .rar .zst": "an archive of a kind that is not read. Unpack it, and give the folder",
     ".arrow": "a saved Hugging Face dataset. Write it with `to_parquet`, or from Python give "
     "what `datasets.load_from_disk` returns",
 }
 _FORMAT_OF = {suffix: text for kinds, text in _OTHER_FORMATS.items() for suffix in kinds.split()}
+_DICOM_MARK, _DICOM_MARK_AT = b"DICM", 128
+# A word at either end of a name, as in a_mask, aMask, a_mask_2 and mask_a.
+_MARK = r"([ _.-]|(?<=[a-z\d])(?=[A-Z]))(?i:{0})([ _.-]?\d+)?\Z|\A(?i:{0})[ _.-]"
 _MASK = "masks?|seg|segmentations?|gt|ground.?truth"
-_MASK_FOLDER = re.compile(_MASK, re.IGNORECASE)
-_MASK_IN_STEM = re.compile(rf"[ _.-]({_MASK})([ _.-]?\d+)?\Z|\A({_MASK})[ _.-]", re.IGNORECASE)
+_MASK_WORD = re.compile(_MASK, re.IGNORECASE)
+_MASK_MARK, _IMAGE_MARK = (re.compile(_MARK.format(word)) for word in (_MASK, "images?|imgs?"))
+# In cat/images beside dog/images, the inner name is surely no class.
+_ANY_IMAGES = re.compile(r"(images?|imgs?|photos?|pictures?|data|files|raw|rgb|jpe?g|png|\s)+")
 
 
-def require_known_format(files: Sequence[Path]) -> None:
-    """Name the format of these files, if most of them are in one that is not read."""
+def other_format(files: Sequence[Path]) -> str | None:
+    """Names the format of these files, if most of them are in one that is not read."""
     suffixes = (Path(file.name.lower().removesuffix(".gz")).suffix for file in files)
     formats = list(map(_FORMAT_OF.get, suffixes))
     for remedy, count in Counter(formats).most_common(1):
         if remedy and 2 * count >= len(files):
-            raise LiraError(f"{files[formats.index(remedy)]} is {remedy}.")
+            return f"{files[formats.index(remedy)]} is {remedy}."
+    if files and _is_dicom(files[-1]):  # Scanners write them with no suffix.
+        return f"{files[-1]} is {_FORMAT_OF['.dcm']}."
+    return None
+
+
+def _is_dicom(file: Path) -> bool:
+    if file.suffix.lower() in SUFFIXES or not os.access(file, os.R_OK) or not file.is_file():
+        return False
+    with file.open("rb") as opened:
+        return opened.read(_DICOM_MARK_AT + len(_DICOM_MARK))[_DICOM_MARK_AT:] == _DICOM_MARK
+
+
+def require_known_format(files: Sequence[Path]) -> None:
+    if message := other_format(files):
+        raise LiraError(message)
 
 
 def mask_warning(images: Sequence[Path], classes: Collection[str] = ()) -> str | None:
@@ -60,11 +82,11 @@ def mask_warning(images: Sequence[Path], classes: Collection[str] = ()) -> str |
 
 
 def _marked_files(by_folder: Mapping[Path, list[Path]]) -> Iterator[tuple[str, Path]]:
-    for images in by_folder.values():
-        stems = {image.stem for image in images}
+    stems = cache(lambda folder: _unmarked(image.stem for image in by_folder[folder]))
+    for folder, images in by_folder.items():
         for image in images:
-            found = _MASK_IN_STEM.search(image.stem)
-            if found and _MASK_IN_STEM.sub("", image.stem) in stems:
+            found = _MASK_MARK.search(image.stem)
+            if found and _MASK_MARK.sub("", image.stem) in stems(folder):
                 mark = re.sub(r"\d+", "*", found[0])
                 yield (f"*{mark}" if found.start() else f"{mark}*") + image.suffix, image
 
@@ -72,19 +94,28 @@ def _marked_files(by_folder: Mapping[Path, list[Path]]) -> Iterator[tuple[str, P
 def _mask_folders(
     by_folder: Mapping[Path, list[Path]], classes: Collection[str]
 ) -> Iterator[tuple[str, Path]]:
-    """The images lie up to two folders below the one that holds masks/. no_masks/ is a class."""
+    """The images lie up to two folders below the one that holds masks/ or cat_masks/."""
+    plain = {folder.parent / name for folder in by_folder for name in _unmarked([folder.name])}
     holders, originals = {}, defaultdict(list)
     for folder, images in by_folder.items():
-        named = (one for one in (folder, folder.parent) if _MASK_FOLDER.fullmatch(one.name))
-        if (masks := next(named, None)) and masks.name not in classes:
-            holders[folder] = masks
+        named = [one for one in (folder, folder.parent) if _MASK_WORD.fullmatch(one.name)]
+        mark = _MASK_MARK.search(folder.name)
+        if mark and folder.parent / _MASK_MARK.sub("", folder.name) in plain:  # Unlike no_mask/.
+            named.append(folder)
+        if named and named[0].name not in classes:
+            holders[folder] = named[0]
         elif "mask" not in folder.name.lower():
             for above in (folder, *folder.parents[:2]):
-                originals[above].append(images)
-    stems = cache(lambda above: {image.stem for images in originals[above] for image in images})
+                originals[above] += images
+    stems = cache(lambda above: _unmarked(image.stem for image in originals[above]))
     for folder, masks in holders.items():
-        if _MASK_IN_STEM.sub("", by_folder[folder][0].stem) in stems(masks.parent):
+        if _MASK_MARK.sub("", by_folder[folder][0].stem) in stems(masks.parent):
             yield from ((f"*/{masks.name}/*", image) for image in by_folder[folder])
+
+
+def _unmarked(names: Iterable[str]) -> set[str]:
+    """What a mask could be named after: a_image goes with a_image_mask, and with a_mask."""
+    return {one for name in names for one in (name, _IMAGE_MARK.sub("", name))}
 
 
 def require_no_masks(images: Sequence[Path], classes: Collection[str] = ()) -> None:
@@ -96,11 +127,12 @@ def require_no_class_of_masks(classes: Sequence[Folder], above: Sequence[str]) -
     """Where each class numbers its own files, a file in mask/ is named after no one image."""
     images = [image for one in classes for image in one.images]
     require_no_masks(images, [one.name for one in classes])
-    others = [one for one in classes if not _MASK_FOLDER.fullmatch(one.name)]
+    others = [one for one in classes if not _MASK_WORD.search(one.name)]
     if len(others) == len(classes):
         return
     stems = [stem for one in others for stem in {image.stem for image in one.images}]
-    if len(set(stems)) == len(stems) and (warning := mask_warning(images)):
+    bare = [one.name for one in classes if _MASK_WORD.fullmatch(one.name)]
+    if warning := mask_warning(images, bare if len(set(stems)) < len(stems) else ()):
         layout = "/".join([*above, "{label}"])
         raise LiraError(f'{warning} If they are a class, add --layout "{layout}".')
 
@@ -135,14 +167,12 @@ def require_one_level_of_classes(classes: Sequence[Folder], above: Sequence[str]
     deep = [(names, folder) for names, folder in leaves if len(names) > 1]
     if 2 * sum(len(folder.own_images) for _, folder in deep) <= sum(len(c.images) for c in classes):
         return
-    owners, uses = defaultdict(set), Counter[str]()
+    owners = defaultdict(set)
     for (outer, *inner), _ in deep:
-        for name in set(map(class_key, inner)):
+        for name in filterfalse(_ANY_IMAGES.fullmatch, map(class_key, inner)):
             owners[name].add(outer)
-            uses[name] += 1
-    # A name that every path has, such as images, tells no two images apart.
-    shared = [name for name in uses if len(owners[name]) > 1 and uses[name] < len(deep)]
-    inner_splits = [name for name in uses if plain_split(name) and "{split}" not in above]
+    shared = [name for name, outers in owners.items() if len(outers) > 1]
+    inner_splits = [name for name in owners if plain_split(name) and "{split}" not in above]
     if not (rivals := shared or inner_splits):
         return
     levels = [sorted(set(level)) for level in zip(*(names for names, _ in deep), strict=False)]

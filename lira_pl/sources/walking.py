@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 # The reasons for passing a file over, each of which follows "Passed over,".
 HIDDEN, NO_IMAGE, EXCLUDED = "as hidden", "as no image", "by --exclude"
-UNLABELLED, MISFIT = "as having no label", "as not fitting --layout"
+UNLABELLED, NO_SPLIT, MISFIT = "as having no label", "as in no split", "as not fitting --layout"
 CLUTTER, OURS = "as system clutter", "as written by lira-pl"  # Only `lira inspect` names these.
 
 _CLUTTER = {

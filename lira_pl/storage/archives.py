@@ -25,7 +25,9 @@ ARCHIVE = re.compile(r"\.(zip|tar|tgz|tar\.gz|tar\.bz2|tar\.xz)\Z", re.IGNORECAS
 MAX_COMPRESSION, _LARGE_BYTES = 200, 100_000_000
 
 _MAY_BE_PACKED = re.compile(r"\.(zip|tar|tgz|gz|bz2|xz|parquet)(?=[/\\]|\Z)", re.IGNORECASE)
-_MOST_OPEN = 256
+_MOST_OPEN, _DEEPEST = 256, 100
+_ROW_BYTES = 200  # The least memory that a table's row takes, however well it was packed.
+_IS_ENCRYPTED = 1  # A bit of a zip member's flags.
 _ROWS_AT_ONCE, _BYTES_AT_ONCE = 64, 2**20
 _ONE_AT_A_TIME = threading.RLock()  # The members of an archive share its file's position.
 
@@ -34,7 +36,7 @@ Members = Iterator[tuple[str, Member | None]]  # None is a folder.
 
 
 def is_archive(path: Path) -> bool:
-    return bool(ARCHIVE.search(path.name)) and path.is_file()
+    return bool(ARCHIVE.search(path.name)) and os.path.isfile(path)  # noqa: PTH113
 
 
 def is_folder(path: Path) -> bool:
@@ -104,7 +106,7 @@ def _find(path: Path) -> Any:
     if not _MAY_BE_PACKED.search(str(path)):
         return None
     for file in (path, *path.parents):
-        if is_archive(file) or (file.suffix.lower() == PARQUET and file.is_file()):
+        if is_archive(file) or (file.suffix.lower() == PARQUET and os.path.isfile(file)):  # noqa: PTH113
             stat = file.stat()
             with _ONE_AT_A_TIME:
                 found: Any = _tree(file.absolute(), stat.st_size, stat.st_mtime_ns, os.getpid())
@@ -122,20 +124,37 @@ def _tree(file: Path, size: int, *_: int) -> dict[str, Any]:
     with unpacking(file):
         for name, member in kind(file, size):
             parts = [part for part in re.split(r"[/\\]", name) if part not in ("", ".", "..")]
+            if len(parts) > _DEEPEST:
+                raise ValueError(f"its folders are over {_DEEPEST} deep")
             folder = tree
             for part in parts[:-1] if member else parts:
                 folder = folder.setdefault(part, {})
+                if callable(folder):
+                    raise ValueError(f"{part} is both a file and a folder")
             if member:
+                if isinstance(folder.get(parts[-1]), dict):
+                    raise ValueError(f"{name} is both a file and a folder")
                 folder[parts[-1]] = member
     return tree
 
 
 def _zip_members(file: Path, size: int) -> Members:
-    archive = zipfile.ZipFile(file, metadata_encoding="utf-8")
+    try:
+        archive = zipfile.ZipFile(file, metadata_encoding="utf-8")
+    except UnicodeError as error:  # Only the program that made it knows their code page.
+        raise ValueError("its names are not in UTF-8") from error
     require_modest(file, sum(entry.file_size for entry in archive.infolist()), size)
+
+    def read(entry: zipfile.ZipInfo) -> bytes:
+        with archive.open(entry) as member:
+            return member.read(entry.file_size)  # No more is unpacked than it has declared.
+
     for entry in archive.infolist():
-        holds_others = entry.filename.endswith(("/", "\\"))
-        yield entry.filename, None if holds_others else partial(archive.read, entry)
+        # zipfile unpacks the rarer kinds of compression with no bound on their size.
+        is_usual = entry.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+        if entry.flag_bits & _IS_ENCRYPTED or not is_usual:
+            raise ValueError("it has a password, or an unusual compression")
+        yield entry.filename, None if entry.filename.endswith(("/", "\\")) else partial(read, entry)
 
 
 def _tar_members(file: Path, size: int) -> Members:
@@ -154,7 +173,7 @@ def _tar_members(file: Path, size: int) -> Members:
     def read(entry: tarfile.TarInfo) -> bytes:
         return archive.extractfile(entry).read()
 
-    for entry in archive:
+    for entry in filter(lambda entry: not entry.isdev(), archive):
         yield entry.name, None if entry.isdir() else partial(read, entry)
 
 
@@ -163,16 +182,16 @@ def _parquet_members(file: Path, size: int) -> Members:
     import pyarrow.parquet as pq
 
     shard = pq.ParquetFile(file)
-    leaves = {leaf.path: leaf for leaf in shard.schema}
+    require_modest(file, _ROW_BYTES * shard.metadata.num_rows, size)
+    leaves = {leaf.path for leaf in shard.schema}
 
     @cache
     def spooled(leaf: str) -> tuple[IO[bytes], list[int]]:
         """A copy from which one image can be read without the rest of its row group."""
         copy, ends = tempfile.TemporaryFile(), [0]  # noqa: SIM115
         with unpacking(file):
-            for cell in _parquet_cells(shard, leaf):
+            for cell in _parquet_cells(file, leaf):
                 ends.append(ends[-1] + copy.write(cell or b""))
-                require_modest(file, ends[-1], size)
         return copy, ends
 
     def read(leaf: str, row: int) -> bytes:
@@ -182,7 +201,9 @@ def _parquet_members(file: Path, size: int) -> Members:
 
     for column in shard.schema_arrow:
         if f"{column.name}.bytes" in leaves and f"{column.name}.path" in leaves:
-            leaf, paths = f"{column.name}.bytes", _parquet_cells(shard, f"{column.name}.path")
+            leaf, paths = f"{column.name}.bytes", _parquet_cells(file, f"{column.name}.path")
+            if not any(_parquet_cells(file, leaf)):  # Its images are files.
+                continue
         elif str(column.type).endswith("binary"):
             leaf, paths = column.name, iter([None] * shard.metadata.num_rows)
         else:
@@ -192,8 +213,17 @@ def _parquet_members(file: Path, size: int) -> Members:
             yield f"{column.name}/{row:07}{name}", partial(read, leaf, row)
 
 
-def _parquet_cells(shard: Any, leaf: str) -> Iterator[Any]:
+def parquet_parts(file: Path, columns: list[str]) -> Iterator[Any]:
+    """These columns, as Arrow tables of a few rows."""
     import pyarrow as pa
+    import pyarrow.parquet as pq
 
-    for batch in shard.iter_batches(_ROWS_AT_ONCE, columns=[leaf]):
-        yield from pa.table(batch).flatten().column(0).to_pylist()
+    unpacked, size = 0, file.stat().st_size
+    for batch in pq.ParquetFile(file).iter_batches(_ROWS_AT_ONCE, columns=columns):
+        require_modest(file, unpacked := unpacked + batch.nbytes, size)
+        yield pa.table(batch)
+
+
+def _parquet_cells(file: Path, leaf: str) -> Iterator[Any]:
+    for part in parquet_parts(file, [leaf]):
+        yield from part.flatten().column(0).to_pylist()

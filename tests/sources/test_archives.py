@@ -3,6 +3,7 @@
 import json
 import shutil
 import tarfile
+import tracemalloc
 import zipfile
 from pathlib import Path
 
@@ -101,3 +102,60 @@ def test_several_sets_of_shards_are_not_mixed(shapes):
         write_shard(f"hub/{config}/train-0.parquet", sorted(shapes.rglob("*.png")))
     with pytest.raises(LiraError, match="Give one: hub/large, hub/small"):
         read("hub")
+
+
+@pytest.mark.parametrize(
+    ("names", "method", "message"),
+    [
+        (["cat/" * 3000 + "1.png"], zipfile.ZIP_STORED, "over 100 deep"),
+        (["cat/1.png", "cat"], zipfile.ZIP_STORED, "both a file and a folder"),
+        (["cat", "cat/1.png"], zipfile.ZIP_STORED, "both a file and a folder"),
+        (["cat/1.png"], zipfile.ZIP_BZIP2, "unusual compression"),
+        (["kXtzchen/1.png"], zipfile.ZIP_STORED, "not in UTF-8"),
+        (["train.zip"], zipfile.ZIP_STORED, r"Unpack the archives in it: d.zip/train.zip\.$"),
+    ],
+)
+def test_a_zip_that_is_no_plain_folder(names, method, message):
+    with zipfile.ZipFile("d.zip", "w", method) as archive:
+        for name in names:
+            archive.writestr(name, "x")
+    Path("d.zip").write_bytes(Path("d.zip").read_bytes().replace(b"kXtz", b"k\x84tz"))
+    with pytest.raises(LiraError, match=message):
+        read("d.zip")
+
+
+def test_a_member_that_understates_its_size_is_not_unpacked():
+    with zipfile.ZipFile("d.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("1.png", bytes(10**7))
+        archive.getinfo("1.png").file_size = 100
+    [item] = items_in([Path("d.zip")])
+    tracemalloc.start()
+    assert item.picture.digest_if_readable() is None
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 10**6
+
+
+@pytest.mark.parametrize("cells", [["a"] * 10**5, ["a" * 10**5] * 100], ids=["rows", "text"])
+def test_a_parquet_file_that_is_huge_once_unpacked(monkeypatch, cells):
+    monkeypatch.setattr("lira_pl.storage.archives._LARGE_BYTES", 1000)
+    pq.write_table(pa.table({"path": cells, "label": cells}), "d.parquet", compression="zstd")
+    with pytest.raises(LiraError, match="unpacks to over 200 times"):
+        read("d.parquet")
+
+
+def test_shards_beside_the_picture_on_their_card(shapes):
+    write_shard("hub/data/train-00000-of-00001.parquet", sorted(shapes.glob("train/*/*.png")))
+    shutil.copytree(shapes / "test/red", "hub/assets")
+    assert digests(read("hub")) == digests(read(shapes / "train"))
+
+
+def test_parquet_images_that_are_files_or_have_no_other_column(shapes):
+    files = sorted(shapes.glob("train/*/*.png"))
+    kind = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
+    images = pa.array([{"bytes": None, "path": str(file)} for file in files], kind)
+    labels = [file.parent.name for file in files]
+    pq.write_table(pa.table({"image": images, "label": labels}), "files.parquet")
+    assert digests(read("files.parquet")) == digests(read(shapes / "train"))
+    pq.write_table(pa.table({"image": [file.read_bytes() for file in files]}), "pile.parquet")
+    assert len(list(items_in([Path("pile.parquet")]))) == len(files)

@@ -109,7 +109,9 @@ def test_classes_that_resemble_other_folders(tree, paths, classes):
         (train("d") + "d/bird/1.mp4", "is a video"),
         ("d/images/1.png d/annotations.xml", "CVAT"),
         ("d/images/default/1.png d/annotations/labels.json", "d/annotations/labels.json"),
-        ("d/train.zip", "give it in place of the folder: d/train.zip"),
+        ("d/train/site_a/cat/1.png d/train/site_b/cat/2.png", "folders such as cat"),
+        (train("d") + "d/clips/1.mp4", 'is a video.*--exclude "clips"'),
+        ("d/train.zip", "d/train.zip. Or give one in place of the folder"),
         ("d/train/1.png d/test/2.png d/train_labels.csv", "d/train_labels.csv"),
         ("d/cars_train/cars_train/1.png d/cars_test/cars_test/2.png", "no class folders"),
         ("d/train/cat.1.png d/test1/2.png", "no class folders"),
@@ -288,11 +290,38 @@ def test_two_levels_that_could_be_the_classes_get_a_layout_each(tree, paths, out
         train("d") + "d/masks/1.png d/masks/2.png",
         train("d") + "d/cat/masks/1.png d/dog/masks/2_mask.png",
         "d/cat/images/1.png d/cat/masks/1.png d/dog/images/2.png d/dog/masks/2.png",
+        train("d") + "d/cat/1Mask.png",
+        train("d") + "d/cat_masks/1.png d/dog_masks/2.png",
+        "d/cat/cat/1.png d/cat/cat+GT/1.png d/dog/dog/2.png d/dog/dog+GT/2.png",
+        train("d/images") + train("d/masks"),
+        train("d") + "d/notes+[old]/a.docx",
     ],
 )
 def test_masks_are_refused_with_the_flag_that_leaves_them_out(tree, contents, paths):
     tree(paths)
-    assert contents(read("d", **offered_flags("d")[0])) == {"train": TRAIN}
+    items = read("d", **offered_flags("d")[0])
+    assert (contents(items), items.class_names) == ({"train": TRAIN}, ["cat", "dog"])
+
+
+@pytest.mark.parametrize("pair", ["3_image.png 3_mask.png", "image_3.png mask_3.png"])
+def test_masks_are_found_beside_marked_images_and_in_any_split(tree, pair):
+    tree(train("d/train") + " ".join(f"d/test/cat/{name}" for name in pair.split()))
+    [path] = read("d", **offered_flags("d")[0]).splits["test"].paths
+    assert "image" in path
+
+
+def test_dicom_is_known_without_its_suffix(tree):
+    tree("d/a/ d/b/")
+    for name in "ab":
+        Path("d", name, "IM0001").write_bytes(bytes(128) + b"DICM")
+    with pytest.raises(LiraError, match="is DICOM"):
+        read("d")
+
+
+def test_a_folder_beside_the_splits_is_not_said_to_lack_labels(tree, caplog):
+    tree(train("d/train") + train("d/augmented"))
+    assert len(read("d")) == 2
+    assert "as in no split: 2 .png" in caplog.text
 
 
 def test_a_folder_of_masks_may_be_made_a_class(tree):

@@ -120,6 +120,10 @@ def test_a_hidden_test_split_is_left_out(contents):
         ("path,patient\n1.png,P1\n2.png,P2", '--label-column "patient"'),
         ("path,blurry,night\n1.png,1,0\n2.png,0,0", '--label-column "blurry"'),
         ("image,labels\n1.png,cat\n2.png,dog\n3.png,cat dog", '--label-column "labels"'),
+        ("path,camera_type\n1.png,A\n2.png,B", '--label-column "camera_type"'),
+        ("lesion,image,dx,age\nA,1.png,cat,5", '--label-column "dx"'),
+        ("image,labels\n1.png,red fox\n2.png,red fox|Grey wolf", '--label-column "labels"'),
+        ("image,tags\n1.png,clear water\n2.png,haze water", '--label-column "tags"'),
         ("path,label,set\n1.png,cat,0", "--split-column"),
         ("path,label,run1,run2\n1.png,cat,train,train", "--split-column"),
     ],
@@ -227,6 +231,10 @@ def test_label_studio(tree, name, text):
     [
         ("a.json", json.dumps([task(ONE, "cat", "dog")]), "both 'cat' and 'dog'"),
         ("a.jsonl", '{"file_name": "1.png", "label": ["cat", "dog"]}', "labels cat, dog"),
+        ("a.csv", "path,label\n1.png,\"['cat', 'dog']\"", "labels cat, dog"),
+        ("a.json", '[{"image": "1.png", "label": [{"x": 5}]}]', "such as a box"),
+        ("a.json", '[{"image": "1.png", "label": {"choices": 3}}]', "such as a box"),
+        ("a.csv", "1.png,cat\n2.png,dog", "no header"),
         ("a.csv", "filename,cat,dog\n1.png,1,1", "line 2: the image has the labels cat, dog"),
         ("a.csv", "path,label,group\n1.png,x,A\n1.png,x,B", "groups 'A' and 'B'"),
         ("a.csv", "path,label,label\n1.png,x,y", "named twice"),
@@ -293,6 +301,7 @@ def test_predicting_needs_only_paths(text, labels):
 def test_names_that_share_a_word_are_not_tags(caplog):
     text = "image,labels\n1.png,apple\n2.png,apple pie"
     assert read(text).class_names == ["apple", "apple pie"]
+    assert len(read("image,label\n1.png,mammal;cat\n2.png,mammal;dog").class_names) == 2
     assert not caplog.text
     assert len(read(text + "\n3.png,pie", label_column="labels").class_names) == 3
 
@@ -302,10 +311,26 @@ def test_a_competitions_sample_submission_names_the_label():
     assert read("id,site,has_cactus\n1.png,a,0\n2.png,a,1").class_names == ["0", "1"]
 
 
-def test_a_mask_is_never_taken_for_its_image(tree):
-    tree("masks/1.png masks/2.png")
+def test_labels_that_say_there_is_none(caplog):
+    items = read("path,label\n1.png,cat\n2.png,no_label\n3.png,N/A")
+    assert items.class_names == ["N/A", "cat"]
+    assert "having no label: 1" in caplog.text
+    assert "'N/A' is read as a class" in caplog.text
+
+
+def test_inspect_counts_the_files_that_are_not_there(lira, tree):
+    tree("1.png")
+    items = read(f"path,label\n1.png,cat\n2\0.png,dog\n{'x' * 400}.zip/3.png,dog")
+    assert [bool(one.digest_if_readable()) for one in items.pictures] == [True, False, False]
+    assert "2 of the images are not there" in lira("inspect list.csv")
+
+
+@pytest.mark.parametrize("folder", ["masks", "labels", "ground_truth"])
+def test_a_mask_is_never_taken_for_its_image(tree, caplog, folder):
+    tree(f"{folder}/1.png {folder}/2.png")
     text = "path,label\n1.png,cat\n2.png,dog"
     assert paths(read(text)) == ["1.png", "2.png"]
+    assert f"as {folder}/1.png does" in caplog.text
     tree("images/1.png images/2.png small/1.png")
     assert paths(read(text, exclude=["small"])) == ["images/1.png", "images/2.png"]
 

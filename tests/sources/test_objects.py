@@ -100,3 +100,46 @@ def test_open_dataset_encodes_only_what_is_asked_for(shapes, vit):
         dataset.read("test")
     assert len(dataset.read("test", slice(2))) == 2
     assert len(open_dataset(shapes, backbone=vit, skip_unreadable=True).read("test")) == 9
+
+
+class Own(Dataset):
+    """As people write one: `row` makes a sample from the transform and its number."""
+
+    classes = (("tench", "Tinca tinca"), ("goldfish", "Carassius auratus"))
+
+    def __init__(self, row):
+        self.row, self.transform = row, ToTensor()
+
+    def __len__(self):
+        return 3
+
+    def __getitem__(self, at):
+        return self.row(self.transform, at)
+
+
+BLACK = Image.new("RGB", (8, 8))
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        lambda transform, at: (transform(BLACK), at - 1),
+        lambda transform, at: (transform(image=BLACK)["image"], at - 1),
+        lambda _, at: {"image": BLACK, "label": torch.tensor(at - 1)},
+    ],
+)
+def test_a_dataset_of_ones_own_in_which_minus_one_is_no_label(row):
+    assert read(Own(row)).label_names == ["tench", "goldfish"]
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (Own(lambda _, at: (ToTensor()(BLACK), 0)), "Leave out its ToTensor"),
+        (Own(lambda _, at: (Image.open(__file__), 0)), "Image 0 of the dataset cannot be read"),
+        (pd.DataFrame([["1.png", "a", "b"]], columns=["path", "label", "label"]), "two columns"),
+    ],
+)
+def test_a_dataset_that_cannot_be_read(data, message):
+    with pytest.raises(LiraError, match=message):
+        read(data)
