@@ -17,8 +17,8 @@ from lira_pl.configs import shipped
 from lira_pl.encoders.encoder_adapter import Design, EncoderAdapter
 from lira_pl.encoders.extractor import FeatureExtractor
 from lira_pl.encoders.image_encoders import ImageTower
+from lira_pl.encoders.names import POOLED
 from lira_pl.encoders.prompts import class_prompts
-from lira_pl.encoders.protocols import POOLED
 from lira_pl.images.picture import Picture
 from lira_pl.sources.opening import SourceReader
 from lira_pl.storage.cache import FeatureCache

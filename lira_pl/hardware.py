@@ -6,7 +6,7 @@ import re
 import subprocess
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 import torch
@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 
 _FIRST_GPU_WITH_BFLOAT16 = (8, 0)  # Ampere's compute capability.
 _DRIVER_PATIENCE = 5  # Seconds.
+_GPU_TURN = threading.Lock()  # A GPU takes one batch at a time, while other threads decode.
 
 
 def choose_device(name: str = "auto") -> torch.device:
@@ -155,3 +156,12 @@ def exact_float32(device: torch.device) -> Iterator[None]:
         yield
     finally:
         _guard.leave()
+
+
+@contextmanager
+def inference(device: torch.device) -> Iterator[None]:
+    """For a frozen tower. Its features are cached, so no setting of the caller's may alter them."""
+    turn = nullcontext() if device.type == "cpu" else _GPU_TURN
+    unrounded = torch.autocast(device.type, enabled=False)
+    with turn, torch.inference_mode(), exact_float32(device), unrounded:
+        yield

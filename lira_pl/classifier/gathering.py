@@ -22,7 +22,7 @@ from lira_pl.classifier.labels import (
     named_classes,
 )
 from lira_pl.classifier.training_data import TrainingData
-from lira_pl.encoders.backbone import canonical_name
+from lira_pl.encoders.names import canonical_name
 from lira_pl.errors import LiraError, listed
 from lira_pl.images.picture import report_unreadable
 from lira_pl.images.survey import settled_rules

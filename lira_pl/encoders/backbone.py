@@ -14,16 +14,13 @@ from lira_pl.encoders.names import (
     HUB,
     PRESETS,
     TIMM,
-    canonical_name,
     display_name,
     is_folder,
-    split_name,
+    models_of,
 )
 from lira_pl.encoders.records import read_record, record_file, write_record
 from lira_pl.errors import LiraError
 from lira_pl.storage.cache import default_cache
-
-__all__ = ["Backbone", "canonical_name", "display_name", "locate_backbone"]
 
 _RECORDS = "backbones"
 
@@ -37,7 +34,7 @@ class Backbone:
     @classmethod
     def find(cls, name: str, cache: Path) -> "Backbone":
         """Resolve anything that --backbone takes, downloading weights if needed."""
-        first, *others = checkpoints = [_find(model, cache) for model in split_name(name)]
+        first, *others = checkpoints = [_find(model, cache) for model in models_of(name)]
         if len({checkpoint.fingerprint for checkpoint in checkpoints}) < len(checkpoints):
             raise LiraError(f"The backbone {name} names one model twice. Leave one out.")
         readers = [other.name for other in others if other.text_config is not None]

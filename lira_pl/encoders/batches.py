@@ -10,14 +10,14 @@ import numpy as np
 import torch
 from PIL import Image
 
-from lira_pl.encoders.protocols import ImageEncoder
-from lira_pl.encoders.running import inference
+from lira_pl.encoders.image_encoders import PixelEncoder
 from lira_pl.errors import UnreadableImageError
+from lira_pl.hardware import inference
 from lira_pl.images.picture import Picture
 from lira_pl.images.views import View
 from lira_pl.threads import map_on_cores
 
-Request = tuple[Picture, Mapping[ImageEncoder, Sequence[View]]]  # The views that each must see.
+Request = tuple[Picture, Mapping[PixelEncoder, Sequence[View]]]  # The views that each must see.
 
 _GPU_DECODERS = 6  # At least, since torchrun leaves each process one thread.
 
@@ -27,13 +27,13 @@ class EncodedPicture:
     picture: Picture
     fault: str | None = None  # Why it could not be read.
     # Each encoder's sets side by side, by the cache key of the view.
-    vectors: dict[ImageEncoder, dict[str, np.ndarray]] = field(default_factory=dict)
+    vectors: dict[PixelEncoder, dict[str, np.ndarray]] = field(default_factory=dict)
 
 
 def encode_pictures(
     requests: Sequence[Request], device: torch.device, repeatable: bool
 ) -> Iterator[EncodedPicture]:
-    """EncodedPicture each request in order.
+    """Answer each request in order.
 
     Short batches are padded, so that a feature is the same to the last bit whichever images it was
     encoded with. Unless it must be `repeatable`, a lone batch is not padded and gets all the cores.
@@ -50,8 +50,8 @@ def encode_pictures(
 
 def _answer(job: Sequence[Request], device: torch.device, pad: bool) -> list[EncodedPicture]:
     answers = [EncodedPicture(picture) for picture, _ in job]
-    crops: dict[ImageEncoder, list[np.ndarray]] = defaultdict(list)
-    owners: dict[ImageEncoder, list[tuple[EncodedPicture, View]]] = defaultdict(list)
+    crops: dict[PixelEncoder, list[np.ndarray]] = defaultdict(list)
+    owners: dict[PixelEncoder, list[tuple[EncodedPicture, View]]] = defaultdict(list)
     for answer, (picture, wanted) in zip(answers, job, strict=True):
         try:
             image = picture.open()
@@ -69,8 +69,8 @@ def _answer(job: Sequence[Request], device: torch.device, pad: bool) -> list[Enc
 
 
 def _crops(
-    picture: Picture, image: Image.Image, wanted: Mapping[ImageEncoder, Sequence[View]]
-) -> Iterator[tuple[ImageEncoder, View, np.ndarray]]:
+    picture: Picture, image: Image.Image, wanted: Mapping[PixelEncoder, Sequence[View]]
+) -> Iterator[tuple[PixelEncoder, View, np.ndarray]]:
     """Resizing a large photograph costs as much as encoding it, so encoders share what they can."""
     made: dict[tuple[object, ...], np.ndarray] = {}
     for encoder, views in wanted.items():
@@ -83,7 +83,7 @@ def _crops(
 
 
 def _encode(
-    encoder: ImageEncoder, crops: list[np.ndarray], device: torch.device, pad: bool
+    encoder: PixelEncoder, crops: list[np.ndarray], device: torch.device, pad: bool
 ) -> Iterator[np.ndarray]:
     size = encoder.batch_size
     for start in range(0, len(crops), size):

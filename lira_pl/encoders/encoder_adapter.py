@@ -13,8 +13,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lira_pl.encoders.backbone import display_name, locate_backbone
+from lira_pl.encoders.backbone import locate_backbone
 from lira_pl.encoders.checkpoint import Checkpoint
+from lira_pl.encoders.names import display_name
 from lira_pl.errors import LiraError
 from lira_pl.storage.tensor_files import checksum, is_of_kind, load_tensors, save_tensors
 

@@ -12,13 +12,12 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from lira_pl.encoders.backbone import Backbone, display_name
+from lira_pl.encoders.backbone import Backbone
 from lira_pl.encoders.checkpoint import Checkpoint
 from lira_pl.encoders.encoder_adapter import EncoderAdapter
 from lira_pl.encoders.image_encoders import ImageTower, PixelEncoder
-from lira_pl.encoders.image_features import ImageFeatures, Progress
-from lira_pl.encoders.protocols import POOLED
-from lira_pl.encoders.streams import Stream, feature_identity
+from lira_pl.encoders.image_features import ImageFeatures, Progress, Stream, feature_identity
+from lira_pl.encoders.names import POOLED, display_name
 from lira_pl.encoders.text_encoders import CachedText
 from lira_pl.encoders.tokenizing import is_readable
 from lira_pl.errors import LiraError, listed
@@ -81,9 +80,6 @@ class FeatureExtractor:
         """Every fingerprint by which any release knows these weights, with `fingerprint` first."""
         known = (checkpoint.fingerprints for checkpoint in self.backbone.checkpoints)
         return ["+".join(parts) for parts in product(*known)]
-
-    def has_weights(self, stored_fingerprint: str) -> bool:
-        return stored_fingerprint in self.fingerprints
 
     @property
     def files(self) -> list[Path]:

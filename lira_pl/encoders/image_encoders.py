@@ -17,7 +17,7 @@ from lira_pl.encoders.fast.vision import TunedVisionTransformer
 from lira_pl.encoders.library_towers import LibraryTower
 from lira_pl.encoders.preprocessing import Preprocessing
 from lira_pl.encoders.records import read_record, record_file, write_record
-from lira_pl.encoders.running import inference
+from lira_pl.hardware import inference
 
 _CPU_BATCH, _GPU_BATCH = 4, 64  # A small batch stays in a CPU's cache. A GPU needs a large one.
 
@@ -95,6 +95,7 @@ class PixelEncoder(nn.Module):
         return _CPU_BATCH if is_on_cpu else _GPU_BATCH
 
     def forward(self, pixels: Tensor) -> dict[str, Tensor]:
+        """N × H × W × 3 bytes to N × D features, by the name of their set."""
         images = self.preprocessing.normalise(pixels)
         outputs = self.tower(images, self.inserts) if self.inserts else self.tower(images)
         return {name: outputs[ending].float() for ending, name in self.names.items()}

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lira_pl.encoders.protocols import POOLED, tapped_blocks
+from lira_pl.encoders.names import POOLED, tapped_blocks
 
 
 class LibraryTower(nn.Module):

@@ -1,4 +1,4 @@
-"""What `--backbone` may say: one model, or several joined by plus signs."""
+"""The names of backbones, which may be several models joined by plus signs, and of their sets."""
 
 import os
 from pathlib import Path
@@ -7,9 +7,10 @@ from lira_pl.configs import shipped
 
 PRESETS: dict[str, str] = shipped("backbones")
 HUB, TIMM, FOLDER = "hf-hub:", "timm:", "local-dir:"
+POOLED = ""  # The ending of the name of a model's own output. A middle layer's is like `_block6`.
 
 
-def split_name(name: str) -> list[str]:
+def models_of(name: str) -> list[str]:
     """The models of a backbone. A folder becomes absolute, and its name may hold a plus."""
     words, models = name.split("+"), []
     while words:
@@ -23,17 +24,22 @@ def split_name(name: str) -> list[str]:
 
 def canonical_name(name: str) -> str:
     """A name that means the same backbone from any working directory."""
-    return "+".join(split_name(name))
+    return "+".join(models_of(name))
 
 
 def display_name(name: str) -> str:
     """The name in results, stored files and W&B, which never shows where a folder is."""
-    return "+".join(Path(model).name if is_folder(model) else model for model in split_name(name))
+    return "+".join(Path(model).name if is_folder(model) else model for model in models_of(name))
 
 
 def is_folder(model: str) -> bool:
-    """For one of the names that `split_name` returns."""
+    """For one of the names that `models_of` returns."""
     return Path(model).is_absolute()
+
+
+def tapped_blocks(depth: int) -> list[int]:
+    """The blocks whose outputs are feature sets: at half, three quarters and all of the depth."""
+    return sorted({max(1, depth * quarters // 4) for quarters in (2, 3, 4)})
 
 
 def _folder(name: str) -> str | None:

@@ -12,9 +12,9 @@ from tqdm import tqdm
 
 from lira_pl.encoders.checkpoint import Checkpoint
 from lira_pl.encoders.fast.text import TunedTextTransformer
-from lira_pl.encoders.running import inference
 from lira_pl.encoders.tokenizing import load_tokenizer, local_vocabulary, tokenize
 from lira_pl.errors import LiraError
+from lira_pl.hardware import inference
 from lira_pl.storage.cache import FeatureCache
 from lira_pl.storage.hashing import file_digest, fingerprint
 from lira_pl.threads import map_on_cores

@@ -21,10 +21,10 @@ from lira_pl.datamodules.encoder_training import (
     random_views,
     read_training_images,
 )
-from lira_pl.encoders.backbone import Backbone, display_name
+from lira_pl.encoders.backbone import Backbone
 from lira_pl.encoders.encoder_adapter import Design, EncoderAdapter, is_encoder_adapter
 from lira_pl.encoders.image_encoders import ImageTower
-from lira_pl.encoders.protocols import POOLED
+from lira_pl.encoders.names import POOLED, display_name
 from lira_pl.errors import LiraError
 from lira_pl.hardware import exact_float32
 from lira_pl.images.multi_crop import dino_crops

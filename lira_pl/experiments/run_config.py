@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from lira_pl.adapters.recipes import Recipe, method_recipes
-from lira_pl.encoders.backbone import canonical_name
+from lira_pl.encoders.names import canonical_name
 from lira_pl.errors import LiraError, listed
 from lira_pl.settings.common import DEFAULT_SHOTS
 from lira_pl.settings.experiments import Evaluation, TrainingRun

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from lira_pl.datamodules.encoder_training import SEED_STRIDE
 from lira_pl.encoders.encoder_adapter import EncoderAdapter
 from lira_pl.encoders.fast.vision import TunedVisionTransformer
+from lira_pl.encoders.names import POOLED
 from lira_pl.encoders.preprocessing import Preprocessing
-from lira_pl.encoders.protocols import POOLED
 
 Batch = tuple[list[Tensor], Tensor]  # Each crop's N × H × W × 3 bytes, and the labels.
 

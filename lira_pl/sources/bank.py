@@ -12,7 +12,7 @@ from torch import Tensor
 
 from lira_pl.adapters import Features
 from lira_pl.adapters.task import checked_features, take, with_views
-from lira_pl.encoders.backbone import display_name
+from lira_pl.encoders.names import display_name
 from lira_pl.errors import listed
 from lira_pl.sources.bank_file import BankFile, array_name, open_bank, write_bank
 from lira_pl.sources.items import NO_LABEL, Items

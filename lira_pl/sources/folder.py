@@ -19,7 +19,7 @@ from lira_pl.sources.names import (
     words,
 )
 from lira_pl.sources.patterns import Layout, LayoutError
-from lira_pl.sources.walking import MISFIT, NO_SPLIT, UNLABELLED, Folder, Walker
+from lira_pl.sources.walking import HAVING_NO_LABEL, MISFIT, NO_SPLIT, Folder, Walker
 from lira_pl.storage.archives import ARCHIVE, is_archive
 from lira_pl.storage.outputs import OUTPUT_SUFFIXES
 
@@ -46,12 +46,14 @@ class FolderReader:
         # A dataset's card on the Hub may bring a few images of its own.
         is_of_hub = len(root.filled) < 2 and any(_HUB_SHARD.search(one.name) for one in shards)
         if is_of_hub or (shards and not root.images):
-            self._pass_over(root.images, UNLABELLED)
+            self._pass_over(root.images, HAVING_NO_LABEL)
             return Items.of(manifest.shard_items(shards, self.walker, manifest.labelled_items))
         refusals.require_known_format(root.images or root.all_other_files())
         items = self._by_layout(layout) if layout else self._read(root, "", (), set())
         used = {item.picture.source for item in items} | self._accounted_for
-        self.walker.pass_over((image for image in root.images if image not in used), UNLABELLED)
+        self.walker.pass_over(
+            (image for image in root.images if image not in used), HAVING_NO_LABEL
+        )
         return Items.of(items)
 
     def _by_layout(self, layout: Layout) -> list[Item]:

@@ -59,9 +59,7 @@ class Items:
     pictures: list[Picture] = field(default_factory=list)  # Features from elsewhere have none.
     split: np.ndarray | None = None  # train, val or test. Without it, every row is train.
     group_names: np.ndarray | None = None  # Text, such as a patient or a video. "" is no group.
-    copies: np.ndarray | None = (
-        None  # Images of the same content share a number, where it is known.
-    )
+    copies: np.ndarray | None = None  # Images of the same content share a number, once known.
     related: np.ndarray | None = None  # Related images share a value, once they have been sought.
     columns: Mapping[str, list[str]] = field(default_factory=dict)  # The data's other columns.
     view_features: "Features" = field(default_factory=dict)  # Rows × views × D by set, once read.

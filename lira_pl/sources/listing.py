@@ -8,7 +8,6 @@ from typing import Any
 
 from lira_pl.errors import LiraError, listed
 from lira_pl.images.picture import Picture
-from lira_pl.images.rules import PixelRules
 from lira_pl.settings.common import ReadOptions
 from lira_pl.sources import manifest
 from lira_pl.sources.folder import LABEL_TABLES
@@ -81,12 +80,6 @@ def is_pile(path: Path, options: ReadOptions) -> bool:
     entries = walker.entries(walker.root)
     has_table = manifest.shards_among(entries) or {e.name.lower() for e in entries} & LABEL_TABLES
     return not (has_table or any(entries.values()))
-
-
-def pictures_in(
-    inputs: Iterable[Input], rules: PixelRules, options: ReadOptions | None = None
-) -> Iterator[Picture]:
-    return (item.picture.with_rules(rules) for item in items_in(inputs, options))
 
 
 def require_existing(paths: Iterable[Path]) -> None:

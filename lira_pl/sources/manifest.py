@@ -18,8 +18,7 @@ from lira_pl.sources.manifest_paths import find_files
 from lira_pl.sources.manifest_tables import JSON, TEXT, UNLABELLED, WORKBOOKS, read_table
 from lira_pl.sources.names import class_key, folded, split_name, tidy
 from lira_pl.sources.refusals import require_known_format
-from lira_pl.sources.walking import NO_SPLIT, Walker
-from lira_pl.sources.walking import UNLABELLED as HAVING_NO_LABEL
+from lira_pl.sources.walking import HAVING_NO_LABEL, NO_SPLIT, Walker
 from lira_pl.storage.archives import PARQUET, is_file
 
 log = logging.getLogger(__name__)

@@ -11,9 +11,9 @@ import numpy as np
 import torch
 
 from lira_pl.configs import shipped
-from lira_pl.encoders.backbone import display_name
 from lira_pl.encoders.encoder_adapter import EncoderAdapter
 from lira_pl.encoders.extractor import FeatureExtractor
+from lira_pl.encoders.names import display_name
 from lira_pl.encoders.prompts import DEFAULT_TEMPLATES
 from lira_pl.errors import LiraError
 from lira_pl.hardware import choose_device

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from lira_pl.encoders.backbone import canonical_name, display_name, locate_backbone
+from lira_pl.encoders.backbone import locate_backbone
 from lira_pl.encoders.extractor import FeatureExtractor
+from lira_pl.encoders.names import canonical_name, display_name
 from lira_pl.errors import LiraError
 from lira_pl.images.rules import PUBLISHED, PixelRules
 

@@ -21,7 +21,7 @@ from lira_pl.sources.items import NO_LABEL, Items, NoLabelsError
 from lira_pl.sources.names import NO_CLASS, SPLITS, class_key, usual_spellings
 from lira_pl.sources.patterns import LayoutError, is_excluded
 from lira_pl.sources.refusals import require_known_format
-from lira_pl.sources.walking import UNLABELLED, Walker
+from lira_pl.sources.walking import HAVING_NO_LABEL, Walker
 from lira_pl.storage.archives import ARCHIVE, exists, is_folder
 from lira_pl.storage.outputs import is_output
 
@@ -132,7 +132,7 @@ def _without_no_class(items: Items, walker: Walker) -> Items:
     if len(set(keys) - NO_CLASS) < 2:  # Bottles may be sorted into label and no_label.
         return items
     kept = np.array([key not in NO_CLASS for key in keys])
-    walker.pass_over(map(Path, items.take(~kept[items.labels]).paths), UNLABELLED)
+    walker.pass_over(map(Path, items.take(~kept[items.labels]).paths), HAVING_NO_LABEL)
     names = list(compress(items.class_names, kept))
     return items.take(kept[items.labels]).with_classes(names, items.name)
 

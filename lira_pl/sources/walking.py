@@ -24,7 +24,8 @@ log = logging.getLogger(__name__)
 
 # The reasons for passing a file over, each of which follows "Passed over,".
 HIDDEN, NO_IMAGE, EXCLUDED = "as hidden", "as no image", "by --exclude"
-UNLABELLED, NO_SPLIT, MISFIT = "as having no label", "as in no split", "as not fitting --layout"
+HAVING_NO_LABEL, NO_SPLIT = "as having no label", "as in no split"
+MISFIT = "as not fitting --layout"
 CLUTTER, OURS = "as system clutter", "as written by lira-pl"  # Only `lira inspect` names these.
 
 _CLUTTER = {

@@ -7,8 +7,9 @@ import pytest
 import torch
 
 from lira_pl.encoders import open_clip_models
-from lira_pl.encoders.backbone import canonical_name, display_name, locate_backbone
+from lira_pl.encoders.backbone import locate_backbone
 from lira_pl.encoders.extractor import FeatureExtractor
+from lira_pl.encoders.names import canonical_name, display_name
 from lira_pl.errors import LiraError
 from lira_pl.storage.hashing import file_digest, fingerprint
 from tests.helpers import CPU, PICTURES
@@ -29,7 +30,7 @@ def test_a_folder_keeps_the_fingerprint_that_the_first_release_gave_it(vit):
     ]
     extractor, released = FeatureExtractor(str(vit)), fingerprint([digests, {}])
     assert extractor.identity == {"weights": released, "precision": "float32", "decoding": 1}
-    assert extractor.has_weights(released)
+    assert released in extractor.fingerprints
 
 
 def test_a_preset_and_a_folder_with_its_weights_are_one_backbone(vit, tmp_path, monkeypatch):
@@ -41,12 +42,12 @@ def test_a_preset_and_a_folder_with_its_weights_are_one_backbone(vit, tmp_path, 
     (folder / "open_clip_config.json").write_text(json.dumps(config))
     preset, local = FeatureExtractor("RN50", tmp_path), FeatureExtractor(str(folder), tmp_path)
     assert preset.fingerprint == local.fingerprint == preset.identity["weights"]
-    assert local.has_weights(local.identity["weights"])
+    assert local.identity["weights"] in local.fingerprints
     assert local.backbone.checkpoints[0].label == "RN50"
 
     config["model_cfg"]["quick_gelu"] = False  # The same file, and other features.
     (folder / "open_clip_config.json").write_text(json.dumps(config))
-    assert not FeatureExtractor(str(folder), tmp_path).has_weights(preset.fingerprint)
+    assert preset.fingerprint not in FeatureExtractor(str(folder), tmp_path).fingerprints
 
 
 def test_a_stored_name_hides_the_folders_and_the_cache_finds_them(vit, dino, tmp_path, monkeypatch):
@@ -59,9 +60,9 @@ def test_a_stored_name_hides_the_folders_and_the_cache_finds_them(vit, dino, tmp
     assert locate_backbone(made.name, made.fingerprint, tmp_path / "elsewhere") == made.name
 
     moved = FeatureExtractor(f"{vit}+{dino}", tmp_path / "cache")
-    assert moved.has_weights(made.fingerprint)
+    assert made.fingerprint in moved.fingerprints
     assert moved.sets == made.sets
-    assert not FeatureExtractor(str(vit)).has_weights(made.fingerprint)
+    assert made.fingerprint not in FeatureExtractor(str(vit)).fingerprints
     shutil.rmtree(tmp_path / "models")
     assert locate_backbone(made.name, made.fingerprint, tmp_path / "cache") == f"{vit}+{dino}"
 

@@ -6,7 +6,7 @@ import weakref
 import pytest
 import torch
 
-from lira_pl.encoders import streams
+from lira_pl.encoders import image_features
 from lira_pl.encoders.extractor import FeatureExtractor
 from lira_pl.errors import LiraError
 from lira_pl.images.picture import Picture
@@ -86,7 +86,7 @@ def test_whatever_changes_a_feature_changes_its_key(vit, gelu_vit, tmp_path, enc
     for name in ("open_clip_model.safetensors", "open_clip_config.json"):
         shutil.copyfile(gelu_vit / name, folder / name)
         assert encodes() == 2
-    monkeypatch.setattr(streams, "DECODING_VERSION", -1)
+    monkeypatch.setattr(image_features, "DECODING_VERSION", -1)
     assert encodes() == 2
 
 

@@ -19,7 +19,7 @@ from lira_pl.errors import LiraError, UnreadableImageError, listed, printable
 from lira_pl.images.picture import Picture
 from lira_pl.images.rules import PixelRules
 from lira_pl.settings.common import ReadOptions
-from lira_pl.sources.listing import pictures_in, require_existing
+from lira_pl.sources.listing import items_in, require_existing
 
 TOLERANCE = 1e-3
 MOST_OWN_IMAGES = 32
@@ -64,7 +64,8 @@ def own_pictures(
     """The first of the user's images, decoded as the classifier decodes them."""
     require_existing(paths)
     opened = []
-    for picture in islice(pictures_in(paths, rules, options), MOST_OWN_IMAGES):
+    for item in islice(items_in(paths, options), MOST_OWN_IMAGES):
+        picture = item.picture.with_rules(rules)
         try:
             opened.append(Picture(picture.name, picture.open()))
         except UnreadableImageError as error:

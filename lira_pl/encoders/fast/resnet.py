@@ -11,7 +11,7 @@ from torch.nn.utils import fuse_conv_bn_weights
 from lira_pl import onednn
 from lira_pl.encoders.fast.layers import Dense, OneQueryAttention, Weights, frozen
 from lira_pl.encoders.fast.layout import TowerLayout
-from lira_pl.encoders.protocols import POOLED
+from lira_pl.encoders.names import POOLED
 
 _BATCH_NORM_EPSILON = 1e-5
 _FEWEST_WINOGRAD_CHANNELS = 128  # Below this, its transforms cost more than its products save.

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from lira_pl.encoders.fast.layers import Dense, Norm, OneQueryAttention, Weights, frozen
 from lira_pl.encoders.fast.layout import TowerLayout
 from lira_pl.encoders.fast.transformer import Blocks, Mlp, with_timm_names
-from lira_pl.encoders.protocols import POOLED, tapped_blocks
+from lira_pl.encoders.names import POOLED, tapped_blocks
 
 
 class TunedVisionTransformer(nn.Module):
