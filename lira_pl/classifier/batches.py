@@ -135,7 +135,7 @@ def reference_of_pile(model: Model, pile: Features) -> Reference:
     """From the whole of a sorted pile, for a model that was fitted on images of it.
 
     The model is surer of these images than it will be of new ones. So its doubt is left out, and
-    the novelties remain those of the support images that were held out.
+    the novelties are those of the support images that were held out, unless the pile's are higher.
     """
     reference = reference_of_unseen(model, pile, "the pile that was labelled")
     seen = reference.profile
@@ -143,7 +143,8 @@ def reference_of_pile(model: Model, pile: Features) -> Reference:
     if seen.unknown:
         strange += (1 - strange) * seen.unknown.mean
     unknown = _USUAL_UNKNOWN._replace(mean=strange)
-    novelty = model.reference.profile.novelty if model.reference else None
+    held_out = model.reference.profile.novelty if model.reference else None
+    novelty = held_out and max(held_out, seen.novelty or held_out, key=lambda one: one.mean)
     return replace(reference, profile=replace(seen, doubt=None, unknown=unknown, novelty=novelty))
 
 

@@ -9,6 +9,7 @@ with probability at most risk (Waudby-Smith and Ramdas, 2020, for sampling witho
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import takewhile
 
 import numpy as np
 from scipy.special import gammaln, logsumexp
@@ -50,6 +51,7 @@ class Audit:
     certainty: float
     number: int = 1  # Among the audits of this work folder.
     withdrawn: int = 0  # Answers that it took to be right, and that have been changed since.
+    skipped: int = 0  # Its images that are skipped, drawn or not.
 
     @cached_property
     def order(self) -> list[int]:
@@ -63,15 +65,17 @@ class Audit:
         """Three quarters for the first audit, and less for each later one. The shares sum to 1."""
         return (1 - self.certainty) * (self.number**-2 - (self.number + 1) ** -2)
 
-    def certificate(self, answers: Mapping[int, int], target: float) -> Certificate:
+    def sample(self, answers: Mapping[int, int]) -> list[int]:
         """Only an unbroken run of answers counts, so leaving a hard image out gains nothing."""
-        order = self.order
-        checked = next((at for at, row in enumerate(order) if row not in answers), len(order))
-        wrong = [at for at, row in enumerate(order[:checked]) if answers[row] != self.guesses[row]]
-        skipped = sum(answers[order[at]] == Answer.SKIP for at in wrong)
+        return list(takewhile(answers.__contains__, self.order))
+
+    def certificate(self, answers: Mapping[int, int], target: float) -> Certificate:
+        checked = len(sample := self.sample(answers))
+        wrong = [at for at, row in enumerate(sample) if answers[row] != self.guesses[row]]
+        skipped = sum(answers[row] == Answer.SKIP for row in sample)
         # All the bounds on the way hold together, and each is tightest just before an error.
         bounds = (
-            most_errors(len(order), length, errors, self.risk)
+            most_errors(len(self.order), length, errors, self.risk)
             for errors, length in enumerate([*wrong, checked])
         )
         most = min(bound for bound in bounds if bound >= len(wrong))
@@ -96,7 +100,9 @@ class Audit:
 
     def _accuracy(self, wrong_guesses: int) -> float:
         """One of the two answers to a withdrawn image was wrong, and it may be the present one."""
-        return (len(self.guesses) - wrong_guesses - self.withdrawn) / len(self.guesses)
+        return (len(self.guesses) - max(wrong_guesses, self.skipped) - self.withdrawn) / len(
+            self.guesses
+        )
 
 
 @lru_cache(1024)

@@ -46,8 +46,8 @@ class Evidence:
             for row, image in answered
             if (forecast := record.trials.get(image))
         }
-        lapsed = _why_lapsed(record, pile)
-        audit, taught = None if lapsed else _audit(record, pile), dict(answers)
+        audit, lapsed = _audit(record, pile, answers)
+        taught = dict(answers)
         for row in audit.order if audit else ():
             taught.pop(row, None)
             if record.audited_answers.get(pile.digests[row]) == Answer.SKIP:
@@ -95,28 +95,29 @@ def _agreements(record: WorkRecord, pile: Pile, taught: Mapping[int, int]) -> Ag
     )
 
 
-def _why_lapsed(record: WorkRecord, pile: Pile) -> str | None:
-    """An audit says nothing of another pile, or of guesses whose class has since gone."""
+def _audit(
+    record: WorkRecord, pile: Pile, answers: Mapping[int, int]
+) -> tuple[Audit | None, str | None]:
+    """The record's audit, or else why it no longer stands."""
     if not (stored := record.audit):
-        return None
+        return None, None
     if stored["pile"] != content_of(pile):
-        cause = "images have been added to the pile, removed or edited"
-    elif not set(stored["guesses"]) <= {*record.classes, Answer.NONE_OF_THESE, None}:
-        cause = "a class has been merged or removed"
-    else:
-        return None
-    return f"The audit and any certificate no longer hold, because {cause}. Start another audit."
+        return _lapsed("images have been added to the pile, removed or edited")
+    if not set(guesses := stored["guesses"]) <= {*record.classes, Answer.NONE_OF_THESE, None}:
+        return _lapsed("a class has been merged or removed")
+    withdrawn = skipped = 0
+    for row, (image, guess) in enumerate(zip(pile.digests, guesses, strict=False)):
+        if guess is None:
+            withdrawn += answers.get(row) != record.current(record.audited_answers[image])
+        else:
+            skipped += answers.get(row) == Answer.SKIP
+    audit = Audit(guesses, stored["seed"], stored["certainty"], record.audits, withdrawn, skipped)
+    # A class that a draw has brought to light is an error like any other.
+    drawn = {answers[row] for row in audit.sample(answers)}
+    if record.classes.keys() - record.audited_classes - drawn:
+        return _lapsed("a class has been added, to which earlier answers may belong")
+    return audit, None
 
 
-def _audit(record: WorkRecord, pile: Pile) -> Audit | None:
-    if not (stored := record.audit):
-        return None
-    trusted = (
-        image
-        for image, guess in zip(pile.digests, stored["guesses"], strict=False)
-        if guess is None
-    )
-    withdrawn = sum(
-        record.answer(image) != record.current(record.audited_answers[image]) for image in trusted
-    )
-    return Audit(stored["guesses"], stored["seed"], stored["certainty"], record.audits, withdrawn)
+def _lapsed(cause: str) -> tuple[None, str]:
+    return None, f"The audit and any certificate no longer hold, because {cause}."

@@ -27,6 +27,7 @@ from lira_pl.labelling.status import Status
 from lira_pl.sources.objects import image_inputs, is_dataset
 from lira_pl.storage.ledger import LEDGER
 from lira_pl.storage.outputs import claim_output_folder
+from lira_pl.storage.sorting import claim_new_subfolders
 
 log = logging.getLogger(__name__)
 
@@ -170,6 +171,8 @@ class Labeller:
             raise LiraError(f"certainty is {certainty!r}. Give a fraction under 1, such as 0.95.")
         with self._fitting, self._answering:
             if not (snapshot := self.snapshot()).evidence.audit:
+                if snapshot.evidence.lapsed:
+                    log.warning("%s A new audit begins.", snapshot.evidence.lapsed)
                 frozen = {"pile": content_of(self.pile), "guesses": snapshot.unchecked_guesses()}
                 seed = secrets.randbits(32)
                 self._commit({"event": "audit", "seed": seed, "certainty": certainty, **frozen})
@@ -205,6 +208,7 @@ class Labeller:
             if folder:  # Relative, so that a copy of the project sorts into its own folder.
                 place = finishing.path_from(self.out, absolute(folder))
                 self._commit({"event": "sorting", "folder": place, "copy": bool(copy)})
+            self.moves.look_in(self.sorted_folder)
             return written
 
     def snapshot(self) -> Snapshot:
@@ -254,13 +258,14 @@ class Labeller:
         """Nothing is recorded until all has gone well, so a mistyped argument leaves no trace."""
         self._journal.replay(self.record.apply)
         reader, settings = opening.open_reader(self.record, options)
+        if self.sorted_folder:
+            claim_new_subfolders(self.sorted_folder)
         listing = list_pile(inputs, reader)
         opening.check_same_pile(self.record, listing.pictures, self.out)
         brought = opening.read_labels(labels, reader)
         added, dropped = opening.class_changes(self.record, classes, brought)
         opening.check_names(self.record, added, brought, reader)
         self.pile = Pile(listing, opening.examples(self.record, brought), reader, progress)
-        self.moves = Moves(self.record, self.pile)
         if period := opening.period_change(self.record, settings, self.pile):
             self._commit(period)
         groups, copies = map(torch.from_numpy, (self.pile.groups, self.pile.copies))
@@ -278,6 +283,8 @@ class Labeller:
             self._commit({"event": "drop", "numbers": dropped})
         if (event := opening.new_labels(self.record, brought, self.pile))["answers"]:
             self._commit(event)
+        self.moves = Moves(self.record, self.pile)
+        self.moves.look_in(self.sorted_folder)
 
     def _commit(self, event: Event, names: Sequence[str] = ()) -> None:
         """`names` are encoded first: a prompt that the backbone refuses would stop every run."""

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lira_pl.labelling.journal import changes
-from lira_pl.labelling.journal.record import Answer, WorkRecord
+from lira_pl.labelling.journal.record import Answer, Reply, WorkRecord
 from lira_pl.labelling.pile import Pile
 from lira_pl.storage import sorting
 
@@ -12,7 +12,7 @@ from lira_pl.storage import sorting
 class _Found(NamedTuple):
     name: str | Answer  # Of its folder's class.
     digest: str  # As the sorted folder knows it, which is longer than the pile's.
-    answer: int | None  # That the image had when its move was found.
+    reply: Reply | None  # That the image had when its move was found.
 
 
 class Moves:
@@ -31,7 +31,9 @@ class Moves:
                 continue
             is_unknown = move.folder == sorting.UNKNOWN
             name = Answer.NONE_OF_THESE if is_unknown else str(move.label or move.folder)
-            found[row] = _Found(name, move.digest, self._answer(row))
+            found[row] = _Found(
+                name, move.digest, self._record.replies.get(self._pile.digests[row])
+            )
             if row in self._found and self._found[row].name == name:
                 found[row] = self._found[row]
         self._found = found
@@ -39,10 +41,13 @@ class Moves:
     def offered(self) -> dict[int, int | str]:
         """By row, a class's number, or the name of a folder that the person has made."""
         offers: dict[int, int | str] = {}
-        for row, (name, _, answer) in self._found.items():
+        for row, (name, _, reply) in self._found.items():
+            image = self._pile.digests[row]
             now_called = self._record.now_called(name) if isinstance(name, str) else name
             number = changes.find(self._record.classes, now_called)
-            if self._answer(row) == answer and (number is None or number != answer):
+            # Any answer makes a new reply, even one that repeats the last.
+            is_open = self._record.replies.get(image) is reply
+            if is_open and (number is None or number != self._record.answer(image)):
                 offers[row] = name if number is None else number
         return offers
 
@@ -51,6 +56,3 @@ class Moves:
         offered = self.offered()
         answered = {one.digest for row, one in self._found.items() if row not in offered}
         sorting.settle_moves(folder, answered)
-
-    def _answer(self, row: int) -> int | None:
-        return self._record.answer(self._pile.digests[row])

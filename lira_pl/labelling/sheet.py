@@ -53,7 +53,6 @@ def write_sheet(labeller: Labeller, count: int) -> Path | None:
             asked[row] = "", "", "Drawn at random for the audit"
     if status.blocked_by_skips:
         asked |= dict.fromkeys(snapshot.skipped.nonzero()[:, 0].tolist(), ("", "", _SKIPPED))
-    labeller.moves.look_in(labeller.sorted_folder)
     for row, to in labeller.moves.offered().items():
         name = to if isinstance(to, str) else record.classes.get(to) or Answer(to).word
         asked[row] = name, "", f"{_MOVED} to this class's folder"
@@ -80,12 +79,11 @@ def take_sheet(labeller: Labeller) -> int | None:
     if not (file := labeller.out / SHEET).exists():
         return None
     answers, notes = _read_sheet(labeller, file)
-    labeller.moves.look_in(labeller.sorted_folder)
     # To give an answer twice stands by it, which a sheet that is merely read twice must not do.
     new = [
         row
         for row, answer in answers.items()
-        if notes[row].startswith(_ASKED_AGAIN)
+        if notes[row].startswith((_ASKED_AGAIN, _MOVED))
         or answer != labeller.record.answer(labeller.pile.digests[row])
     ]
     for was_moved in (False, True):  # The person picked those that they moved.

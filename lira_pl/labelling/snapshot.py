@@ -156,7 +156,8 @@ class Snapshot:
     @cached_property
     def _lesson(self) -> Lesson:
         data = self.pile.training_data(self.evidence.classes)
-        return Lesson(data, self.pile.features, self.assessment, self.labels, self.outcomes)
+        features, groups = self.pile.features, self.pile.groups
+        return Lesson(data, features, self.assessment, self.labels, self.outcomes, groups)
 
     def _draws(self, count: int) -> list[int]:
         if not self.evidence.audit or (self.certificate and self.certificate.passed):

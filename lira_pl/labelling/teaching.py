@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -27,7 +28,8 @@ class Lesson:
     """The default method, fitted on the sorted images as though they were labelled.
 
     `data` has the classes and their text. `labels` are the person's answers, and `outcomes` say
-    where each image is sorted, which is the number of classes for "none of these".
+    where each image is sorted, which is the number of classes for "none of these". Related images
+    share a number in `groups`, or else each would vouch for the others and make new ones look odd.
     """
 
     def __init__(
@@ -37,6 +39,7 @@ class Lesson:
         assessment: Assessment,
         labels: Tensor,
         outcomes: Tensor,
+        groups: np.ndarray | None = None,
     ):
         self.features, classes, labelled = features, len(data.classes), labels >= 0
         unknown = outcomes == classes
@@ -52,7 +55,11 @@ class Lesson:
         self.order = shuffled[labelled[shuffled].argsort(descending=True, stable=True)]
         rows = _evenly(self.order[~(unknown | assessment.set_aside)[self.order]], outcomes)
         views = {name: values[rows, None] for name, values in features.items()}
-        support = Items([*map(str, rows.tolist())], outcomes[rows].numpy(), view_features=views)
+        names, related = (
+            [*map(str, rows.tolist())],
+            None if groups is None else groups[rows.numpy()],
+        )
+        support = Items(names, outcomes[rows].numpy(), related=related, view_features=views)
         recipe = choose_recipe({"name": DEFAULT_METHOD}, has_support=bool(len(rows)))
         self.model = fit_classifier(recipe, replace(data, support=support or None)).model
         logits, novelty = self.model.scores(features)

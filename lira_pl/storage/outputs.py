@@ -8,7 +8,7 @@ import logging
 import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from lira_pl.errors import LiraError, listed, printable
@@ -51,12 +51,18 @@ def check_output_file(path: Path, *suffixes: str, is_ours: IsOurs, inputs: Input
 
 
 def claim_output_folder(
-    folder: Path, names: Iterable[str], *, is_ours: IsOurs = lambda _: False, inputs: Inputs = ()
+    folder: Path,
+    names: Iterable[str],
+    *,
+    is_ours: IsOurs = lambda _: False,
+    inputs: Inputs = (),
+    lock: Callable[[Path], AbstractContextManager[object]] = nullcontext,
 ) -> None:
     """Check a folder in which a command writes the files and folders `names`, and make it.
 
     The ledger lists what lira-pl has claimed here. Anything else of those names must pass
-    `is_ours`, which is how the folders of a release without ledgers are recognised.
+    `is_ours`, which is how the folders of a release without ledgers are recognised. `lock` is for
+    a ledger that another run may be writing.
     """
     _require_writable(folder / LEDGER)
     ours, targets = claimed(folder), [folder / name for name in names]
@@ -73,9 +79,10 @@ def claim_output_folder(
     for target in filter(Path.is_file, existing):
         _require_closed(target)
     if not ours.issuperset(target.name for target in targets):
-        ledger = Ledger.read(folder)
-        ledger.names |= {target.name for target in targets}
-        ledger.save()
+        with lock(folder):
+            ledger = Ledger.read(folder)
+            ledger.names |= {target.name for target in targets}
+            ledger.save()
     remove_abandoned_drafts(folder)
     for name in ours:
         for inner, _, _ in os.walk(folder / name):

@@ -17,10 +17,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lira_pl.errors import LiraError, listed
-from lira_pl.storage.archives import is_packed, read_bytes
+from lira_pl.storage.archives import is_file, is_packed, read_bytes
 from lira_pl.storage.atomic import draft_beside, replacing
 from lira_pl.storage.file_names import FreeNames, folded, portable
-from lira_pl.storage.ledger import LEDGER, LedgerEntry
+from lira_pl.storage.ledger import LEDGER, LedgerEntry, claimed
 from lira_pl.storage.outputs import claim_output_folder
 from lira_pl.storage.sorted_folder import (
     SortedFolder,
@@ -59,6 +59,7 @@ def claim_sorting(
     folder: Path, classes: Sequence[object], inputs: Iterable[Path] = (), copy: bool = True
 ) -> None:
     """Refuse a bad destination before the work, and mark it so that it is never read as data."""
+    claim_new_subfolders(folder)
     placed = SortedFolder(folder)
     names = {*_folder_names(classes).values(), UNSURE, UNKNOWN, *placed.subfolders}
 
@@ -66,10 +67,26 @@ def claim_sorting(
         placed.follow_moves()
         return path.name in placed.subfolders
 
-    claim_output_folder(folder, sorted(names), is_ours=holds_moved_images, inputs=inputs)
+    claim_output_folder(
+        folder, sorted(names), is_ours=holds_moved_images, inputs=inputs, lock=opened
+    )
     if not copy:  # Before any copy gives way to a link.
         _link(trial := draft_beside(folder / LEDGER), LEDGER)
         trial.unlink()
+
+
+def claim_new_subfolders(folder: Path) -> None:
+    """One that a person has made for our copies must not be read as part of a pile around it."""
+    placed, ours = SortedFolder(folder), claimed(folder)
+    others = [one for one in folder.glob("[!.]*/") if one.name not in ours]
+    if not others or not placed.files:
+        return
+    placed.follow_moves()
+    # Without its original, a file may be that original itself, after a renaming.
+    moved = ((name, entry.source) for name, entry in placed.files.items() if entry.moved)
+    copies = {folder / name for name, source in moved if is_file(Path(source))}
+    if made := [one.name for one in others if (held := set(one.glob("[!.]*"))) and held <= copies]:
+        claim_output_folder(folder, made, is_ours=lambda _: True, lock=opened)
 
 
 def sort_into(

@@ -13,6 +13,7 @@ from benchmarks.labelling_runs import KnownPile, Person, label
 from lira_pl import FewShotClassifier, Labeller
 from lira_pl.adapters.algebra import unit
 from lira_pl.classifier import memory
+from lira_pl.classifier.batches import BatchSample, check_batch
 from lira_pl.classifier.decisions.acceptance import Acceptance
 from lira_pl.classifier.training_data import TrainingData
 from lira_pl.labelling import review
@@ -255,3 +256,53 @@ def test_a_certificate_does_not_vanish_without_a_word(certified, start, paint):
     labeller.undo()
     paint("pile/new.png", COLOURS["red"], 300)
     assert "because images have been added" in str(start().status())
+
+
+def test_an_audit_that_replaces_a_lapsed_one_says_so(certified, caplog):
+    labeller, _ = certified
+    labeller.merge_classes("red", "blue")
+    labeller.start_audit()
+    assert "no longer hold, because a class has been merged" in caplog.text
+
+
+def test_a_certificate_does_not_cover_a_class_that_came_after_it(certified):
+    labeller, _ = certified
+    labeller.add_class("navy")
+    assert not labeller.status().certificate
+    assert "because a class has been added" in str(labeller.status())
+    labeller.undo()
+    assert labeller.status().certificate.passed
+
+
+def test_a_class_that_a_draw_brings_to_light_is_an_error_of_the_audit(start):
+    labeller = start()
+    labeller.start_audit()
+    labeller.label({labeller.suggest(1)[0]: "navy"})
+    assert labeller.status().certificate.errors == 1
+
+
+def test_a_certificate_counts_every_skip_as_wrong_drawn_or_not(certified):
+    labeller, _ = certified
+    audit, answers = labeller.snapshot().evidence.audit, labeller.snapshot().evidence.answers
+    undrawn = [labeller.path(row) for row in audit.order if row not in answers]
+    labeller.label(dict.fromkeys(undrawn[-27:], Labeller.SKIP), unprompted=True)
+    assert labeller.status().certificate.at_least == pytest.approx(0.7)
+    assert "It cannot pass" in labeller.status().verdict
+
+
+@pytest.mark.parametrize("frames", [1, 8])
+def test_the_saved_classifier_knows_its_own_pile_and_more_of_its_kind(frames):
+    world = World(4, width=96, noise=1.0, seed=0)
+    (scenes, truth), (new, _) = world.draw([50] * 4), world.draw([50] * 4)
+    groups = torch.arange(len(truth)).repeat_interleave(frames)
+    noise = torch.randn(len(groups), 96, generator=torch.Generator().manual_seed(0))
+    features = {"original": unit(unit(scenes)[groups] + 0.005 * noise)}
+    pile = KnownPile("bursts", features, truth[groups], groups, 100 * unit(world.text))
+    person = Person(skipped=pile.truth == 0)
+    last = next(now for now in rounds(pile, person) if now.answers >= 50)
+    data = TrainingData([0, 1, 2, 3], unit(pile.text)[:, None], 100.0)
+    seen = last.assessment
+    lesson = Lesson(data, features, seen, seen.labels, last.outcomes, groups.numpy())
+    model = lesson.classifier(Acceptance.estimate(TARGET))
+    assert check_batch(model, BatchSample(features)).familiar
+    assert (model.scores({"original": new[50:]})[1] > 0).float().mean() < 0.1

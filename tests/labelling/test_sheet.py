@@ -229,3 +229,15 @@ def test_a_dragged_image_is_offered_and_stays_until_it_is_answered(command, trut
         Path("sorted/green/03.png"),
         Path("sorted/red/00.png"),
     ]
+
+
+def test_the_sheet_turns_down_the_move_of_a_labelled_image(command, start, lira):
+    with start() as labeller:
+        labeller.label({"pile/00.png": "blue", "pile/02.png": "red"})
+        labeller.finish("sorted")
+    Path("sorted/blue/00.png").rename("sorted/red/00.png")
+    lira(command)
+    fill(lambda line: "blue" if "00.png" in line["path"] else "")
+    lira(command)
+    assert not any("00.png" in line["path"] for line in read())
+    assert list(Path("sorted").glob("*/00.png")) == [Path("sorted/blue/00.png")]

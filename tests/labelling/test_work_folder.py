@@ -144,3 +144,37 @@ def test_a_long_class_name_is_refused_before_the_encoding(start, monkeypatch, gi
 
 def test_the_folder_remembers_what_to_pass_over(start):
     assert start(exclude=["0*.png"]).status().images == start().status().images == 80
+
+
+def test_a_move_is_turned_down_by_the_answer_that_the_image_already_has(start, truth):
+    labeller = start()
+    labeller.label({"pile/00.png": "blue", "pile/02.png": "red"})
+    labeller.finish("sorted")
+    Path("sorted/blue/00.png").rename("sorted/red/00.png")
+    labeller = start()
+    assert len(labeller.moves.offered()) == 1
+    labeller.label({"pile/00.png": "blue"})
+    assert not labeller.moves.offered()
+    labeller.undo()
+    assert len(labeller.moves.offered()) == 1
+    labeller.redo()
+    labeller.finish("sorted")
+    assert list(Path("sorted").glob("*/00.png")) == [Path("sorted/blue/00.png")]
+
+
+def test_a_folder_that_a_person_made_for_a_sorted_copy_does_not_join_the_pile(start):
+    start().finish("pile/sorted")
+    Path("pile/sorted/navy").mkdir()
+    Path("pile/sorted/unsure/00.png").rename("pile/sorted/navy/00.png")
+    labeller = start()
+    assert (labeller.status().images, [*labeller.moves.offered().values()]) == (90, ["navy"])
+    labeller.finish("pile/sorted")
+    assert list(Path("pile/sorted").glob("*/00.png")) == [Path("pile/sorted/navy/00.png")]
+
+
+def test_a_persons_own_summary_is_kept(start):
+    labeller = start()
+    Path("work/summary.txt").write_text("My notes")
+    labeller.finish()
+    labeller.finish()
+    assert [one.read_text() for one in Path("work").glob("summary-*")] == ["My notes"]

@@ -84,7 +84,8 @@ class WorkRecord:
     seen: set[str] = field(default_factory=set)  # Images whose label the model has ever had.
     audit: Event | None = None
     audits: int = 0
-    audited_answers: dict[str, int] = field(default_factory=dict)  # From when the audit began.
+    audited_answers: dict[str, int] = field(default_factory=dict)  # From when the audit began,
+    audited_classes: set[int] = field(default_factory=set)  # as these are.
     tables: dict[str, str] = field(default_factory=dict)  # The digests of the results, by name.
     absent: int = 0  # The answered images that the results lack, since they had left the pile.
     sorting: Event | None = None  # The folder that was last sorted into, and whether by copies.
@@ -221,6 +222,7 @@ class WorkRecord:
     def _on_audit(self, **audit: Any) -> None:
         self.audit, self.audits = audit, self.audits + 1
         self.audited_answers = {image: reply.answer for image, reply in self.replies.items()}
+        self.audited_classes = set(self.classes)
         self._forget_steps()  # The audit rests on the answers that came before it.
 
     def _on_end_audit(self) -> None:

@@ -18,7 +18,6 @@ def finish(labeller: Labeller, folder: str, copy: bool) -> Json:
     outcome: Json = {"revision": labeller.record.revision}
     try:
         written = labeller.finish(folder, copy)
-        labeller.moves.look_in(labeller.sorted_folder)
         outcome |= {
             "summary": str(written.status),
             "files": [file.name for file in written.files],

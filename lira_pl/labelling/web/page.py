@@ -43,7 +43,6 @@ class Page:
         self._screen = Screen(labeller)
         self._refit: asyncio.Task[None] | None = None
         self._authors: dict[int, str] = {}  # The tab that made each revision.
-        labeller.moves.look_in(labeller.sorted_folder)
         self._finishing: Json = {"sort_into": sort_into, "copy": copy, "attempt": 0}
         self._finish: asyncio.Task[None] | None = None
 
@@ -121,6 +120,7 @@ class Page:
         return await self._reply(tab, rows) | {"notice": notice}
 
     async def add(self, tab: Tab, name: StrictStr) -> Json:
+        await self._ask_if_audited(tab, "Adding a class")
         await self._encode([name])
         with self._by(tab):
             self.labeller.add_class(name)
