@@ -11,7 +11,6 @@ from lira_pl.settings.embedding import Inspection
 from lira_pl.sources.items import Items, NoLabelsError
 from lira_pl.sources.listing import items_in
 from lira_pl.sources.reading import locate, read_dataset
-from lira_pl.sources.refusals import mask_warning
 from lira_pl.sources.walking import Walker
 from lira_pl.storage.archives import is_file
 
@@ -36,7 +35,6 @@ def run(settings: Inspection) -> None:
         if not rows:
             raise
         items = replace(Items.of(rows), name=settings.dataset)
-        notes += filter(None, [mask_warning([row.path for row in rows])])
         notes.append(f"These images can be predicted or labelled. To learn from them: {error}")
     files = (one.source for one in items.pictures if isinstance(one.source, Path))
     if missing := [file for file in files if not is_file(file)]:

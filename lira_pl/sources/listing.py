@@ -67,8 +67,6 @@ def read_pile(inputs: Sequence[Input], options: ReadOptions) -> Items:
     require_existing(paths := [one for one in inputs if isinstance(one, Path)])
     if not (rows := [item._replace(label="", split="") for item in items_in(inputs, options)]):
         raise LiraError(f"There are no images in {listed(paths, 3) or 'the data'}.")
-    if warning := mask_warning([item.path for item in rows]):
-        log.warning("%s", warning)
     return Items.of(rows)
 
 
@@ -88,9 +86,12 @@ def require_existing(paths: Iterable[Path]) -> None:
 
 
 def _in_folder(walker: Walker) -> Iterator[Item]:
-    found: Item | None = None
-    for found in map(walker.item, walker.images(walker.root)):
-        yield found
+    found = []
+    for image in walker.images(walker.root):
+        found.append(image)
+        yield walker.item(image)
+    if warning := mask_warning(found):
+        log.warning("%s", warning)
     others = list(walker.passed_over[NO_IMAGE])
     if not found and (shards := manifest.shards_among(others)):
         yield from manifest.shard_items(shards, walker, manifest.listed_items)

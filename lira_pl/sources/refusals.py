@@ -96,7 +96,7 @@ def _mask_folders(
 ) -> Iterator[tuple[str, Path]]:
     """The images lie up to two folders below the one that holds masks/ or cat_masks/."""
     plain = {folder.parent / name for folder in by_folder for name in _unmarked([folder.name])}
-    holders, originals = {}, defaultdict(list)
+    holders, originals = {}, defaultdict[Path, list[Path]](list)
     for folder, images in by_folder.items():
         named = [one for one in (folder, folder.parent) if _MASK_WORD.fullmatch(one.name)]
         mark = _MASK_MARK.search(folder.name)

@@ -310,6 +310,12 @@ def test_masks_are_found_beside_marked_images_and_in_any_split(tree, pair):
     assert "image" in path
 
 
+def test_masks_are_not_predicted_in_silence(tree, caplog):
+    tree("d/1.png d/1_mask.png")
+    assert len(list(items_in([Path("d")]))) == 2
+    assert '--exclude "*_mask.png"' in caplog.text
+
+
 def test_dicom_is_known_without_its_suffix(tree):
     tree("d/a/ d/b/")
     for name in "ab":
