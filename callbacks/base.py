@@ -21,10 +21,10 @@ class GridCallback(Callback):
     `lira eval` calls them as it goes. Under your own Trainer, each `test` is a grid of one episode.
     """
 
-    series: Series | None = None  # While `lira eval` runs an episode, the series that it is of.
+    series: Sequence[Series] = ()  # While `lira eval` runs an episode, the series that it is of.
 
-    def on_episode_end(self, record: Record, module: FewShotModule, data: EpisodeSampler) -> None:
-        """Called on the process that ran the episode."""
+    def on_episode_end(self, series: Series, record: Record, module: FewShotModule) -> None:
+        """Called for each query set, on the process that ran the episode."""
 
     def on_dataset_end(self, data: EpisodeSampler, finished: Finished) -> None:
         """Called on the first process, with all of a dataset's episodes."""
@@ -35,12 +35,16 @@ class GridCallback(Callback):
     def on_test_end(self, trainer: Trainer, module: FewShotModule) -> None:  # type: ignore[override]
         if not (trainer.is_global_zero and (data := module.data)):
             return
-        if not module.results or len(module.outcomes.correct) != len(data.sampler.test_rows):
+        sizes = [len(queries.rows) for queries in data.sampler.query_sets["test"]]
+        if [len(outcomes.correct) for _, outcomes in module.tested] != sizes:
             log.warning("%s skips a test that did not cover the test split.", type(self).__name__)
             return
-        series = self.series or Series.of(module.recipe_as_run, data.sampler)
-        record = series.record(module, data)
-        self.on_episode_end(record, module, data.sampler)
+        each = self.series or Series.each_of(
+            module.recipe_as_run, data.sampler, module.scoring_identity
+        )
+        finished = [(series, [series.record(module, data)]) for series in each]
+        for series, (record,) in finished:
+            self.on_episode_end(series, record, module)
         if not self.series:
-            self.on_dataset_end(data.sampler, [(series, [record])])
+            self.on_dataset_end(data.sampler, finished)
             self.on_grid_end()

@@ -12,7 +12,10 @@ from lira_pl.callbacks.base import Finished, GridCallback
 from lira_pl.datamodules.episodes import EpisodeSampler
 from lira_pl.errors import printable, printable_lines
 from lira_pl.report import tables
+from lira_pl.report.choosing import Choice
 from lira_pl.report.estimates import SeedMean
+from lira_pl.report.measures import FURTHER
+from lira_pl.report.new_classes import base_to_new
 from lira_pl.report.record import Record
 from lira_pl.report.rows import EpisodeKey, episode_key
 from lira_pl.report.study import Study
@@ -24,8 +27,13 @@ _SHOWN = {"accuracy": "Accuracy", "ece": "ECE", "nll": "NLL", "sel95": "Sel@95",
 class ConsoleTable(GridCallback):
     """Prints the results. `out` is the folder to point to at the end, if there is one."""
 
-    def __init__(self, out: Path | None = None, display_names: Mapping[str, str] | None = None):
-        self.out, self.display_names = out, display_names
+    def __init__(
+        self,
+        out: Path | None = None,
+        display_names: Mapping[str, str] | None = None,
+        objective: str | None = None,
+    ):
+        self.out, self.display_names, self.objective = out, display_names, objective
         self.setups: dict[str, dict[str, Any]] = {}
         self.records: dict[EpisodeKey, Record] = {}
 
@@ -33,18 +41,24 @@ class ConsoleTable(GridCallback):
         records = [record for _, series_records in finished for record in series_records]
         self.records |= {episode_key(record.row): record for record in records}
         self.setups |= {series.config_hash: series.setup for series, _ in finished}
-        for title, summary in Study.of(records, self.display_names, self.setups).by_dataset():
+        study = Study.of(records, self.display_names, self.setups)
+        for title, summary in study.by_dataset():
             rows = [
-                [tables.marked(row.label, row.in_calibration_pool), str(row.shots)]
+                [tables.marked([row]), str(row.shots)]
                 + [SeedMean.of(row, m).text(2 if m == "nll" else 1) for m in _SHOWN]
                 for row in summary.itertuples()
             ]
-            facts = f"{records[0].row['n_test']} test images, split {data.source.split_name}"
+            images = study.records(next(summary.itertuples()))[0].row["n_test"]
+            facts = f"{images} test images, split {data.source.split_name}"
             _show(f"{title} ({facts})", ["Method", "Shots", *_SHOWN.values()], rows)
+            if chosen := Choice.of(study, title, self.objective).table():
+                show_table(chosen)
 
     def on_grid_end(self) -> None:
         study = Study.of(list(self.records.values()), self.display_names, self.setups)
-        for table in tables.overall_tables(study):
+        for table in tables.overall_tables(study, without=FURTHER):
+            show_table(table)
+        for table, _ in base_to_new(study):
             show_table(table)
         if self.out:
             print(printable_lines(f"\nResults are in {self.out}: open {self.out / 'report.html'}"))

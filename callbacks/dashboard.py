@@ -12,7 +12,7 @@ from lira_pl.callbacks.base import Finished, GridCallback
 from lira_pl.callbacks.tracking import Tracker
 from lira_pl.callbacks.wandb_runs import log_comparison, log_method, log_mistakes
 from lira_pl.datamodules.episodes import EpisodeSampler
-from lira_pl.report.naming import method_name
+from lira_pl.report.naming import method_name, protocol_words
 from lira_pl.report.record import Record
 from lira_pl.report.rows import EpisodeKey, episode_key
 from lira_pl.report.study import Study
@@ -30,7 +30,9 @@ class Dashboard(GridCallback):
         *,
         with_mistakes: bool = False,
         display_names: Mapping[str, str] | None = None,
+        objective: str | None = None,
     ):
+        self.objective = objective
         self.tracker, self.with_mistakes, self.display_names = tracker, with_mistakes, display_names
         self._records: dict[EpisodeKey, Record] = {}
         self._setups: dict[str, dict[str, Any]] = {}
@@ -48,10 +50,12 @@ class Dashboard(GridCallback):
                 continue  # Running a finished command again must not double its curves.
             columns = series.columns
             group = f"{columns['dataset']}/{columns['backbone']}"
-            group += "/unlabelled" if records[0].row["unlabelled"] != "none" else ""
+            group += "/unlabelled" if columns["unlabelled"] != "none" else ""
+            words = protocol_words(columns | {"unlabelled": "none"})
+            group = "/".join(filter(None, [group, *words, series.queries.shifted_name]))
             name = f"{group}/{method_name(columns, self.display_names)}"
             config = series.setup | columns | _shots_and_seeds(records)
-            fill = partial(self._fill, data.source, records)
+            fill = partial(self._fill, series.queries.source, records)
             if self.tracker.mirror(name, columns["method"], config, group, fill, joins_sweep=False):
                 write_text(receipt, "")
 
@@ -62,7 +66,8 @@ class Dashboard(GridCallback):
     def compare(self) -> None:
         """Log one run that overlays every method that has been tested."""
         records = list(self._records.values())
-        receipt = self._receipt(records, ["comparison", self.display_names or {}])
+        how = ["comparison", self.display_names or {}, *filter(None, [self.objective])]
+        receipt = self._receipt(records, how)
         # A sweep's agent waits for a run, even if these episodes were finished already.
         if records and (self.tracker.sweep_is_waiting or not receipt.exists()):
             study = Study.of(records, self.display_names, self._setups)
@@ -72,7 +77,7 @@ class Dashboard(GridCallback):
             }
             config |= _shots_and_seeds(records)
             name = f"comparison/{'+'.join(config['datasets'])}"
-            fill = partial(log_comparison, study)
+            fill = partial(log_comparison, study, self.objective)
             if self.tracker.mirror(name, "comparison", config, "comparison", fill):
                 write_text(receipt, "")
         self.tracker.print_sync_command()
@@ -80,8 +85,9 @@ class Dashboard(GridCallback):
     def _receipt(self, records: Sequence[Record], how: object) -> Path:
         """The file that marks these results as logged, whether online or offline."""
         what = sorted((*episode_key(r.row), r.row["nll"], len(r.history)) for r in records)
+        validated = sorted(episode_key(r.row) for r in records if "val_nll" in r.row)
         where = [self.tracker.project, self.tracker.entity]
-        return self.tracker.folder / "wandb/finished" / fingerprint([what, how, where])
+        return self.tracker.folder / "wandb/finished" / fingerprint([what, how, where, *validated])
 
     def _fill(self, source: Source, records: Sequence[Record], run: wandb.Run) -> None:
         log_method(records, run)

@@ -12,6 +12,7 @@ from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor
 
 from lira_pl.callbacks.base import Finished, GridCallback
+from lira_pl.callbacks.series import Series
 from lira_pl.datamodules.episodes import EpisodeSampler
 from lira_pl.modules.few_shot import FewShotModule
 from lira_pl.report import predictions
@@ -41,17 +42,19 @@ class ResultFiles(GridCallback):
         save_predictions: bool = False,
         save_probabilities: bool = False,
         display_names: Mapping[str, str] | None = None,
+        objective: str | None = None,
         inputs: Inputs = (),
     ):
         self.store = ResultStore(Path(out).expanduser())
         claim_results_folder(self.store.folder, inputs)
         self.save_predictions = save_predictions or save_probabilities
         self.save_probabilities, self.display_names = save_probabilities, display_names
+        self.objective = objective
         self.config: dict[str, Any] | None = None  # What run.yaml needs to repeat a command.
         self._rows: dict[EpisodeKey, dict[str, Any]] = {}
         self._items: dict[str, Items] = {}  # By hash, since paths can change.
         self._datasets: list[dict[str, Any]] = []
-        self._probabilities: list[Tensor] = []
+        self._probabilities: dict[int, list[Tensor]] = {}  # By dataloader.
 
     def finished_record(self, config_hash: str, shots: int, seed: int) -> Record | None:
         """The episode's record, if it is there with every file that was asked for."""
@@ -62,7 +65,7 @@ class ResultFiles(GridCallback):
         return None
 
     def on_test_start(self, trainer: Trainer, module: LightningModule) -> None:
-        self._probabilities = []
+        self._probabilities = {}
 
     def on_test_batch_end(
         self,
@@ -74,22 +77,23 @@ class ResultFiles(GridCallback):
         dataloader_idx: int = 0,
     ) -> None:
         if self.save_probabilities:
-            self._probabilities.append(outputs.softmax(1).cpu())
+            self._probabilities.setdefault(dataloader_idx, []).append(outputs.softmax(1).cpu())
 
-    def on_episode_end(self, record: Record, module: FewShotModule, data: EpisodeSampler) -> None:
+    def on_episode_end(self, series: Series, record: Record, module: FewShotModule) -> None:
+        queries, (_, outcomes) = series.queries, module.tested[series.index]
         for suffix in (PREDICTIONS, PROBABILITIES):  # An earlier run's would not match this record.
             self.store.path(*episode_key(record.row), suffix).unlink(missing_ok=True)
         if self.save_predictions:
-            predictions.save_predictions(self.store, record, module.outcomes, data.test_rows)
+            predictions.save_predictions(self.store, record, outcomes, queries.rows)
         if self.save_probabilities:
-            items = [data.source.splits["test"].paths[row] for row in data.test_rows]
-            every_batch, labels = torch.cat(self._probabilities), module.outcomes.label
+            items = [queries.source.splits["test"].paths[row] for row in queries.rows]
+            every_batch, labels = torch.cat(self._probabilities[series.index]), outcomes.label
             predictions.save_probabilities(self.store, record, every_batch, labels, items)
         self.store.save(record)
 
     def on_dataset_end(self, data: EpisodeSampler, finished: Finished) -> None:
-        test = data.source.splits["test"]
         for series, records in finished:
+            test = series.queries.source.splits["test"]
             self.store.write_setups({series.config_hash: series.setup})
             self._items[series.config_hash] = Items(test.paths, test.labels, columns=test.columns)
             self._rows |= {episode_key(record.row): record.row for record in records}
@@ -112,7 +116,8 @@ class ResultFiles(GridCallback):
         with self._lock():
             if self.save_predictions:
                 predictions.join_predictions(self.store, list(self._rows.values()), self._items)
-            write_report(Study.read([self.store.folder], self.display_names), self.store.folder)
+            study = Study.read([self.store.folder], self.display_names)
+            write_report(study, self.store.folder, objective=self.objective)
 
     def _lock(self) -> FileLock:
         """Another run may be writing in this folder too."""

@@ -9,10 +9,13 @@ import wandb
 
 from lira_pl.callbacks.wandb_charts import chart_by_shots, plotly_chart
 from lira_pl.report import figures
+from lira_pl.report.choosing import Choice
+from lira_pl.report.new_classes import base_to_new, mean_harmonic_mean
 from lira_pl.report.owned_folder import file_stems
 from lira_pl.report.record import Record
-from lira_pl.report.rows import COLUMNS, METRICS, TIMES
+from lira_pl.report.rows import TIMES, measured_columns
 from lira_pl.report.study import Study
+from lira_pl.report.table import Table
 from lira_pl.sources.source import Source
 
 _THUMBNAIL_PIXELS = 256
@@ -21,22 +24,22 @@ _THUMBNAIL_PIXELS = 256
 def log_method(records: Sequence[Record], run: wandb.Run) -> None:
     """One method on one dataset. Its keys are the same in every run, so W&B overlays the runs."""
     study = Study.of(records)
-    summary = study.summary.sort_values("shots")
+    summary, metrics = study.summary.sort_values("shots"), measured_columns(study.rows)
     summary[TIMES] = study.results.groupby("shots")[TIMES].min().to_numpy()  # As in the report.
-    names = {metric: metric for metric in METRICS} | {time: f"cost/{time}" for time in TIMES}
-    names |= {f"{metric}_se": f"standard_error/{metric}" for metric in METRICS}
+    names = {metric: metric for metric in metrics} | {time: f"cost/{time}" for time in TIMES}
+    names |= {f"{metric}_se": f"standard_error/{metric}" for metric in metrics}
     run.define_metric("shots", hidden=True)
     for name in names.values():
         run.define_metric(name, step_metric="shots")
     for row in summary.to_dict("records"):
         known = {name: row[column] for column, name in names.items() if not math.isnan(row[column])}
         run.log({"shots": row["shots"], **known})
-    run.summary.update(_means(summary))
+    run.summary.update(_means(summary[metrics], "mean_"))
     reliability = figures.reliability_diagrams(study, summary)
     risk = figures.risk_coverage_curves(study, summary)
     run.log(
         {
-            "episodes": _table(study.results[COLUMNS]),
+            "episodes": _table(study.rows),
             "curves/reliability": chart_by_shots("Reliability (%)", reliability),
             "curves/risk_coverage": chart_by_shots("Risk against coverage (%)", risk),
         }
@@ -55,12 +58,18 @@ def log_mistakes(source: Source, record: Record, run: wandb.Run) -> None:
     run.log({"mistakes": table})
 
 
-def log_comparison(study: Study, run: wandb.Run) -> None:
+def log_comparison(study: Study, objective: str | None, run: wandb.Run) -> None:
     """Every method overlaid, with a section of the workspace for each dataset."""
     conditions = dict(study.by_dataset())
     logged: dict[str, Any] = {}
-    for section, summary in zip(file_stems(conditions), conditions.values(), strict=True):
-        charts = figures.against_shots(summary)
+    for section, (condition, summary) in zip(
+        file_stems(conditions), conditions.items(), strict=True
+    ):
+        choice = Choice.of(study, condition, objective)
+        if chosen := choice.table():
+            logged[f"{section}/chosen_on_validation"] = _text_table(chosen)
+        charts = figures.against_shots(study, summary)
+        charts |= {f"setting_{at}_{one.x.column}": one for at, one in enumerate(choice.charts())}
         for kind, by_shots in {
             "reliability": figures.reliability_diagrams(study, summary),
             "risk_coverage": figures.risk_coverage_curves(study, summary),
@@ -68,17 +77,33 @@ def log_comparison(study: Study, run: wandb.Run) -> None:
         }.items():
             charts |= {f"{kind}_K{shots}": chart for shots, chart in by_shots.items()}
         logged |= {f"{section}/{name}": plotly_chart(chart) for name, chart in charts.items()}
+    halves = list(base_to_new(study))
+    for stem, (table, chart) in zip(file_stems(t.title for t, _ in halves), halves, strict=True):
+        logged |= {f"{stem}/table": _text_table(table), f"{stem}/chart": plotly_chart(chart)}
+    if halves:
+        logged["mean_harmonic_mean"] = mean_harmonic_mean(study)
+    summary, metrics = study.summary, measured_columns(study.rows)
     columns = ["dataset", "backbone", "method", "label", "unlabelled", "shots", "seeds"]
-    columns += [column for metric in METRICS for column in (metric, f"{metric}_se")]
-    run.log({"summary": _table(study.summary[columns]), **logged, **_means(study.summary)})
-    if run.sweep_id:  # A sweep may name any metric that a method's run ends with.
-        last = study.summary[study.summary["shots"] == study.summary["shots"].max()]
-        run.summary.update(last[METRICS].mean().dropna().to_dict())
+    columns += [column for metric in metrics for column in (metric, f"{metric}_se")]
+    columns += ["test_dataset", "classes", "imbalance", "label_noise", "calibrator"]
+    # No mean mixes a dataset's own test split with other datasets, or with its new classes.
+    shifted, new = summary["test_dataset"] != summary["dataset"], summary["classes"] == "new"
+    for prefix, rows in {"": ~(shifted | new), "shift_": shifted, "new_": new}.items():
+        own = summary[rows]
+        logged |= _means(own[metrics], f"{prefix}mean_")
+        if run.sweep_id:  # A sweep may name any metric that a method's run ends with.
+            run.summary.update(_means(own[own["shots"] == own["shots"].max()][metrics], prefix))
+    run.log({"summary": _table(summary[columns]), **logged})
 
 
-def _means(summary: pd.DataFrame) -> dict[str, float]:
+def _means(metrics: pd.DataFrame, prefix: str) -> dict[str, float]:
     """These are for sorting runs, which W&B promises only for letters, digits and underscores."""
-    return summary[METRICS].mean(skipna=False).dropna().add_prefix("mean_").to_dict()
+    return metrics.mean(skipna=False).dropna().add_prefix(prefix).to_dict()
+
+
+def _text_table(table: Table) -> wandb.Table:
+    texts = [[cell.text for cell in row] for row in table.rows]
+    return _table(pd.DataFrame(texts, columns=table.header))
 
 
 def _table(frame: pd.DataFrame) -> wandb.Table:

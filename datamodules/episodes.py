@@ -12,9 +12,12 @@ from torch import Tensor
 from lira_pl.adapters import Features, Task
 from lira_pl.adapters.recipes import Recipe
 from lira_pl.adapters.task import take
+from lira_pl.datamodules.query_sets import Classes, QuerySet, class_range, shifted_sets
+from lira_pl.datamodules.support import noisy_labels, uneven_shots
 from lira_pl.errors import LiraError
 from lira_pl.images.picture import report_unreadable
 from lira_pl.settings.common import DEFAULT_SHOTS
+from lira_pl.settings.experiments import SupportOptions
 from lira_pl.sources.items import Items
 from lira_pl.sources.source import Source
 
@@ -32,10 +35,14 @@ class EpisodeSampler:
         with_validation: bool = False,
         skip_unreadable: bool = False,
         unlabelled: Unlabelled = "none",
+        options: SupportOptions | None = None,
+        test_data: Sequence[Source] = (),
     ):
         self.source, self.seeds, self.skip_unreadable = source, seeds, skip_unreadable
         self.with_validation, self.unlabelled = with_validation, unlabelled
+        self.options = options or SupportOptions()
         source.require_every_class()
+        _require_one_protocol(source, self.options.base_to_new, bool(test_data), unlabelled)
         self.shots = _feasible(source, shots)
         if "test" not in source.labels:
             raise LiraError(f"{source.name} has no test images. Add some, or more images a class.")
@@ -44,7 +51,17 @@ class EpisodeSampler:
                 f"--tuning validation needs a validation split, and {source.name} has none. "
                 "Add one, or use --tuning none."
             )
-        self.queries: dict[str, Items] = {}  # The readable rows of each split that has been read.
+        taught: Classes = "base" if self.options.base_to_new else "all"
+        # By split. The first of each has the classes that the support set has.
+        self.query_sets = {
+            split: [QuerySet.own(source, split, taught)]
+            for split in ("val", "test")
+            if split in source.labels
+        }
+        self.query_sets["test"] += shifted_sets(source, test_data)
+        if taught == "base":
+            self.query_sets["test"].append(QuerySet.own(source, "test", "new"))
+        self.class_names = self.query_sets["test"][0].class_names
         self._largest: dict[int, Items] = {}  # Of the latest seed.
 
     @cached_property
@@ -59,6 +76,7 @@ class EpisodeSampler:
             "protocol": asdict(source.protocol),
             "skip_unreadable": self.skip_unreadable,
             **({} if self.unlabelled == "none" else {"unlabelled": self.unlabelled}),
+            **self.options.model_dump(exclude_defaults=True),
         }
 
     def recipe_to_run(self, recipe: Recipe) -> Recipe:
@@ -68,10 +86,10 @@ class EpisodeSampler:
     def encode_share(self, rank: int, ranks: int, splits: Sequence[str] = ("test",)) -> None:
         """Do one process's part of the encoding that `setup` needs."""
         source = self.source
-        support = [source.support_rows(max(self.shots), seed) for seed in self.seeds]
+        support = [self.support_rows(max(self.shots), seed) for seed in self.seeds]
         source.encode_share("train", np.unique(np.concatenate(support)), rank, ranks)
-        for split in self._unread(splits):
-            source.encode_share(split, None, rank, ranks)
+        for queries in self._unread(splits):
+            queries.source.encode_share(queries.split, queries.listed_rows, rank, ranks)
 
     def setup(self, splits: Sequence[str] = ("test",)) -> None:
         """Encode the support sets and these splits. Stop with a full list of unreadable images."""
@@ -81,33 +99,54 @@ class EpisodeSampler:
         self.source.text  # noqa: B018 - A bad prompt shows now, and not after hours of encoding.
         largest = self._largest
         for seed in reversed(self.seeds) if is_first else ():
-            largest = {seed: self.source.read_support(max(self.shots), seed)}
-        queries = {split: self.source.readable(split) for split in unread}
-        report_unreadable(self.source.unreadable, self.skip_unreadable)
+            largest = {seed: self._read_largest(seed)}
+        found, unreadable = {queries: queries.read() for queries in unread}, self.source.unreadable
+        for queries in unread:
+            unreadable |= queries.source.unreadable
+        report_unreadable(unreadable, self.skip_unreadable)
         self.source.require_every_class()
         if is_first:
             self.source.report_short_classes(max(self.shots))
-        for split, readable in queries.items():
+        for queries, readable in found.items():
             if not readable:
-                raise LiraError(f"{self.source.name} has no readable {split} image.")
-        self._largest, self.queries = largest, self.queries | queries
+                among = "" if queries.classes == "all" else f" of a {queries.classes} class"
+                name = queries.source.name
+                raise LiraError(f"{name} has no readable {queries.split} image{among}.")
+            queries.items = readable
+        self._largest = largest
 
-    def _unread(self, splits: Sequence[str]) -> list[str]:
+    def _unread(self, splits: Sequence[str]) -> list[QuerySet]:
         in_tasks = ["test"] * (self.unlabelled == "test") + ["val"] * self.with_validation
-        return [split for split in dict.fromkeys([*splits, *in_tasks]) if split not in self.queries]
+        wanted = dict.fromkeys([*splits, *in_tasks])
+        return [one for split in wanted for one in self.query_sets[split] if one.items is None]
+
+    def support_rows(self, shots: int, seed: int) -> np.ndarray:
+        """Rows of the training split, class by class. A seed's larger sets contain its smaller."""
+        rows = self.source.support_rows(shots, seed)
+        labels, taught = self.source.labels["train"][rows], len(self.class_names)
+        quotas = np.zeros(len(self.source.class_names), np.int64)
+        quotas[:taught] = uneven_shots(taught, shots, self.options.imbalance, seed)
+        return rows[np.arange(len(rows)) - labels.searchsorted(labels) < quotas[labels]]
+
+    def _read_largest(self, seed: int) -> Items:
+        """An unreadable image gives its place to the next one of its class."""
+        while True:
+            wanted = self.support_rows(max(self.shots), seed)
+            if len(support := self.source.readable("train", wanted)) == len(wanted):
+                return support
 
     def task(self, shots: int, seed: int, device: torch.device | str = "cpu") -> Task:
         """A fresh task with a fresh generator, the same for every method."""
         self.setup(())
         source = self.source
         if seed not in self._largest:
-            self._largest = {seed: source.read_support(max(self.shots), seed)}
+            self._largest = {seed: self._read_largest(seed)}
         largest, train = self._largest[seed], source.splits["train"]
-        support = largest.take(np.isin(largest.rows, source.support_rows(shots, seed)))
+        support = largest.take(np.isin(largest.rows, self.support_rows(shots, seed)))
         return Task.build(
             support.view_features,
-            support.labels,
-            source.text,
+            noisy_labels(support.labels, self.options.label_noise, seed),
+            source.text[: len(self.class_names)],
             source.logit_scale,
             seed=seed,
             raw_prototypes=source.protocol.raw_prototypes,
@@ -117,19 +156,32 @@ class EpisodeSampler:
             device=device,
         )
 
+    @property
+    def new_text(self) -> Tensor:
+        """New classes × prompts × D: all that a method may know about them."""
+        return self.source.text[class_range(self.source, "new").start :]
+
     def _shuffled_test_images(self) -> Features:
         """A split is usually sorted by class, so its own order would give the labels away."""
-        test, generator = self.queries["test"], torch.Generator().manual_seed(0)
-        return take(test.features, torch.randperm(len(test), generator=generator))
+        (features, labels), generator = self.labelled("test"), torch.Generator().manual_seed(0)
+        return take(features, torch.randperm(len(labels), generator=generator))
 
-    @property
-    def test_rows(self) -> np.ndarray:
-        """Where each test image that could be read is in the source's test split."""
-        return self.queries["test"].rows
-
-    def labelled(self, split: str) -> tuple[Features, Tensor]:
+    def labelled(self, split: str, index: int = 0) -> tuple[Features, Tensor]:
+        """The features and the labels of one of the split's `query_sets`."""
         self.setup([split])
-        return self.queries[split].features, torch.from_numpy(self.queries[split].labels)
+        items: Any = self.query_sets[split][index].items
+        return items.features, torch.from_numpy(items.labels)
+
+
+def _require_one_protocol(source: Source, halves: bool, shifts: bool, unlabelled: str) -> None:
+    asked = {"--base-to-new": halves, "--test-data": shifts, "--unlabelled": unlabelled != "none"}
+    if len(flags := [flag for flag in asked if asked[flag]]) > 1:
+        raise LiraError(f"{' and '.join(flags)} are separate protocols. Run one at a time.")
+    if halves and len(class_range(source, "new")) < 2:
+        raise LiraError(
+            f"--base-to-new needs two classes in each half, and {source.name} has "
+            f"{len(source.class_names)} in all."
+        )
 
 
 def _feasible(source: Source, asked: Sequence[int] | None) -> list[int]:

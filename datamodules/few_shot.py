@@ -1,7 +1,7 @@
 """One few-shot episode, as a LightningDataModule."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -14,9 +14,11 @@ from torch import Tensor
 from lira_pl.adapters import Features, Task
 from lira_pl.adapters.task import QUERIES_PER_BATCH, in_batches
 from lira_pl.datamodules.episodes import EpisodeSampler, Unlabelled
+from lira_pl.datamodules.query_sets import open_targets
 from lira_pl.errors import LiraError, listed
 from lira_pl.hardware import adapter_device
 from lira_pl.settings.common import Seed, Settings
+from lira_pl.settings.experiments import SupportOptions
 from lira_pl.sources.opening import SourceReader
 from lira_pl.sources.source import Source
 from lira_pl.storage.hashing import fingerprint, plain
@@ -55,7 +57,8 @@ class FewShotDataModule(LightningDataModule):
 
     `data` is anything that `lira eval --data` takes, a torchvision or Hugging Face dataset, a
     DataFrame, or what `open_dataset` returns. Each keyword but `batch_size` is a flag of `eval`,
-    and None stands for that flag's default.
+    and None stands for that flag's default. `test_data` is a list of further datasets, each of
+    which has a test dataloader after the first. With `base_to_new`, the second has the new classes.
     """
 
     def __init__(
@@ -66,6 +69,10 @@ class FewShotDataModule(LightningDataModule):
         seed: int = 1,
         tuning: Literal["none", "validation"] = "none",
         unlabelled: Unlabelled | None = "none",
+        test_data: Any = None,
+        base_to_new: bool = False,
+        imbalance: float | None = None,
+        label_noise: float | None = None,
         skip_unreadable: bool = False,
         batch_size: int = QUERIES_PER_BATCH,
         root: str | os.PathLike | None = None,
@@ -97,28 +104,46 @@ class FewShotDataModule(LightningDataModule):
         given = dict(locals(), unlabelled=unlabelled or "none")
         super().__init__()
         self._data = data
+        self._test_data = [test_data] if isinstance(test_data, str | os.PathLike) else test_data
+        self._options = SupportOptions.checked(
+            {name: given[name] for name in SupportOptions.model_fields if given[name] is not None}
+        )
         self._chosen = _Choices.checked({name: given.pop(name) for name in _Choices.model_fields})
         self._reading = {
             name: value
             for name, value in given.items()
             if name in SourceReader.model_fields and value is not None
         }
-        if self._reading and isinstance(data, Source | EpisodeSampler):
-            raise LiraError(f"The data is open already, so leave out {listed(self._reading)}.")
+        protocol_keywords = self._options.model_dump(exclude_defaults=True)
+        if test_data is not None:
+            if not isinstance(self._test_data, list | tuple):
+                raise LiraError("test_data is a list of datasets. Write test_data=[dataset].")
+            protocol_keywords["test_data"] = self._test_data
+        fixed = [*self._reading, *(protocol_keywords if isinstance(data, EpisodeSampler) else ())]
+        if fixed and isinstance(data, Source | EpisodeSampler):
+            raise LiraError(f"The data is open already, so leave out {listed(fixed)}.")
         source = self.source  # A mistake shows now, and not inside the Trainer.
         # Lightning compares the arguments with these values, which a DataFrame would not allow.
-        data = data if isinstance(data, str | os.PathLike) else source.name
-        self.save_hyperparameters(plain({"data": data, **dict(self._chosen), **self._reading}))
+        named = {"data": _as_named(data, source.name), **dict(self._chosen), **self._reading}
+        if self._test_data:
+            protocol_keywords["test_data"] = [
+                _as_named(one, type(one).__name__) for one in self._test_data
+            ]
+        self.save_hyperparameters(plain(named | protocol_keywords))
 
     @cached_property
     def sampler(self) -> EpisodeSampler:
         data, chosen = self._data, self._chosen
         if isinstance(data, EpisodeSampler):
             return data
-        if not isinstance(data, Source):
-            data = SourceReader.checked(self._reading).open(data)
+        source = (
+            data if isinstance(data, Source) else SourceReader.checked(self._reading).open(data)
+        )
         options = chosen.tuning == "validation", chosen.skip_unreadable, chosen.unlabelled
-        return EpisodeSampler(data, [chosen.shots], [chosen.seed], *options)
+        targets = open_targets(source, data, self._test_data or ())
+        return EpisodeSampler(
+            source, [chosen.shots], [chosen.seed], *options, self._options, targets
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         """DDP's spawn strategy pickles the datamodule. Each process opens the data for itself."""
@@ -138,7 +163,8 @@ class FewShotDataModule(LightningDataModule):
 
     @property
     def class_names(self) -> list[str]:
-        return self.source.class_names
+        """Those that the adapter is fitted on."""
+        return self.sampler.class_names
 
     @property
     def episode(self) -> str:
@@ -181,12 +207,16 @@ class FewShotDataModule(LightningDataModule):
         """`Trainer.fit` skips validation if the dataset has no such split."""
         return self._batches("val") if "val" in self.source.labels else []
 
-    def test_dataloader(self) -> QueryBatches:
-        return self._batches("test")
+    def test_dataloader(self) -> QueryBatches | Sequence[QueryBatches]:
+        each = [self._batches("test", at) for at in range(len(self.sampler.query_sets["test"]))]
+        return each if len(each) > 1 else each[0]
 
-    def predict_dataloader(self) -> QueryBatches:
-        return self._batches("test")
+    def predict_dataloader(self) -> QueryBatches | Sequence[QueryBatches]:
+        return self.test_dataloader()
 
-    def _batches(self, split: str) -> QueryBatches:
-        features, labels = self.sampler.labelled(split)
-        return QueryBatches(features, labels, self._chosen.batch_size)
+    def _batches(self, split: str, index: int = 0) -> QueryBatches:
+        return QueryBatches(*self.sampler.labelled(split, index), self._chosen.batch_size)
+
+
+def _as_named(data: Any, otherwise: str) -> str | os.PathLike:
+    return data if isinstance(data, str | os.PathLike) else otherwise

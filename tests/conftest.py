@@ -108,4 +108,4 @@ def lira(capsys):
 @pytest.fixture
 def no_report(monkeypatch):
     """Drawing the figures is most of the time of a small run."""
-    monkeypatch.setattr("lira_pl.callbacks.result_files.write_report", lambda *_: None)
+    monkeypatch.setattr("lira_pl.callbacks.result_files.write_report", lambda *_, **__: None)

@@ -4,7 +4,7 @@ import random
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -12,15 +12,19 @@ import torch
 from torch import Tensor
 
 from lira_pl.adapters import networks
+from lira_pl.adapters.algebra import unit
 from lira_pl.adapters.fitted import Fitted, learned, part, parts
 from lira_pl.adapters.settings import calibrated
 from lira_pl.adapters.task import Features, Task, copied, require_sets
 from lira_pl.errors import LiraError
+from lira_pl.matrices import dots
 
 if TYPE_CHECKING:
     from lira_pl.adapters.constants import Entry
 
 __all__ = ["Adapter", "Fitted", "calibrated", "learned", "part", "parts"]
+
+Scorer = Callable[[Features], Tensor]  # From queries to their logits.
 
 
 @dataclass(eq=False, repr=False)
@@ -53,10 +57,12 @@ class Adapter(Fitted):
         require_sets(queries, self.feature_sets, type(self).__name__)
         return self.logits(queries if self.is_built_in() else copied(queries))
 
-    def checked_logits(self, queries: Features, classes: int | None) -> Tensor:
-        """`forward`, with an error for logits of the wrong shape or that are not finite."""
+    def checked_logits(
+        self, queries: Features, classes: int | None, scorer: Scorer | None = None
+    ) -> Tensor:
+        """`forward` or `scorer`, with an error for logits of the wrong shape or not finite."""
         with self.seeded(0):
-            logits = self(queries)
+            logits = scorer(copied(queries)) if scorer else self(queries)
         if not isinstance(logits, Tensor):
             raise LiraError(
                 f"{type(self).__name__}.logits returned {type(logits).__name__}. Return a tensor."
@@ -69,6 +75,15 @@ class Adapter(Fitted):
         else:
             return logits
         raise LiraError(f"{type(self).__name__} gave logits {fault}. Check its code and settings.")
+
+    def for_new_classes(self, task: Task, text: Tensor) -> Scorer:
+        """What scores the classes that base-to-new keeps out of `task`, which it was fitted on.
+
+        `text` is new classes × templates × D, and the result gives Q × new classes logits. Unless
+        a method has something better, they are the zero-shot ones.
+        """
+        weights = unit(replace(task, text=text).prototypes)
+        return lambda queries: task.logit_scale * dots(unit(queries["original"]), weights)
 
     @classmethod
     def calibrate(cls, pool: Iterable[Any], settings: Mapping[str, Any], **options: Any) -> "Entry":

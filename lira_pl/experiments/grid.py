@@ -2,9 +2,11 @@
 
 import gc
 import logging
+import os
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lightning.fabric import Fabric
 from tqdm import tqdm
@@ -18,6 +20,7 @@ from lira_pl.callbacks.resuming import TimedCheckpoint
 from lira_pl.callbacks.series import Series
 from lira_pl.datamodules.episodes import EpisodeSampler
 from lira_pl.datamodules.few_shot import FewShotDataModule
+from lira_pl.datamodules.query_sets import open_targets
 from lira_pl.errors import LiraError, listed
 from lira_pl.experiments.run_config import chosen_recipes, input_paths, resolved_config
 from lira_pl.hardware import adapter_device
@@ -25,12 +28,13 @@ from lira_pl.modules.checkpoints import CHECKPOINT_KEY
 from lira_pl.modules.few_shot import FewShotModule
 from lira_pl.modules.processes import episode_trainer, wait_for_all
 from lira_pl.modules.scoring import clock
+from lira_pl.report.choosing import require_objective
+from lira_pl.report.measures import STANDARD, describe
 from lira_pl.report.naming import parse_display_names
 from lira_pl.report.record import Record
-from lira_pl.report.rows import EpisodeKey
-from lira_pl.settings.experiments import Evaluation, TrainingRun
+from lira_pl.report.rows import VALIDATION, EpisodeKey
+from lira_pl.settings.experiments import Evaluation, SupportOptions, TrainingRun
 from lira_pl.sources.opening import SourceReader
-from lira_pl.sources.source import Source
 
 log = logging.getLogger(__name__)
 
@@ -42,13 +46,15 @@ class Job(NamedTuple):
     """One method on one episode."""
 
     recipe: Recipe
-    series: Series
+    options: dict[str, Any]  # The keywords of its module.
+    series: list[Series]  # One for each query set.
+    validates: bool
     shots: int
     seed: int
 
     @property
-    def key(self) -> EpisodeKey:
-        return self.series.config_hash, self.shots, self.seed
+    def keys(self) -> list[EpisodeKey]:
+        return [(series.config_hash, self.shots, self.seed) for series in self.series]
 
 
 class EpisodeGrid:
@@ -56,6 +62,9 @@ class EpisodeGrid:
 
     def __init__(self, settings: Evaluation):
         self.settings, self.recipes = settings, chosen_recipes(settings)
+        self.options: list[dict[str, Any]] = [{}]
+        self.scorings = [FewShotModule("zero-shot", **one).scoring_identity for one in self.options]
+        self._check_objective()
         self.names = parse_display_names(settings.display_names)
         known = {*list_adapters(), *(recipe.name for recipe in self.recipes)}
         # This is no error, since the folder may hold a user's method from an earlier run.
@@ -66,10 +75,19 @@ class EpisodeGrid:
             save_predictions=settings.save_predictions,
             save_probabilities=settings.save_probabilities,
             display_names=self.names,
+            objective=settings.objective,
             inputs=input_paths(settings),
         )
         self.files.config = resolved_config(settings, self.recipes)
-        self.callbacks: list[GridCallback] = [self.files, ConsoleTable(settings.out, self.names)]
+        console = ConsoleTable(settings.out, self.names, settings.objective)
+        self.callbacks: list[GridCallback] = [self.files, console]
+
+    def _check_objective(self) -> None:
+        own = {
+            name: describe(name, one) for name, one in self.scorings[0].get("metrics", {}).items()
+        }
+        if self.settings.objective:
+            require_objective(self.settings.objective, STANDARD | own)
 
     def run(self, fabric: Fabric) -> None:
         settings, self.fabric, self.device = self.settings, fabric, adapter_device(fabric.device)
@@ -77,7 +95,7 @@ class EpisodeGrid:
             self.callbacks.append(self._dashboard())
         reader = SourceReader.of(settings, accelerator=str(fabric.device))
         # Every dataset is checked before the first is encoded, and let go of once it is done.
-        waiting = [self._sampler(reader.open(data)) for data in settings.data]
+        waiting = [self._sampler(reader, data) for data in settings.data]
         while waiting:
             self._run_dataset(waiting.pop(0))
         if fabric.is_global_zero:
@@ -93,28 +111,51 @@ class EpisodeGrid:
         tracker = Tracker(
             settings.out, settings.wandb, settings.wandb_project, settings.wandb_entity
         )
-        return Dashboard(tracker, with_mistakes=settings.wandb_mistakes, display_names=self.names)
+        return Dashboard(
+            tracker,
+            with_mistakes=settings.wandb_mistakes,
+            display_names=self.names,
+            objective=settings.objective,
+        )
 
-    def _sampler(self, source: Source) -> EpisodeSampler:
-        settings = self.settings
+    def _sampler(self, reader: SourceReader, data: str) -> EpisodeSampler:
+        settings, source = self.settings, reader.open(data)
         for recipe in self.recipes:
             recipe.require_features(bool(source.encoder_adapter))
         tuned = settings.tuning == "validation" and any(r.kind.tunable for r in self.recipes)
         options = tuned, settings.skip_unreadable, settings.unlabelled
-        return EpisodeSampler(source, settings.shots, settings.seeds, *options)
+        if "val" not in source.labels and (choosing := self._choosing()):
+            message = f"{source.name} has no validation split on which to choose a setting"
+            if settings.objective:
+                raise LiraError(f"{message}. Add one, or leave out --objective.")
+            log.warning("%s of %s. Do not choose by the test figures.", message, listed(choosing))
+        support = SupportOptions.of(settings)
+        targets = open_targets(source, data, settings.test_data or ())
+        return EpisodeSampler(source, settings.shots, settings.seeds, *options, support, targets)
+
+    def _choosing(self) -> list[str]:
+        """The methods to score on validation: those with several settings, or a sweep's trial."""
+        always = self.settings.objective or os.environ.get("WANDB_SWEEP_ID")
+        variants = Counter(recipe.name for recipe in self.recipes)
+        return [name for name in variants if always or variants[name] > 1]
 
     def _run_dataset(self, sampler: EpisodeSampler) -> None:
-        pairs = [(recipe, Series.of(recipe, sampler)) for recipe in self.recipes]
-        distinct = {series.config_hash: (recipe, series) for recipe, series in pairs}.values()
+        choosing = self._choosing() if "val" in sampler.query_sets else []
+        distinct = {}
+        for recipe in self.recipes:
+            for options, scoring in zip(self.options, self.scorings, strict=True):
+                each = Series.each_of(recipe, sampler, scoring)
+                distinct[each[0].config_hash] = recipe, options, each, recipe.name in choosing
         jobs = [
-            Job(recipe, series, shots, seed)
+            Job(*method, shots, seed)
             for seed in sampler.seeds  # Outermost, since a seed's support features are read once.
-            for recipe, series in distinct
+            for method in distinct.values()
             for shots in sampler.shots
         ]
         if self.settings.force and self.fabric.is_global_zero:
             for job in jobs:  # All at once, so that an interrupted run resumes without the flag.
-                self.files.store.path(*job.key).unlink(missing_ok=True)
+                for key in job.keys:
+                    self.files.store.path(*key).unlink(missing_ok=True)
                 (self._checkpoints(job) / "last.ckpt").unlink(missing_ok=True)
         unfinished = self._unfinished(jobs)
         if done := len(jobs) - len(unfinished):
@@ -125,18 +166,22 @@ class EpisodeGrid:
             unfinished = self._unfinished(jobs)  # What did not reach this machine's disk.
         if self.fabric.is_global_zero:
             self._run_jobs(sampler, [jobs[at] for at in unfinished])
-            finished = [(series, self._records(series, sampler)) for _, series in distinct]
+            every = [series for _, _, each, _ in distinct.values() for series in each]
+            finished = [(series, self._records(series, sampler)) for series in every]
             for callback in self.callbacks:
                 callback.on_dataset_end(sampler, finished)
 
     def _unfinished(self, jobs: Sequence[Job]) -> list[int]:
+        return [at for at, job in enumerate(jobs) if not self._is_finished(job)]
+
+    def _is_finished(self, job: Job) -> bool:
         """An episode that `eval` fitted has no loss curve, so `train` runs it again."""
-        records = (self.files.finished_record(*job.key) for job in jobs)
-        return [
-            at
-            for at, (job, record) in enumerate(zip(jobs, records, strict=True))
-            if not record or (self._trains(job.recipe) and not record.history)
-        ]
+        return all(
+            (record := self.files.finished_record(*key))
+            and (record.history or not self._trains(job.recipe))
+            and (f"{VALIDATION}nll" in record.row or not job.validates)
+            for key in job.keys
+        )
 
     def _records(self, series: Series, sampler: EpisodeSampler) -> list[Record]:
         records = []
@@ -150,14 +195,14 @@ class EpisodeGrid:
     def _run_share(self, sampler: EpisodeSampler, jobs: Sequence[Job]) -> None:
         rank, ranks = self.fabric.global_rank, self.fabric.world_size
         if jobs:
-            sampler.encode_share(rank, ranks)
+            sampler.encode_share(rank, ranks, _splits(jobs))
         wait_for_all(self.fabric)
         self._run_jobs(sampler, jobs[rank::ranks])
         wait_for_all(self.fabric)
 
     def _run_jobs(self, sampler: EpisodeSampler, jobs: Sequence[Job]) -> None:
         if jobs:
-            sampler.setup()
+            sampler.setup(_splits(jobs))
         quiet, collected = not self.fabric.is_global_zero, clock()
         for job in tqdm(jobs, "Episodes", delay=2, mininterval=1, disable=quiet):
             self._run_job(sampler, job)
@@ -169,18 +214,27 @@ class EpisodeGrid:
     def _run_job(self, sampler: EpisodeSampler, job: Job) -> None:
         data = FewShotDataModule(sampler, shots=job.shots, seed=job.seed)
         recipe = sampler.recipe_to_run(job.recipe)
-        module = FewShotModule(recipe.build(), whole_epoch_steps=True, log_metrics=False)
+        module = FewShotModule(
+            recipe.build(), whole_epoch_steps=True, log_metrics=False, **job.options
+        )
         if self._trains(recipe):
             folder = self._checkpoints(job)
             saver = TimedCheckpoint(folder, [CHECKPOINT_KEY], _SECONDS_PER_CHECKPOINT)
             trainer = episode_trainer(self.device, [saver], max_epochs=module.adapter.epochs)
             trainer.fit(module, datamodule=data, ckpt_path=saver.resumable, weights_only=True)
             trainer.save_checkpoint(saver.file)
+        if job.validates:
+            trainer = episode_trainer(self.device, [], limit_val_batches=None)
+            trainer.validate(module, datamodule=data, verbose=False)
         self.files.series = job.series
         episode_trainer(self.device, [self.files]).test(module, datamodule=data, verbose=False)
 
     def _checkpoints(self, job: Job) -> Path:
-        return self.files.store.path(*job.key, ".checkpoints")
+        return self.files.store.path(*job.keys[0], ".checkpoints")
 
     def _trains(self, recipe: Recipe) -> bool:
         return isinstance(self.settings, TrainingRun) and recipe.is_trainable
+
+
+def _splits(jobs: Sequence[Job]) -> list[str]:
+    return ["test", "val"] if any(job.validates for job in jobs) else ["test"]

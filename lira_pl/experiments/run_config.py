@@ -58,15 +58,20 @@ def _may_read_adapted(recipe: Recipe) -> bool:
 def input_paths(settings: Evaluation) -> list[Path | None]:
     """The files and folders that the run reads, which its results must not replace."""
     named = [value for name, value in settings if isinstance(value, Path) and name != "out"]
-    datasets = [locate(data, settings.root) for data in settings.data]
+    datasets = [
+        locate(data, settings.root) for data in [*settings.data, *(settings.test_data or ())]
+    ]
     return [*named, *datasets, *(settings.constants or ()), settings.config_file]
 
 
 def resolved_config(settings: Evaluation, recipes: Sequence[Recipe]) -> dict[str, Any]:
     """The settings with nothing left to the constants or the working directory."""
     config = {k: str(v.resolve()) if isinstance(v, Path) else v for k, v in settings}
-    paths = {data: locate(data, settings.root) for data in settings.data}
-    config["data"] = [str(path.absolute()) if path else data for data, path in paths.items()]
+    for key in ("data", "test_data"):
+        paths = {data: locate(data, settings.root) for data in config[key] or ()}
+        config[key] = [
+            str(path.absolute()) if path else data for data, path in paths.items()
+        ] or None
     config["backbone"] = settings.backbone and canonical_name(settings.backbone)
     config["constants"] = settings.constants and [
         _copy_of(constants, settings.out) for constants in settings.constants

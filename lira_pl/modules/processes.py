@@ -103,9 +103,8 @@ def episode_trainer(device: torch.device, callbacks: list[Callback], **options: 
         default_root_dir=NO_ROOT_FOLDER,
         callbacks=callbacks,
         logger=False,
-        limit_val_batches=0,  # Only --tuning validation may read those labels.
         enable_checkpointing=any(isinstance(callback, Checkpoint) for callback in callbacks),
         enable_progress_bar=False,
         enable_model_summary=False,
-        **options,
+        **{"limit_val_batches": 0} | options,  # Training must not read those labels.
     )

@@ -5,16 +5,20 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
+from statistics import harmonic_mean
 from typing import Any, Self
 
 import torch
 from lightning.pytorch import LightningModule
 from lightning.pytorch.utilities import move_data_to_device
 from torch import Tensor
+from torchmetrics import MetricCollection
 
 from lira_pl.adapters import Adapter, Features, Task
+from lira_pl.adapters.base import Scorer
 from lira_pl.adapters.task import take
 from lira_pl.datamodules.few_shot import FewShotDataModule
+from lira_pl.datamodules.query_sets import QuerySet
 from lira_pl.errors import LiraError
 from lira_pl.hardware import adapter_device, exact_float32
 from lira_pl.metrics import standard_metrics
@@ -22,6 +26,8 @@ from lira_pl.metrics.functional import Outcomes
 from lira_pl.modules.workers import ATTRIBUTES_KEY, is_worker, report_back
 
 log = logging.getLogger(__name__)
+
+Labelled = tuple[Features, Tensor]
 
 _NOT_PERCENT = ("nll", "brier", "aurc")
 _DECIMALS = 8  # More would only show float rounding, as in 57.99999999999999.
@@ -37,18 +43,37 @@ def clock() -> float:
 class ScoringModule(LightningModule):
     """Fits an adapter on the datamodule's episode, unless it is already, and scores queries."""
 
-    outcomes: Outcomes  # Each image's prediction, confidence and so on, beside `results`.
-    _REPORTED: tuple[str, ...] = ("results", "history", "fit_seconds", "predict_seconds")
+    _REPORTED: tuple[str, ...] = (
+        *("results", "validated", "history", "fit_seconds", "_scoring_seconds"),
+    )
 
     def __init__(self, adapter: Adapter, log_metrics: bool):
         super().__init__()
         self.adapter, self.log_metrics = adapter, log_metrics
-        # Under DDP every process sees all the logits, so there is nothing to merge.
-        self.metrics = standard_metrics(sync_on_compute=False)
-        self.results: dict[str, float] = {}  # Of the latest test or validation.
+        self.scoring_identity: dict[str, Any] = {}  # What is not the default in how it is scored.
+        # Of the latest test or validation. A further query set's keys start with its name and a /.
+        self.results: dict[str, float] = {}
+        self.tested: list[tuple[dict[str, float], Outcomes]] = []  # The same, by query set.
+        self.validated: dict[str, float] = {}  # Of `Trainer.validate`, until the weights change.
         self.history: list[dict[str, float]] = []  # Of `Trainer.fit`, by epoch.
-        self.fit_seconds = self.predict_seconds = 0.0
+        self.fit_seconds = 0.0
+        self._scoring_seconds: dict[int, float] = {}  # By query set.
+        self._metrics: dict[int, MetricCollection] = {}  # By query set.
+        self._new_class_logits: Scorer | None = None
         self._predictions: list[Tensor] | None = None  # Kept only by a worker, to send back.
+
+    @property
+    def outcomes(self) -> Outcomes:
+        """Each image's prediction, confidence and so on, in the first query set."""
+        return self.tested[0][1]
+
+    @property
+    def predict_seconds(self) -> float:
+        return sum(self._scoring_seconds.values())
+
+    def seconds_on(self, index: int) -> float:
+        """The part of `predict_seconds` that one query set took."""
+        return self._scoring_seconds[index]
 
     def forward(self, queries: Features) -> Tensor:
         """Logits for Q × D features by set."""
@@ -71,7 +96,7 @@ class ScoringModule(LightningModule):
             task = data.task(device)
             start = clock()
             yield task if self.adapter.tunable else replace(task, validation=None)
-        self.adapter.fitted_episode, self.history = data.episode, []
+        self.adapter.fitted_episode, self.history, self.validated = data.episode, [], {}
         self.fit_seconds = clock() - start
 
     def _begin_scoring(self) -> None:
@@ -89,24 +114,37 @@ class ScoringModule(LightningModule):
             raise LiraError("The adapter is not fitted. Give the Trainer a FewShotDataModule.")
         elif not self.data and self.trainer.world_size > 1:
             raise LiraError("With several processes, give the Trainer a FewShotDataModule.")
-        self.metrics.reset()
-        self.results, self.predict_seconds = {}, 0.0
+        self.results, self.tested, self._metrics, self._scoring_seconds = {}, [], {}, {}
+        self._new_class_logits = None
 
     on_validation_start = on_test_start = on_predict_start = _begin_scoring
 
-    def test_step(self, batch: tuple[Features, Tensor], batch_idx: int = 0) -> Tensor:
+    def _query_set(self, index: int) -> QuerySet | None:
+        """What a dataloader holds. Validation has the same classes as the first of a test."""
+        return self.data.sampler.query_sets["test"][index] if self.data else None
+
+    def _new_metrics(self, classes: int) -> MetricCollection:
+        """Under DDP every process sees all the logits, so there is nothing to merge."""
+        return standard_metrics(sync_on_compute=False)
+
+    def test_step(self, batch: Labelled, batch_idx: int = 0, dataloader_idx: int = 0) -> Tensor:
         """Callbacks get the logits as the step's output."""
         queries, labels = batch
-        logits = self._logits(queries)
-        self.metrics.update(logits, labels)
+        logits = self._logits(queries, dataloader_idx)
+        if dataloader_idx not in self._metrics:
+            self._metrics[dataloader_idx] = self._new_metrics(logits.shape[1]).to(logits.device)
+        self._metrics[dataloader_idx].update(logits, labels)
         return logits
 
-    def validation_step(self, batch: tuple[Features, Tensor], batch_idx: int = 0) -> Tensor:
+    def validation_step(self, batch: Labelled, batch_idx: int = 0) -> Tensor:
         return self.test_step(batch, batch_idx)
 
-    def predict_step(self, batch: Features | tuple[Features, Tensor], batch_idx: int = 0) -> Tensor:
+    def predict_step(
+        self, batch: Features | Labelled, batch_idx: int = 0, dataloader_idx: int = 0
+    ) -> Tensor:
         """Images × classes probabilities."""
-        return self._logits(batch if isinstance(batch, Mapping) else batch[0]).softmax(1)
+        queries = batch if isinstance(batch, Mapping) else batch[0]
+        return self._logits(queries, dataloader_idx).softmax(1)
 
     def on_predict_batch_end(self, outputs: Any, *_: Any, **__: Any) -> None:
         if self._predictions is not None:
@@ -117,41 +155,65 @@ class ScoringModule(LightningModule):
 
     def on_validation_epoch_end(self) -> None:
         self._log_results("val_")
+        # During `fit`, the weights that are tested later may be those of another epoch.
+        self.validated = self.results if self.trainer.state.fn == "validate" else {}
 
     def _log_results(self, prefix: str) -> None:
         """Compute and log the metrics, with the names and the units of results.csv."""
-        self.outcomes = self.metrics["accuracy"].outcomes  # type: ignore[assignment]
-        self.results = {
-            name: round(float(value) * (1 if name in _NOT_PERCENT else 100), _DECIMALS)
-            for name, value in self.metrics.compute().items()
-        }
-        counts = {} if prefix else {"n_test": len(self.outcomes.correct)}
-        self._log_exactly({prefix + name: v for name, v in (self.results | counts).items()})
+        for index, metrics in self._metrics.items():
+            outcomes: Any = metrics["accuracy"].outcomes
+            results = {
+                name: round(float(value) * (1 if name in _NOT_PERCENT else 100), _DECIMALS)
+                for name, value in metrics.compute().items()
+            }
+            self.tested.append((results, outcomes))
+            queries = self._query_set(index)
+            start = f"{queries.name if queries else index}/" if index else ""
+            self.results |= {start + name: value for name, value in results.items()}
+            if queries and queries.classes == "new":
+                both = [one["accuracy"] for one, _ in self.tested]
+                self.results["harmonic_mean"] = float(harmonic_mean(both))
+            self._log_exactly({} if prefix else {f"{start}n_test": len(outcomes.correct)})
+        self._log_exactly({prefix + name: value for name, value in self.results.items()})
 
     def _log_exactly(self, values: Mapping[str, float]) -> None:
         for name, value in values.items() if self.log_metrics else ():
             exact = torch.tensor(value, dtype=torch.float64, device=self.device)
             self.log(name, exact, sync_dist=self.trainer.world_size > 1)
 
-    def _logits(self, queries: Features) -> Tensor:
+    def _logits(self, queries: Features, index: int) -> Tensor:
         """Under DDP each process scores its share of the batch, and then they all have it whole."""
         start, ranks = clock(), self.trainer.world_size
         if ranks == 1:
-            logits = self._own_logits(queries)
+            logits = self._own_logits(queries, index)
         else:
             rows = torch.arange(len(queries["original"])).tensor_split(ranks)[self.global_rank]
-            own = self._own_logits(take(queries, rows)) if len(rows) else None
+            own = self._own_logits(take(queries, rows), index) if len(rows) else None
             shares: list[Any] = [None] * ranks
             with torch.inference_mode(False):  # gloo writes into its buffers from another thread.
                 torch.distributed.all_gather_object(shares, None if own is None else own.cpu())
             logits = torch.cat([share for share in shares if share is not None]).to(self.device)
-        self.predict_seconds += clock() - start
+        self._scoring_seconds[index] = self._scoring_seconds.get(index, 0) + clock() - start
         return logits
 
-    def _own_logits(self, queries: Features) -> Tensor:
-        classes = len(self.data.class_names) if self.data else None
+    def _own_logits(self, queries: Features, index: int) -> Tensor:
+        """Among the query set's own classes. The others are masked before any softmax."""
+        data, its = self.data, self._query_set(index)
         with exact_float32(self.device), self._own_precision():
-            return self.adapter.checked_logits(queries, classes)
+            if data and its and its.classes == "new":
+                classes, scorer = len(its.class_names), self._scorer_of_new_classes(data)
+                return self.adapter.checked_logits(queries, classes, scorer)
+            logits = self.adapter.checked_logits(queries, len(data.class_names) if data else None)
+        return logits[:, its.columns] if its and its.columns else logits
+
+    def _scorer_of_new_classes(self, data: FewShotDataModule) -> Scorer:
+        if not self._new_class_logits:
+            with torch.inference_mode(False), self.adapter.seeded(data.seed):
+                task = data.task(adapter_device(self.trainer.strategy.root_device))
+                task = replace(task, validation=None).clone()
+                text = data.sampler.new_text.to(task.text.device, copy=True)
+                self._new_class_logits = self.adapter.for_new_classes(task, text)
+        return self._new_class_logits
 
     def _own_precision(self) -> AbstractContextManager:
         """Mixed precision is for a user's networks. It would only spoil a built-in method."""
@@ -171,19 +233,22 @@ class ScoringModule(LightningModule):
     def _attributes(self) -> dict[str, Any]:
         """What a Trainer's call leaves on the module, as plain values and tensors."""
         found = {name: getattr(self, name) for name in self._REPORTED}
-        return found | ({"outcomes": [*self.outcomes]} if hasattr(self, "outcomes") else {})
+        return found | {"tested": [[results, [*seen]] for results, seen in self.tested]}
 
     def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
         """A worker's report comes this way too, and holds weights only after `Trainer.fit`."""
         if ATTRIBUTES_KEY not in state_dict:
+            self.validated = {}
             return super().load_state_dict(state_dict, *args, **kwargs)
         weights = dict(state_dict)
         for name, value in weights.pop(ATTRIBUTES_KEY).items():
-            setattr(self, name, Outcomes(*value) if name == "outcomes" else value)
+            setattr(self, name, value)
+        self.tested = [(results, Outcomes(*seen)) for results, seen in self.tested]
         return super().load_state_dict(weights, *args, **kwargs) if weights else None
 
     def teardown(self, stage: str) -> None:
         self.adapter.eval()  # Lightning has put back the mode from before the adapter was fitted.
+        self._new_class_logits = None  # A function cannot be pickled.
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
         """A Trainer on a Mac chooses MPS, on which adapters cannot run."""

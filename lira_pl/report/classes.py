@@ -20,17 +20,17 @@ MOST_CONFUSED = 20  # The names of more classes would be too small to read.
 
 def per_class_rows(study: Study) -> Iterator[list[Any]]:
     """The lines of per_class.csv, for the episodes that have a confusion matrix."""
-    keys = CLASS_COLUMNS[: CLASS_COLUMNS.index("label")]
     for row in study.results.itertuples():
         found = [r for r in study.records(row) if r.row["seed"] == row.seed and r.confusion]
         if not found:
             yield from study.per_class.get((row.config_hash, row.shots, row.seed), [])
             continue
-        episode, (sizes, accuracies) = [getattr(row, key) for key in keys], found[0].per_class()
-        for own in zip(
+        sizes, accuracies = found[0].per_class()
+        episode = {key: getattr(row, key) for key in CLASS_COLUMNS}
+        for label, size, accuracy in zip(
             found[0].class_names, sizes.tolist(), accuracies.round(8).tolist(), strict=True
         ):
-            yield [*episode, *own]
+            yield [*(episode | {"label": label, "n_test": size, "accuracy": accuracy}).values()]
 
 
 def class_table(study: Study, condition: str, summary: pd.DataFrame) -> Table | None:
@@ -47,7 +47,7 @@ def class_table(study: Study, condition: str, summary: pd.DataFrame) -> Table | 
         [
             Cell(first.class_names[index]),
             Cell(str(sizes[index])),
-            *ranked_cells([SeedMean(mean, np.nan) for mean in by_method[:, index]], "accuracy"),
+            *ranked_cells([SeedMean(mean, np.nan) for mean in by_method[:, index]]),
         ]
         for index in tested[:MOST_ROWS]
     ]

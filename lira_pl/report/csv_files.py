@@ -3,6 +3,7 @@
 import csv
 import io
 import logging
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,8 @@ from lira_pl.errors import LiraError, listed
 from lira_pl.storage.spreadsheets import from_text, write_csv
 
 log = logging.getLogger(__name__)
+
+_NUMBER = re.compile(r"[-+.\deE]*|-?inf|nan")  # Or blank, or cut short.
 
 
 def read_rows(path: Path, kind: type[BaseModel]) -> list[dict[str, Any]]:
@@ -37,16 +40,28 @@ def open_table(path: Path, kind: type[BaseModel]) -> csv.DictReader:
     text = path.read_bytes().decode("utf-8-sig", "replace") if path.exists() else ""
     if ",".join(kind.model_fields).startswith(text):
         return csv.DictReader([])
-    reader, header = csv.DictReader(io.StringIO(text, newline="")), set[str]()
+    reader, header, fields = csv.DictReader(io.StringIO(text, newline="")), [], kind.model_fields
     with suppress(csv.Error):
-        header = set(reader.fieldnames or ())
-    required = {name for name, field in kind.model_fields.items() if field.is_required()}
-    if different := (required - header) | (header - set(kind.model_fields)):
+        header = [*(reader.fieldnames or ())]
+    required = {name for name, field in fields.items() if field.is_required()}
+    unknown = set(header) - set(fields)
+    if kind.model_config.get("extra") == "allow" and header[: len(fields)] == [*fields]:
+        # Further metrics follow the usual columns. A column of notes would be lost.
+        unknown = _not_metrics(unknown, text)
+    if different := (required - set(header)) | unknown:
         raise LiraError(
             f"{path} was not written by lira-pl, or was edited: its columns differ in "
             f"{listed(sorted(different), 3)}. Move it away, or choose another --out."
         )
     return reader
+
+
+def _not_metrics(names: set[str], text: str) -> set[str]:
+    found = {name for name in names if not name.isidentifier()}
+    with suppress(csv.Error):
+        for row in csv.DictReader(io.StringIO(text, newline="")) if names else ():
+            found |= {name for name in names if not _NUMBER.fullmatch(row[name] or "")}
+    return found
 
 
 def write_table(path: Path, table: pd.DataFrame) -> None:

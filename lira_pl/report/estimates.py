@@ -9,7 +9,7 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from lira_pl.configs import shipped
-from lira_pl.report.study import COVERAGE_METRICS, HIGHER_IS_BETTER
+from lira_pl.report.measures import COVERAGE_METRICS, STANDARD, Measure
 from lira_pl.report.table import Cell
 from lira_pl.settings.common import DEFAULT_SHOTS
 
@@ -64,16 +64,19 @@ class SeedMean(NamedTuple):
         return f"{self.mean:.{digits}f}{error}" + (f" ({self.failed}✗)" if self.failed else "")
 
 
-def ranked_cells(estimates: Sequence[SeedMean | None], metric: str) -> list[Cell]:
+def ranked_cells(
+    estimates: Sequence[SeedMean | None], measure: Measure = STANDARD["accuracy"]
+) -> list[Cell]:
     """The cells of one comparison, with the best two marked."""
-    digits = 3 if metric == "nll" else 2
+    digits, higher = measure.digits, measure.higher_is_better
     scores = [
         round(one.mean, digits) if one and one.failed < one.seeds else math.nan for one in estimates
     ]
     contenders = {score for score in scores if not math.isnan(score)}
-    if metric in COVERAGE_METRICS:
+    if measure.name in COVERAGE_METRICS:
         contenders.discard(0)  # Selecting nothing wins nothing.
-    podium = sorted(contenders, reverse=metric in HIGHER_IS_BETTER)[:2] if len(scores) > 1 else []
+    is_contest = len(scores) > 1 and higher is not None
+    podium = sorted(contenders, reverse=bool(higher))[:2] if is_contest else []
 
     def cell(estimate: SeedMean, score: float) -> Cell:
         paper = estimate.published
@@ -85,9 +88,9 @@ def ranked_cells(estimates: Sequence[SeedMean | None], metric: str) -> list[Cell
 
 def published(row: Any, metric: str) -> float | None:
     """The papers' figure for a row of the results or the summary. It is NaN for their ✗."""
-    if row.variant or row.test_subset or row.unlabelled != "none":
+    if row.variant or row.test_subset or row.calibrator != "none":
         return None
-    if not _PUBLISHED_SPLIT.fullmatch(row.split):
+    if not _PUBLISHED_SPLIT.fullmatch(row.split) or not row.is_plain:
         return None
     figures: Any = _published()
     method = _PUBLISHED_AS.get(row.method, row.method)

@@ -8,9 +8,8 @@ import pandas as pd
 
 from lira_pl.report.charts import Axis, Curve, LineChart
 from lira_pl.report.looks import Look, method_looks
-from lira_pl.report.naming import setting_suffix
 from lira_pl.report.record import COVERAGES, Record
-from lira_pl.report.study import TITLES, Study
+from lira_pl.report.study import Study
 
 Points = tuple[np.ndarray, np.ndarray]
 
@@ -18,14 +17,14 @@ _SMALLEST_BIN = 0.005  # The accuracy of a smaller share of the images is too no
 _DECIMALS = 6
 
 
-def against_shots(summary: pd.DataFrame) -> dict[str, LineChart]:
+def against_shots(study: Study, summary: pd.DataFrame) -> dict[str, LineChart]:
     """The paper's Fig. 2, for each metric."""
     methods: dict[str, list[Any]] = {label: [] for label in summary["label"]}
     for row in summary.sort_values("shots").itertuples():
         methods[row.label].append(row)
     first, shots = next(summary.itertuples()), Axis("shots", "Shots", doubling=True)
     charts, looks = {}, method_looks(summary)
-    for metric, title in TITLES.items():
+    for metric, title, *_ in study.measures.values():
         found = (_by_shots(rows, metric, looks[label]) for label, rows in methods.items())
         if curves := [curve for curve in found if curve]:
             name = f"{first.condition} {title}"
@@ -106,9 +105,8 @@ def _for_each_k(
 
 
 def _title(row: Any) -> str:
-    unlabelled = ", unlabelled" if row.unlabelled != "none" else ""
-    subset = ", test subset" if row.test_subset else ""
-    return row.source + setting_suffix(row.backbone) + unlabelled + subset
+    setting = row.setting.replace(f"unlabelled {row.unlabelled} images", "unlabelled")
+    return row.source + setting + (", test subset" if row.test_subset else "")
 
 
 def _rounded(values: Any) -> list[float]:

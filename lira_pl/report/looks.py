@@ -52,14 +52,22 @@ def method_looks(summary: pd.DataFrame) -> dict[str, Look]:
     """The look of each method in one condition, by its label."""
     looks, free = {}, list(MARKERS)
     for row in summary.drop_duplicates("label").itertuples():
-        if row.method in _BUILT_IN and not (row.variant or row.constants):
+        if row.method in _BUILT_IN and not _changes(row):
             looks[row.label] = Look(*_BUILT_IN[row.method], _dash(row))
             continue
         # Two colours from a hash can be close, so these methods do not share a marker.
-        look = look_from([row.method, row.variant, row.constants], _dash(row))
+        look = look_from([row.method, row.variant, row.constants, *_calibration(row)], _dash(row))
         looks[row.label] = look if look.marker in free else replace(look, marker=free[0])
         free = [marker for marker in free if marker != looks[row.label].marker] or list(MARKERS)
     return looks
+
+
+def _calibration(row: Any) -> list[str]:
+    return [] if row.calibrator == "none" else [row.calibrator]
+
+
+def _changes(row: Any) -> bool:
+    return bool(row.variant or row.constants or _calibration(row))
 
 
 def _dash(row: Any) -> Dash:
@@ -68,7 +76,7 @@ def _dash(row: Any) -> Dash:
         return "dotted"
     if row.tuning == "validation":
         return "dashed"
-    return "dashdot" if row.variant or row.constants else "solid"
+    return "dashdot" if _changes(row) else "solid"
 
 
 def look_from(name: object, dash: Dash = "solid") -> Look:

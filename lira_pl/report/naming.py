@@ -1,7 +1,8 @@
 """Telling series apart: which of them were run on the same episodes, and what to call each.
 
 A series is the rows of one config hash. A condition is a dataset with its backbone, split, prompts,
-protocol and unlabelled images. Only the series of one condition are ranked against each other.
+protocol and setting. Only the series of one condition are ranked against each other, and only the
+conditions of one setting are averaged.
 """
 
 from collections import defaultdict
@@ -23,7 +24,9 @@ NAMING_COLUMNS = {
     "label": object,  # The name as it is shown, with the method's display name.
     "constants": object,  # The name of the user's constants file, if there is one.
     "earlier": bool,  # Whether the method was run again with other settings or code.
-    "source": object,  # The dataset's name, with a hash if other images have that name too.
+    "source": object,  # The dataset's name, with a hash if others have it too, and any shift.
+    "setting": object,  # The backbone and the protocol, as the end of a title.
+    "is_plain": bool,  # Whether the protocol is the papers' own.
     "condition": object,
     "details": object,  # The end of `condition`, which tells it from the dataset's others.
     "latest": bool,  # Whether this is the dataset's condition that the overall table uses.
@@ -31,7 +34,7 @@ NAMING_COLUMNS = {
     "other_settings": object,  # A hash of the settings, apart from the choice of features.
 }
 _METHOD_SIDE = ("adapter", "encoder_adapter")
-_NOT_FACTS = (*_METHOD_SIDE, "protocol", "dataset", "backbone", "unlabelled")
+_NOT_FACTS = (*_METHOD_SIDE, "protocol", "dataset", "backbone", "unlabelled", "scoring")
 _SHORT_HASH = 6
 
 
@@ -49,13 +52,26 @@ def parse_display_names(entries: Iterable[str] | None) -> dict[str, str]:
 def method_name(row: Mapping[str, Any], display_names: Mapping[str, str] | None = None) -> str:
     method = (display_names or {}).get(row["method"], row["method"])
     tuned = "(tuned)" if row["tuning"] == "validation" else ""
-    return " ".join(filter(None, [method, row["variant"], tuned]))
+    calibrated = "" if row["calibrator"] == "none" else f"+ {row['calibrator']}"
+    return " ".join(filter(None, [method, row["variant"], tuned, calibrated]))
 
 
-def setting_suffix(backbone: str, unlabelled: str = "none") -> str:
-    """What follows a title, as in ", RN50". It is empty for a bank that names no backbone."""
-    suffix = "" if backbone == "unknown" else f", {backbone}"
-    return suffix if unlabelled == "none" else f"{suffix}, unlabelled {unlabelled} images"
+def protocol_words(row: Mapping[str, Any]) -> list[str]:
+    """How a row's episodes differ from the plain ones."""
+    words = {
+        f"unlabelled {row['unlabelled']} images": row["unlabelled"] != "none",
+        f"imbalance {row['imbalance']:.10g}": row["imbalance"] != 1,
+        f"label noise {row['label_noise']:.10g}": row["label_noise"] != 0,
+        f"{row['classes']} classes": row["classes"] != "all",
+        "under shift": row["test_dataset"] != row["dataset"],
+    }
+    return [text for text in words if words[text]]
+
+
+def setting_suffix(row: Mapping[str, Any]) -> str:
+    """What follows a title, as in ", RN50, under shift". A bank may name no backbone."""
+    backbone = [] if row["backbone"] == "unknown" else [row["backbone"]]
+    return "".join(f", {words}" for words in backbone + protocol_words(row))
 
 
 def name_series(
@@ -90,21 +106,22 @@ def _find_sources(
     """Tell apart the datasets that share a name, such as two folders called `data`."""
     by_name: dict[tuple[str, ...], list[list[Series]]] = defaultdict(list)
     for one in oldest_first:
+        one["setting"], one["is_plain"] = setting_suffix(one), not protocol_words(one)
         one["limits"] = one["split"].partition("+")[2]
         one["content"] = str(setups.get(one["config_hash"], {}).get("content", ""))
         one["classes"] = classes.get(one["config_hash"])
     for one in sorted(oldest_first, key=lambda one: (not one["content"], bool(one["limits"]))):
-        datasets = by_name[one["dataset"], one["backbone"], one["unlabelled"]]
+        datasets = by_name[one["dataset"], one["setting"], one["test_dataset"]]
         equal = [own for own in datasets if any(one["content"] == s["content"] for s in own)]
         alike = [own for own in datasets if all(_may_be_one_dataset(one, s) for s in own)]
         if not (found := equal or alike):
             datasets += (found := [[]])
         found[0].append(one)
-    for (name, *_), datasets in by_name.items():
+    for (name, _, tested), datasets in by_name.items():
         for own in datasets:
             mark = f" ({own[0]['content'][:_SHORT_HASH]})" if len(datasets) > 1 else ""
             for one in own:
-                one["source"] = name + mark
+                one["source"] = name + mark + ("" if tested == name else f" to {tested}")
 
 
 def _may_be_one_dataset(first: Series, second: Series) -> bool:
@@ -120,7 +137,7 @@ def _may_be_one_dataset(first: Series, second: Series) -> bool:
 def _find_conditions(oldest_first: Sequence[Series], setups: Setups) -> None:
     by_title: dict[str, list[Series]] = defaultdict(list)
     for one in oldest_first:
-        by_title[one["source"] + setting_suffix(one["backbone"], one["unlabelled"])].append(one)
+        by_title[one["source"] + one["setting"]].append(one)
     for title, group in by_title.items():
         for one in group:
             one["facts"] = _facts(one, setups.get(one["config_hash"]))
@@ -130,7 +147,8 @@ def _find_conditions(oldest_first: Sequence[Series], setups: Setups) -> None:
         )
         for one in group:
             peers = [peer["facts"] for peer in group if peer["test_subset"] == one["test_subset"]]
-            told = [f"split {one['split']}"] if one["test_subset"] else []
+            split = "test_split" if "test_split" in one["facts"] else "split"
+            told = [f"{split} {one['facts'][split]}"] if one["test_subset"] else []
             told = list(dict.fromkeys(told + _telling_facts(one["facts"], peers)))
             one["details"] = f" ({', '.join(told)})" if told else ""
             one["condition"] = title + one["details"]
@@ -164,9 +182,9 @@ def _find_versions(oldest_first: Sequence[Series], setups: Setups) -> None:
         settings = {k: v for k, v in adapter.get("settings", {}).items() if k != "features"}
         one["constants"] = adapter.get("constants", "")
         one["encoder_adapter"] = str(setup.get("encoder_adapter") or "")
-        one["other_settings"] = fingerprint([repr(settings), one["tuning"]])
+        one["other_settings"] = fingerprint([repr(settings), one["tuning"], one["calibrator"]])
         one["version"] = fingerprint([setup.get(key) for key in _METHOD_SIDE]) if setup else ""
-        one["versions"] = newest[one["backbone"], one["unlabelled"], method_name(one)]
+        one["versions"] = newest[one["setting"], method_name(one)]
         if setup:
             one["versions"][one["constants"]] = one["version"]
     for one in oldest_first:

@@ -7,6 +7,8 @@ from pathlib import Path
 from lira_pl import __version__
 from lira_pl.report import classes, figures, overlap, tables
 from lira_pl.report.charts import Chart
+from lira_pl.report.choosing import Choice
+from lira_pl.report.new_classes import base_to_new
 from lira_pl.report.owned_folder import OwnedFolder, file_stems
 from lira_pl.report.rows import CLASS_COLUMNS
 from lira_pl.report.significance import paired_tables
@@ -25,8 +27,10 @@ class Section:
     charts: dict[str, list[Chart]] = field(default_factory=dict)  # By heading.
 
 
-def write_report(study: Study, folder: Path, reference: str = "lira") -> Path:
-    sections = [section for section in _sections(study, reference) if section.tables]
+def write_report(
+    study: Study, folder: Path, reference: str = "lira", objective: str | None = None
+) -> Path:
+    sections = [section for section in _sections(study, reference, objective) if section.tables]
     _write_tables([table for section in sections for table in section.tables], folder)
     charts = [chart for s in sections for group in s.charts.values() for chart in group]
     pictures = _write_figures(charts, folder / "figures")
@@ -36,13 +40,18 @@ def write_report(study: Study, folder: Path, reference: str = "lira") -> Path:
     return page
 
 
-def _sections(study: Study, reference: str) -> Iterator[Section]:
+def _sections(study: Study, reference: str, objective: str | None) -> Iterator[Section]:
+    halves = list(base_to_new(study))
+    drawn: dict[str, list[Chart]] = {"Harmonic mean against shots": [chart for _, chart in halves]}
+    yield Section("Base-to-new", [table for table, _ in halves], drawn)
     yield Section("Summary", [*tables.overall_tables(study), *tables.dataset_tables(study)])
     for condition, summary in study.by_dataset():
+        choice = Choice.of(study, condition, objective)
         by_class = classes.class_table(study, condition, summary)
         confusion = classes.confusion_chart(study, condition, summary, reference)
         charts: dict[str, Iterable[Chart | None]] = {
-            "Each metric against shots": figures.against_shots(summary).values(),
+            "The objective against each setting": choice.charts(),
+            "Each metric against shots": figures.against_shots(study, summary).values(),
             "Reliability diagrams": figures.reliability_diagrams(study, summary).values(),
             "Risk against coverage": figures.risk_coverage_curves(study, summary).values(),
             "Fine-tuning": figures.loss_curves(study, summary).values(),
@@ -50,12 +59,16 @@ def _sections(study: Study, reference: str) -> Iterator[Section]:
         }
         yield Section(
             condition,
-            [*tables.shot_tables(study, condition, summary), *filter(None, [by_class])],
+            [
+                *filter(
+                    None, [choice.table(), *tables.shot_tables(study, condition, summary), by_class]
+                )
+            ],
             {heading: list(filter(None, group)) for heading, group in charts.items()},
         )
     yield Section("Paired tests", list(paired_tables(study, reference)))
     if len(study.overlaps):
-        drawn: dict[str, list[Chart]] = {
+        drawn = {
             "Cosines of pairs of images": list(overlap.histogram_charts(study)),
             "Overlap reduction against accuracy gain": list(overlap.gain_charts(study)),
         }

@@ -19,6 +19,7 @@ from lira_pl.storage.spreadsheets import from_text, write_csv
 
 PREDICTIONS, PROBABILITIES = ".predictions.csv", ".probabilities.npz"  # For `ResultStore.path`.
 _NAMING = ["dataset", "backbone", "method", "shots", "seed"]
+_USUAL = {"variant": "", "calibrator": "none", "classes": "all"}
 
 
 def save_predictions(
@@ -54,8 +55,13 @@ def join_predictions(
 
     `items` is by config hash. Their other columns come last.
     """
-    # With a sweep, the method's name alone does not say whose prediction a line is.
-    variant = ["variant"] if any(row["variant"] for row in rows) else []
+    # The method's name alone may not say whose prediction a line is, or on which test.
+    usual = [_USUAL | {"test_dataset": row["dataset"]} for row in rows]
+    variant = [
+        key
+        for key in (*_USUAL, "test_dataset")
+        if any(row[key] != its[key] for row, its in zip(rows, usual, strict=True))
+    ]
     header = [*_NAMING, "item", "label", "predicted", "confidence", *variant]
     others = [*dict.fromkeys(name for row in rows for name in items[row["config_hash"]].columns)]
     for name in others:

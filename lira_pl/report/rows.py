@@ -48,12 +48,19 @@ Hash = Annotated[str, Field(pattern=r"^\w+$")]  # It names a folder.
 Percent = Annotated[float, Field(ge=0, le=100)]
 Blankable = BeforeValidator(_blank_as_none), AfterValidator(_none_as_nan)
 OptionalPercent = Annotated[Percent | None, *Blankable]
+Measurement = Annotated[float | None, *Blankable]
+Classes = Literal["all", "base", "new"]
 Seconds = Annotated[FiniteFloat, Field(ge=0)]
 EpisodeKey = tuple[str, int, int]  # The config hash, the shots and the seed.
 
 
-class ResultRow(BaseModel, defer_build=True):
-    """One method on one episode. The fields are the columns of results.csv, in their order."""
+class ResultRow(BaseModel, defer_build=True, extra="allow"):
+    """One method on one episode. The fields are the first columns of results.csv, in their order.
+
+    Any further metric follows them, and so does `val_` before each metric of a validation.
+    """
+
+    __pydantic_extra__: dict[str, Measurement]
 
     dataset: Name
     backbone: Name
@@ -83,6 +90,13 @@ class ResultRow(BaseModel, defer_build=True):
     balanced_accuracy: OptionalPercent = math.nan
     unlabelled: Literal["none", "test"] = "none"
     test_subset: bool = False
+    # Format 3 added these.
+    test_dataset: Name = Field(default_factory=lambda row: row.get("dataset"))
+    classes: Classes = "all"
+    imbalance: Annotated[FiniteFloat, Field(ge=1)] = 1.0
+    label_noise: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    calibrator: Name = "none"
+    by_zero_shot: bool = False  # Whether zero-shot stood in for the method on the new classes.
 
     @model_validator(mode="before")
     @classmethod
@@ -124,6 +138,12 @@ class ClassRow(BaseModel, defer_build=True):
     label: str
     n_test: NonNegativeInt
     accuracy: OptionalPercent
+    # Format 3 added these.
+    test_dataset: Name = Field(default_factory=lambda row: row.get("dataset"))
+    classes: Classes = "all"
+    imbalance: Annotated[FiniteFloat, Field(ge=1)] = 1.0
+    label_noise: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    calibrator: Name = "none"
 
 
 COLUMNS = list(ResultRow.model_fields)
@@ -132,10 +152,12 @@ OVERLAP_COLUMNS = list(OverlapRow.model_fields)
 
 METRICS = ["accuracy", "balanced_accuracy", "ece", "aece", "nll", "brier", "aurc", "sel95", "sel99"]
 MEASURES = [*METRICS, "sel95_accuracy", "sel99_accuracy"]
+VALIDATION = "val_"  # Before the name of a metric of the validation split.
 TIMES = ["fit_seconds", "predict_seconds"]
 SERIES = [  # The columns that all the episodes of one config hash share.
     *["dataset", "backbone", "method", "variant", "tuning", "config_hash", "split"],
-    *["in_calibration_pool", "unlabelled", "test_subset"],
+    *["in_calibration_pool", "unlabelled", "test_subset", "test_dataset", "classes"],
+    *["imbalance", "label_noise", "calibrator", "by_zero_shot"],
 ]
 
 
@@ -152,19 +174,26 @@ def episode_key(row: Mapping[str, Any]) -> EpisodeKey:
 def as_results(rows: Iterable[Mapping[str, Any]]) -> pd.DataFrame:
     """One row an episode, in the order of first appearance. A later row replaces an earlier one."""
     latest = {episode_key(row): row for row in map(typed_row, rows)}
-    return pd.DataFrame(latest.values(), columns=COLUMNS)
+    further = dict.fromkeys(name for row in latest.values() for name in row)
+    return pd.DataFrame(latest.values(), columns=[*dict.fromkeys([*COLUMNS, *further])])
+
+
+def measured_columns(results: pd.DataFrame) -> list[str]:
+    """The metrics of a table that `as_results` made."""
+    return [*METRICS, *results.columns[len(COLUMNS) :]]
 
 
 def summarise(results: pd.DataFrame) -> pd.DataFrame:
     """Mean and standard error over the seeds, and the seeds whose selection broke its promise."""
     failed = {f"sel{n}_failed": results[f"sel{n}_accuracy"] < n for n in (95, 99)}
     groups = results.assign(**failed).groupby([*SERIES, "shots"], sort=False)
-    seeds, measured = groups.size(), groups[MEASURES + TIMES]
-    means, errors = measured.mean(), measured.sem()
-    # Episodes of format 1 lack this metric, and a mean over only some seeds would mislead.
-    partial = groups["balanced_accuracy"].count() < seeds
-    means.loc[partial, "balanced_accuracy"] = errors.loc[partial, "balanced_accuracy"] = math.nan
+    metrics = measured_columns(results)
+    names = [*MEASURES, *TIMES, *metrics[len(METRICS) :]]
+    seeds, means, errors = groups.size(), groups[names].mean(), groups[names].sem()
+    # Some episodes may lack a metric, and a mean over only the other seeds would mislead.
+    partial = groups[metrics].count().lt(seeds, axis=0).reindex(columns=names, fill_value=False)
+    means, errors = means.mask(partial), errors.mask(partial)
     columns = {"seeds": seeds}
-    for name in MEASURES + TIMES:
+    for name in names:
         columns |= {name: means[name], f"{name}_se": errors[name]}
     return pd.DataFrame(columns | {name: groups[name].sum() for name in failed}).reset_index()

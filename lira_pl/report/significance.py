@@ -7,14 +7,8 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from lira_pl.report.study import (
-    COVERAGE_METRICS,
-    FEW_SHOTS,
-    HIGHER_IS_BETTER,
-    TITLES,
-    Study,
-    find_label,
-)
+from lira_pl.report.measures import COVERAGE_METRICS, FEW_SHOTS, STANDARD
+from lira_pl.report.study import Study, find_label
 from lira_pl.report.table import Cell, Table
 from lira_pl.report.tables import by_setting
 
@@ -97,7 +91,7 @@ def compare(ours: pd.DataFrame, theirs: pd.DataFrame) -> dict[str, PairedTest]:
         gains = (few_shots if metric in COVERAGE_METRICS else cells)[metric].dropna().to_numpy()
         if len(gains) > 1:
             tests[metric] = paired_test(
-                gains if metric in HIGHER_IS_BETTER else -gains, FAMILY[metric]
+                gains if STANDARD[metric].higher_is_better else -gains, FAMILY[metric]
             )
     return tests
 
@@ -121,7 +115,7 @@ def _rows(label: str, ours: pd.DataFrame, theirs: pd.DataFrame) -> Iterator[list
     adjusted = holm([test.p_permutation for test in tests.values()])
     for (metric, test), p_holm in zip(tests.items(), adjusted, strict=True):
         texts = [
-            *[label, TITLES[metric], f"{test.wins}/{test.losses}/{test.ties}"],
+            *[label, STANDARD[metric].title, f"{test.wins}/{test.losses}/{test.ties}"],
             *[f"{test.mean:.4f}", *(f"{end:.2f}" for end in test.interval), f"{test.median:.4f}"],
             *(f"{p:.2g}" for p in (test.p_wilcoxon, test.p_sign, test.p_permutation, p_holm)),
         ]

@@ -18,7 +18,6 @@ from lira_pl.errors import LiraError
 from lira_pl.report.csv_files import open_table, read_rows, write_table
 from lira_pl.report.record import Record
 from lira_pl.report.rows import (
-    COLUMNS,
     ClassRow,
     EpisodeKey,
     OverlapRow,
@@ -36,7 +35,7 @@ from lira_pl.storage.yaml_files import read_yaml, write_yaml
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 NAMES = (
     *("results.csv", "summary.csv", "per_class.csv", "predictions.csv", "overlap.csv", "run.yaml"),
     *("report.html", "tables.md", "tables.tex", "tables", "figures"),
@@ -140,7 +139,7 @@ class ResultStore:
         return as_results([*rows, *restored, *more])
 
     def write_results(self, results: pd.DataFrame) -> None:
-        write_table(self.folder / "results.csv", results[COLUMNS])
+        write_table(self.folder / "results.csv", results)
         write_table(self.folder / "summary.csv", summarise(results))
 
     def overlaps(self) -> list[dict[str, Any]]:
@@ -182,4 +181,5 @@ def _is_whole(setup: Mapping[str, Any]) -> bool:
         and isinstance(adapter.get("constants", ""), str)
         and "version" in adapter  # It is written last, so a file that was cut short lacks it.
         and isinstance(setup.get("protocol", {}), dict)
+        and isinstance(setup.get("scoring", {}), dict)
     )

@@ -8,6 +8,7 @@ from typing import Any, Self
 import pandas as pd
 
 from lira_pl.errors import LiraError, listed
+from lira_pl.report.measures import measures_of
 from lira_pl.report.naming import Setups, method_name, name_series
 from lira_pl.report.record import Record
 from lira_pl.report.rows import OVERLAP_COLUMNS, EpisodeKey, as_results, episode_key, summarise
@@ -16,24 +17,11 @@ from lira_pl.storage.ledger import LEDGER
 
 log = logging.getLogger(__name__)
 
-TITLES = {
-    "accuracy": "Accuracy (%)",
-    "balanced_accuracy": "Balanced accuracy (%)",
-    "ece": "ECE (%)",
-    "aece": "AECE (%)",
-    "nll": "NLL",
-    "sel95": "Sel@95 (%)",
-    "sel99": "Sel@99 (%)",
-}
-COVERAGE_METRICS = {"sel95", "sel99"}
-HIGHER_IS_BETTER = {"accuracy", "balanced_accuracy", *COVERAGE_METRICS}
-FEW_SHOTS = 4  # The paper averages reliable coverage over K ≤ 4.
-
 
 class Study:
     """`results` has a row for each episode, and `summary` one for each series and number of shots.
 
-    Both also have the columns that `naming.name_series` works out.
+    Both also have the columns that `naming.name_series` works out, and `rows` has not.
     """
 
     def __init__(
@@ -43,7 +31,8 @@ class Study:
         setups: Setups | None = None,
         display_names: Mapping[str, str] | None = None,
     ):
-        self.setups = setups or {}
+        self.rows, self.setups = results, setups or {}
+        self.measures = measures_of(results, self.setups.values())
         classes = {record.row["config_hash"]: record.class_names for record in records}
         names = name_series(results, self.setups, classes, display_names or {})
         self.results, self.summary = results.merge(names), summarise(results).merge(names)

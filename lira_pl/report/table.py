@@ -21,6 +21,7 @@ _LATEX = {
     "✗": r"$\times$",
     "≤": r"$\le$",
     "†": r"\dag{}",
+    "‡": r"\ddag{}",
 }
 # A table that is too large for the page is scaled down, if the document has loaded graphicx.
 _FIT_TO_PAGE = (

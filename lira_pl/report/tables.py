@@ -2,21 +2,22 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
 from lira_pl.report.estimates import SeedMean, ranked_cells
-from lira_pl.report.naming import setting_suffix
-from lira_pl.report.study import COVERAGE_METRICS, FEW_SHOTS, TITLES, Study
+from lira_pl.report.measures import COVERAGE_METRICS, FEW_SHOTS, Measure
+from lira_pl.report.study import Study
 from lira_pl.report.table import Cell, Table
 
 Methods = dict[str, list[Any]]  # Rows of the results or of the summary, by label.
 
-_BY_DATASET = ("accuracy", "balanced_accuracy", "ece", "nll")
+_NOT_BY_DATASET = ("aece", *COVERAGE_METRICS)
 _FAILED_NOTE = "✗: the selected images were less accurate than promised, which counts as 0."
 _POOL_NOTE = "†: the method's constants were fitted on some of these classes."
+_ZERO_SHOT_NOTE = "‡: the method learns nothing about a new class, so zero-shot scores those."
 _EARLIER_NOTE = "#: an earlier version of the method, with other settings, code or adapter."
 _COST_NOTE = (
     "Seconds to fit / milliseconds to score one image, without the encoder. Each is the least over "
@@ -26,24 +27,31 @@ _ONE_SEED_NOTE = "With one seed, a figure may still include that."
 _TIP_NOTE = "The published figures of untuned tip and tip-f are for CLAP's versions of them."
 
 
-def marked(label: str, in_pool: bool) -> str:
-    return f"{label} †" if in_pool else label
+def marked(rows: Sequence[Any]) -> str:
+    """The label of one method's rows, with the marks that `marks_note` explains."""
+    in_pool = any(row.in_calibration_pool for row in rows)
+    return rows[0].label + " †" * in_pool + " ‡" * any(row.by_zero_shot for row in rows)
+
+
+def marks_note(rows: Sequence[Any]) -> str:
+    notes = {"in_calibration_pool": _POOL_NOTE, "by_zero_shot": _ZERO_SHOT_NOTE}
+    return " ".join(note for key, note in notes.items() if any(getattr(row, key) for row in rows))
 
 
 def by_setting(study: Study) -> Iterator[tuple[str, pd.DataFrame]]:
-    """The results of each backbone, with and without unlabelled images, and a title's suffix."""
-    for setting, results in study.results.groupby(["backbone", "unlabelled"], sort=False):
-        yield setting_suffix(*setting), results
+    """The results of each backbone and protocol, with the suffix of their titles."""
+    return iter(study.results.groupby("setting", sort=False))
 
 
-def overall_tables(study: Study) -> Iterator[Table]:
+def overall_tables(study: Study, without: Collection[str] = ()) -> Iterator[Table]:
     """The paper's Tables 1 to 3: means over the episodes that every method ran."""
     for setting, results in by_setting(study):
-        shared, title = _shared_episodes(_current(results)), f"Overall{setting}"
+        shared, title = _shared_episodes(current(results)), f"Overall{setting}"
         if shared.empty:
             yield _what_ran(title, results)
         else:
-            yield _overall_table(title, shared, results.drop(shared.index))
+            measures = _measured(study, shared, without)
+            yield _overall_table(title, measures, shared, results.drop(shared.index))
 
 
 def dataset_tables(study: Study) -> Iterator[Table]:
@@ -51,7 +59,7 @@ def dataset_tables(study: Study) -> Iterator[Table]:
     for setting, results in by_setting(study):
         datasets = {
             name: shared
-            for name, own in _current(results).groupby("source", sort=False)
+            for name, own in current(results).groupby("source", sort=False)
             if len(shared := _shared_episodes(own))
         }
         if len(datasets) < 2:
@@ -66,10 +74,10 @@ def dataset_tables(study: Study) -> Iterator[Table]:
             rows if {row.source for row in rows} == set(datasets) else []
             for rows in methods.values()
         ]
-        for metric in _measured(every, _BY_DATASET):
-            cells = [_mean_cells(column, metric) for column in [*columns, everywhere]]
-            title = f"By dataset{setting}: {TITLES[metric]}"
-            yield _table(title, note + _error_note(every), [*header, "Mean"], methods, cells)
+        for measure in _measured(study, every, _NOT_BY_DATASET):
+            cells = [_mean_cells(column, measure) for column in [*columns, everywhere]]
+            title = f"By dataset{setting}: {measure.title}"
+            yield _table(title, note + error_note(every), [*header, "Mean"], methods, cells)
 
 
 def _dataset_headings(datasets: Mapping[str, pd.DataFrame]) -> tuple[list[str], str]:
@@ -95,16 +103,17 @@ def shot_tables(study: Study, condition: str, summary: pd.DataFrame) -> Iterator
     columns = [[found.get((label, k)) for label in methods] for k in shots]
     complete = [rows if {r.shots for r in rows} == set(shots) else [] for rows in methods.values()]
 
-    for metric in _measured(summary, TITLES):
+    for measure in _measured(study, summary):
+        metric = measure.name
         cells = [
-            ranked_cells([row and SeedMean.of(row, metric) for row in column], metric)
+            ranked_cells([row and SeedMean.of(row, metric) for row in column], measure)
             for column in columns
         ]
-        cells.append(_mean_cells(complete, metric))
-        note = f"The split is {summary['split'].iloc[0]}.{_error_note(episodes)}"
+        cells.append(_mean_cells(complete, measure))
+        note = f"The split is {summary['split'].iloc[0]}.{error_note(episodes)}"
         if metric in COVERAGE_METRICS and summary[f"{metric}_failed"].any():
             note += f" {_FAILED_NOTE} (2✗) says that two seeds failed."
-        yield _table(f"{condition}: {TITLES[metric]}", note, [*header, "Mean"], methods, cells)
+        yield _table(f"{condition}: {measure.title}", note, [*header, "Mean"], methods, cells)
 
     def cost(rows: Sequence[Any]) -> Cell:
         fit = min(row.fit_seconds for row in rows)
@@ -118,7 +127,7 @@ def shot_tables(study: Study, condition: str, summary: pd.DataFrame) -> Iterator
     yield _table(f"{condition}: Cost", note, header, methods, cells)
 
 
-def _current(results: pd.DataFrame) -> pd.DataFrame:
+def current(results: pd.DataFrame) -> pd.DataFrame:
     return results[results["latest"] & ~results["earlier"]]
 
 
@@ -127,16 +136,18 @@ def _shared_episodes(results: pd.DataFrame) -> pd.DataFrame:
     return results[runners == results["label"].nunique()]
 
 
-def _overall_table(title: str, shared: pd.DataFrame, left_out: pd.DataFrame) -> Table:
+def _overall_table(
+    title: str, measures: Sequence[Measure], shared: pd.DataFrame, left_out: pd.DataFrame
+) -> Table:
     methods, header, columns = _by_label(shared), [], []
-    for metric in _measured(shared, TITLES):
-        most = FEW_SHOTS if metric in COVERAGE_METRICS else math.inf
+    for measure in measures:
+        most = FEW_SHOTS if measure.name in COVERAGE_METRICS else math.inf
         if shared["shots"].min() <= most:
-            header.append(TITLES[metric] + ("" if most == math.inf else f", K ≤ {most}"))
+            header.append(measure.title + ("" if most == math.inf else f", K ≤ {most}"))
             counted = [[row for row in rows if row.shots <= most] for rows in methods.values()]
-            columns.append(_mean_cells(counted, metric))
+            columns.append(_mean_cells(counted, measure))
     note = f"Each cell is the mean over K = {_numbers(shared['shots'])} on {_conditions(shared)}."
-    note += _error_note(shared)
+    note += error_note(shared)
     if (shared["sel95_accuracy"] < 95).any() or (shared["sel99_accuracy"] < 99).any():
         note += " A selection that was less accurate than promised counts as 0."
     if len(left_out):
@@ -162,7 +173,7 @@ def _conditions(rows: pd.DataFrame) -> str:
     return f"{', '.join(others)} and {last}" if others else last
 
 
-def _error_note(episodes: pd.DataFrame) -> str:
+def error_note(episodes: pd.DataFrame) -> str:
     return " ± gives the standard error over the seeds." if episodes["seed"].nunique() > 1 else ""
 
 
@@ -170,9 +181,9 @@ def _numbers(values: pd.Series) -> str:
     return ", ".join(map(str, sorted(set(values))))
 
 
-def _measured(rows: pd.DataFrame, metrics: Iterable[str]) -> list[str]:
-    """Results of format 1 have no balanced accuracy."""
-    return [metric for metric in metrics if rows[metric].notna().any()]
+def _measured(study: Study, rows: pd.DataFrame, without: Collection[str] = ()) -> list[Measure]:
+    present = [name for name in study.measures if rows[name].notna().any()]
+    return [study.measures[name] for name in present if name not in without]
 
 
 def _by_label(results: pd.DataFrame) -> Methods:
@@ -182,20 +193,19 @@ def _by_label(results: pd.DataFrame) -> Methods:
     return dict(methods)
 
 
-def _mean_cells(episodes_by_method: Iterable[Sequence[Any]], metric: str) -> list[Cell]:
-    return ranked_cells([SeedMean.over(rows, metric) for rows in episodes_by_method], metric)
+def _mean_cells(episodes_by_method: Iterable[Sequence[Any]], measure: Measure) -> list[Cell]:
+    return ranked_cells([SeedMean.over(rows, measure.name) for rows in episodes_by_method], measure)
 
 
 def _table(
     title: str, note: str, header: list[str], methods: Methods, columns: list[list[Cell]]
 ) -> Table:
-    pooled = [any(row.in_calibration_pool for row in rows) for rows in methods.values()]
-    names = [Cell(marked(label, in_pool)) for label, in_pool in zip(methods, pooled, strict=True)]
+    names = [Cell(marked(rows)) for rows in methods.values()]
     lines = [list(line) for line in zip(names, *columns, strict=True)]
     firsts = [rows[0] for rows in methods.values()]
     notes = {
         note: True,
-        _POOL_NOTE: any(pooled),
+        (marks := marks_note([row for rows in methods.values() for row in rows])): bool(marks),
         _EARLIER_NOTE: any(row.earlier for row in firsts),
         "The methods ran different numbers of seeds.": (
             len({len({row.seed for row in rows}) for rows in methods.values()}) > 1

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import (
     Field,
+    FiniteFloat,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveInt,
@@ -50,7 +51,23 @@ class Datasets(Subsets):
     """Benchmark names, folders, CSV manifests, dataset YAML files or .npz feature banks."""
 
 
-class Evaluation(Naming, Tracking, Distributed, Datasets):
+class SupportOptions(Settings):
+    base_to_new: bool = False
+    """Fit on the first half of the classes, and test each half among its own classes."""
+    imbalance: Annotated[FiniteFloat, Field(ge=1)] = 1.0
+    """The largest class has K shots, and the smallest this many times fewer, but at least one."""
+    label_noise: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """The share of the support images that get another class's label, such as 0.1."""
+
+
+class Choosing(Settings):
+    objective: str | None = None
+    """The metric on the validation split that chooses among a sweep. By default, accuracy."""
+
+
+class Evaluation(Naming, Tracking, Distributed, Choosing, SupportOptions, Datasets):
+    test_data: Several[str] | None = None
+    """Further datasets to test on without fitting again. Their classes are matched by name."""
     methods: Several[Method] = Field(["zero-shot", "lira", "lira-plus"])  # type: ignore[list-item]
     """Names or class paths, each with optional settings, as in lira:kappa0=0.1."""
     shots: Several[Shots] | None = None
@@ -119,7 +136,7 @@ class CalibrationRun(Datasets):
     """The constants file to write."""
 
 
-class Reporting(Naming):
+class Reporting(Choosing, Naming):
     runs: Several[Location]
     """The --out folders of eval, train or overlap."""
     out: Location = Path("runs/report")

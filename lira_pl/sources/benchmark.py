@@ -45,7 +45,7 @@ def read_benchmark(file: Path, root: Path, get_missing: bool = False) -> Items:
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         where = split_file if has_split_file else folder
         raise LiraError(f"{where} is damaged or incomplete ({error!r}). Get it again.") from error
-    if not (listing.get("all") or listing.get("train")):
+    if not (listing.get("all") or listing.get("train" if "train" in listing else "test")):
         raise _not_found(name, dataset, folder)
     if not any(path.exists() for path, _, _ in rows[:100]):
         remedy = "Put them there"

@@ -120,6 +120,21 @@ def _imagenet(folder: Path, dataset: Description) -> Listing:
     }
 
 
+def _imagenet_shift(folder: Path, dataset: Description) -> Listing:
+    """Test images only. A class's folder has its WordNet id, or in V2 its number from 0."""
+    synsets = dict(line.split(" ", 1) for line in _lines(folder / "classnames.txt"))
+    images, names = folder / dataset.images, [*synsets.values()]
+    labels = {key: label for label, synset in enumerate(synsets) for key in (synset, str(label))}
+    folders = sorted(_subfolders(images), key=lambda one: labels[one.name])
+    own = [labels[one.name] for one in folders]
+    found = _by_class(images, [(one, "") for one in folders])
+    return {
+        "test": [(path, own[at], names[own[at]]) for path, at, _ in found],
+        # Some names occur twice, so only the whole list tells which class is which.
+        "classes": [("", label, name) for label, name in enumerate(names)],
+    }
+
+
 def _open_images(folder: Path, dataset: Description) -> Listing:
     """The downloaded pictures with exactly one verified label, where that is not too general."""
     table = pd.read_csv(folder / "class-descriptions.csv", header=None, dtype=str, na_filter=False)
@@ -156,5 +171,6 @@ LISTERS = {
     ),
     "sun397": Lister(_sun397, ("ClassName.txt", "Training_01.txt", "Testing_01.txt")),
     "imagenet": Lister(_imagenet, ("classnames.txt", "images/train", "images/val"), official=True),
+    "imagenet_shift": Lister(_imagenet_shift, ("classnames.txt",), official=True),
     "open_images": Lister(_open_images, ("class-descriptions.csv", "imagelabels.csv"), True),
 }

@@ -30,7 +30,7 @@ from lira_pl.sources.listing import Input, is_pile, read_pile
 from lira_pl.sources.names import SPLITS
 from lira_pl.sources.objects import image_inputs, is_dataset, name_of
 from lira_pl.sources.origin import FeatureOrigin
-from lira_pl.sources.reading import locate, read_dataset, read_one_split
+from lira_pl.sources.reading import locate, read_dataset, read_one_split, read_test_images
 from lira_pl.sources.source import EvaluationProtocol, Source
 from lira_pl.storage.cache import default_cache
 
@@ -164,6 +164,15 @@ class SourceReader(Subsets):
             return bank, min(bank.splits, key=_VALIDATION_ORDER.index)
         items = self._with_rules(read_one_split(data, self, _VALIDATION_ORDER), data)
         return self._source(splitting.grouped(items, self.cache)), "train"
+
+    def open_test(self, data: Any, origin: FeatureOrigin) -> Source:
+        """All the test images of a further dataset, encoded as those of `origin` were."""
+        reader = self.like(origin).model_copy(update={"max_test": None})
+        if is_bank(path := locate(data, self.root)):
+            return reader._open_bank(path)
+        if not origin.backbone:
+            raise LiraError("The bank names no backbone, so give --test-data as a bank too.")
+        return reader._source(read_test_images(data, reader).with_rules(origin.pixels))
 
     def limited(self, items: Items) -> Items:
         return splitting.limited(items, self.max_per_class, self.max_val, self.max_test)

@@ -67,6 +67,18 @@ def read_one_split(data: Any, options: Locating, order: Sequence[str]) -> Items:
     return _with_one_spelling(replace(found.first_split(order), split=None, cut=None))
 
 
+def read_test_images(data: Any, options: Locating) -> Items:
+    """What nothing is fitted on: the test split that came with the data, or else all of it."""
+    if not (found := _benchmark(data, Locating.of(options, layout=None))):
+        found = _further(data, options).first_split(("test", "val"))
+        found = _with_one_spelling(replace(found, split=None))
+    elif found.cut and "test" in found.cut.names:
+        found = replace(found, split_name="whole")
+    else:
+        found = found.first_split(["test"])
+    return replace(found, split=np.full(len(found), "test"), cut=None)
+
+
 def labels_by_path(data: Any, options: Locating) -> dict[Path, str]:
     """The labels in a manifest, which may leave some out, or in any other dataset of files."""
     if isinstance(data, Path) and manifest.is_manifest(data):

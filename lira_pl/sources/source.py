@@ -53,23 +53,23 @@ class Source:
             table.class_names,
         )
         self.templates, self.protocol = list(table.templates), reader.evaluation_protocol
-        self.origin, self.backbone, self._reader = origin, backbone, reader
+        self.origin, self.backbone, self.reader = origin, backbone, reader
         self.splits = {split: its.numbered() for split, its in table.splits.items() if its}
         self.labels = {split: its.labels for split, its in self.splits.items()}
         self._unreadable: dict[str, dict[int, str]] = {split: {} for split in self.splits}
 
     @cached_property
     def sentences(self) -> list[list[str]]:
-        return self._reader.class_sentences(self.class_names, self.templates)
+        return self.reader.class_sentences(self.class_names, self.templates)
 
     @cached_property
     def text(self) -> Tensor:
         """classes × prompts × D"""
-        return self._reader.extractor.text(self.sentences)
+        return self.reader.extractor.text(self.sentences)
 
     @cached_property
     def logit_scale(self) -> float:
-        return self._reader.extractor.logit_scale
+        return self.reader.extractor.logit_scale
 
     @cached_property
     def identity(self) -> dict[str, Any]:
@@ -78,12 +78,12 @@ class Source:
             split: [its.labels.tolist(), _content(its.pictures)]
             for split, its in self.splits.items()
         }
-        if self.splits["train"].has_groups:
+        if "train" in self.splits and self.splits["train"].has_groups:
             content["groups"] = self.splits["train"].groups.tolist()
         identity = {
             "content": fingerprint([self.class_names, content]),
             "templates": self.templates,
-            **self._reader.extractor.identity,
+            **self.reader.extractor.identity,
         }
         if len(self.sentences[0]) > len(self.templates):
             identity["descriptions"] = fingerprint(self.sentences)
@@ -109,7 +109,7 @@ class Source:
         its, found = self.splits[split], self.readable(split, rows, sets)
         lost = np.setdiff1d(its.rows if rows is None else its.rows[rows], found.rows).tolist()
         reasons = its.by_path({row: self._unreadable[split][row] for row in lost})
-        report_unreadable(reasons, self._reader.skip_unreadable, "set skip_unreadable=True")
+        report_unreadable(reasons, self.reader.skip_unreadable, "set skip_unreadable=True")
         return found
 
     def readable(self, split: str, rows: Any = None, sets: Collection[str] | None = None) -> Items:
@@ -118,7 +118,7 @@ class Source:
         if wanted.view_features:
             return wanted
         views = self.protocol.support_views if split == "train" else CENTRE
-        found, reasons = wanted.encoded(self._reader.extractor, views, sets=sets)
+        found, reasons = wanted.encoded(self.reader.extractor, views, sets=sets)
         self._unreadable[split] |= {int(wanted.rows[at]): why for at, why in reasons.items()}
         return found
 

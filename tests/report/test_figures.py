@@ -40,7 +40,7 @@ def test_each_panel_is_a_pdf_a_png_and_its_data(lira, write_run):
     lira("report run")
     assert dict(matplotlib.rcParams) == before
     stems = {Path(name).stem for name in files(FIGURES)}
-    assert len(stems) == 10
+    assert len(stems) == 12
     assert files(FIGURES) == {f"{stem}.{kind}" for stem in stems for kind in ("pdf", "png", "csv")}
     colours = {colour for _, colour in Image.open(FIGURES / "toy-rn50-ece.png").getcolors(2**16)}
     assert ImageColor.getcolor("#0072b2", "RGBA") in colours
@@ -94,7 +94,10 @@ def test_a_method_looks_the_same_in_every_report(write_run):
         for method in methods:
             write_run(folder, method, shots=[1], seeds=[1])
     looks = [
-        {curve.label: curve.look for curve in figures.against_shots(study.summary)["ece"].curves}
+        {
+            curve.label: curve.look
+            for curve in figures.against_shots(study, study.summary)["ece"].curves
+        }
         for study in (Study.read([Path("a")]), Study.read([Path("b")], {"my.Own": "Ours"}))
     ]
     assert (looks[0]["my.Own"], looks[0]["lira"]) == (looks[1]["Ours"], looks[1]["lira"])
@@ -104,7 +107,8 @@ def test_a_method_looks_the_same_in_every_report(write_run):
 def test_methods_with_a_colour_from_a_hash_never_share_a_marker(write_run):
     for number in range(9):
         write_run("run", variant=f"alpha={number}", shots=[1], seeds=[1])
-    curves = figures.against_shots(Study.read([Path("run")]).summary)["ece"].curves
+    study = Study.read([Path("run")])
+    curves = figures.against_shots(study, study.summary)["ece"].curves
     assert len({curve.look.marker for curve in curves}) == 9
 
 

@@ -79,7 +79,7 @@ def test_a_damaged_record_is_an_episode_to_run_again(write_run, damage):
 def test_a_record_of_a_later_release_is_not_taken_for_damage(write_run):
     write_run("run", shots=[1], seeds=[1])
     path = next(RUN.rglob("*.json"))
-    path.write_text(changed(format_version=3)(path.read_text()))
+    path.write_text(changed(format_version=4)(path.read_text()))
     with pytest.raises(LiraError, match="Upgrade"):
         STORE.load(path)
 
@@ -181,6 +181,8 @@ def test_format_1_merges_with_format_2(lira, write_run):
     lira("report old new --out old")
     first, second = rows("old/results.csv")
     added = {"balanced_accuracy": "", "unlabelled": "none", "test_subset": "False"}
+    added |= {"test_dataset": first["dataset"], "classes": "all", "imbalance": "1.0"}
+    added |= {"label_noise": "0.0", "calibrator": "none", "by_zero_shot": "False"}
     assert first == rows(REPOSITORY / "tests/stored/v1/results/results.csv")[0] | added
     assert float(second["balanced_accuracy"]) > 50
     assert {row["dataset"] for row in rows(old / "per_class.csv")} == {"toy"}

@@ -158,7 +158,7 @@ def test_per_class_results_equal_scikit_learns_recall_and_survive_a_second_merge
     written = write_run("run", classes=["a", "=b", "a"])  # ImageNet has two called missile.
     lira("report run")
     lines = rows("runs/report/per_class.csv")
-    assert list(lines[0])[-3:] == ["label", "n_test", "accuracy"]
+    assert list(lines[0])[10:13] == ["label", "n_test", "accuracy"]
     recalls = [100 * recall_score(seen.label, seen.predicted, average=None) for _, seen in written]
     assert [float(line["accuracy"]) for line in lines] == pytest.approx(np.ravel(recalls))
     assert [int(line["n_test"]) for line in lines[:3]] == written[0][1].label.bincount().tolist()
@@ -191,9 +191,9 @@ def test_each_latex_table_has_its_own_file_caption_and_label(lira, write_run):
         write_run("run", dataset=dataset, shots=[1], seeds=[1])
     lira("report run")
     texts = [file.read_text("utf-8") for file in Path("runs/report/tables").glob("*.tex")]
-    assert len(texts) == Path("runs/report/tables.md").read_text("utf-8").count("## ") == 32
+    assert len(texts) == Path("runs/report/tables.md").read_text("utf-8").count("## ") == 40
     assert all(text.count(r"\caption{") == 1 for text in texts)
-    assert len({re.search(r"\\label\{tab:([a-z0-9-]+)\}", text)[1] for text in texts}) == 32
+    assert len({re.search(r"\\label\{tab:([a-z0-9-]+)\}", text)[1] for text in texts}) == 40
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")

@@ -13,10 +13,11 @@ import torchvision.datasets
 import yaml
 from scipy.io import savemat
 
+from lira_pl import FewShotDataModule
 from lira_pl.errors import LiraError
 from lira_pl.sources.benchmark import read_benchmark
 from lira_pl.sources.description import BENCHMARKS, Description
-from tests.helpers import run
+from tests.helpers import picture, run
 
 ROOT = Path("data")
 TEN = range(1, 11)
@@ -173,6 +174,45 @@ MINIATURES = {
         [2],
     ),
 }
+MINIATURES |= {
+    f"pacs_{domain}": (class_folders(domain, "horse", "dog"), ["dog", "horse"], [10, 4, 6])
+    for domain in ("photo", "art_painting", "cartoon", "sketch")
+}
+# As in ImageNet, two classes have one name. Folder 10 sorts before folder 2 as text.
+SYNSETS = {f"n{at:02}": "missile" if at in (1, 10) else f"kind {at}" for at in range(11)}
+CLASS_LIST = {"classnames.txt": [f"{synset} {name}" for synset, name in SYNSETS.items()]}
+IMAGENET_SHIFTS = {
+    "imagenetv2": class_folders("imagenetv2-matched-frequency-format-val", "2", "10"),
+    "imagenet_sketch": class_folders("images", "n02", "n10"),
+    "imagenet_a": class_folders("imagenet-a", "n02", "n10") | images("imagenet-a/README.txt"),
+    "imagenet_r": class_folders("imagenet-r", "n02", "n10") | images("imagenet-r/README.txt"),
+}
+MINIATURES |= {
+    name: (files | CLASS_LIST, [*SYNSETS.values()], [0, 20])
+    for name, files in IMAGENET_SHIFTS.items()
+}
+
+
+def test_imagenet_is_tested_on_its_shifts_with_the_absent_classes_masked(vit):
+    own = (f"images/{split}/{synset}/1.jpg" for split in ("train", "val") for synset in SYNSETS)
+    put(ROOT / "imagenet", images(*own) | CLASS_LIST)
+    for name in IMAGENET_SHIFTS:
+        put(ROOT / Description.load(BENCHMARKS[name]).folder, MINIATURES[name][0])
+    for at, path in enumerate(sorted(ROOT.rglob("*.jpg"))):
+        picture("red", at).save(path)
+    data = FewShotDataModule("imagenet", test_data=[*IMAGENET_SHIFTS], backbone=vit, shots=1)
+    _, *shifts = data.sampler.query_sets["test"]
+    assert [queries.name for queries in shifts] == [*IMAGENET_SHIFTS]
+    for queries, batches in zip(shifts, data.test_dataloader()[1:], strict=True):
+        assert queries.columns == [2, 10]
+        assert batches.labels.tolist() == [0] * 10 + [1] * 10
+
+
+def test_a_domain_of_pacs_is_tested_whole(vit):
+    for name in ("pacs_photo", "pacs_sketch"):
+        put(ROOT / "PACS", MINIATURES[name][0])
+    data = FewShotDataModule("pacs_photo", test_data=["pacs_sketch"], backbone=vit)
+    assert [len(queries.rows) for queries in data.sampler.query_sets["test"]] == [6, 20]
 
 
 @pytest.mark.parametrize("name", BENCHMARKS)
@@ -192,7 +232,9 @@ def test_layout_without_a_split_file(name):
     assert all(
         picture.source.exists() for split in found.splits.values() for picture in split.pictures
     )
-    assert ("seed0" in found.split_name) == dataset.split_file_name.endswith(".json")
+    assert ("seed0" in found.split_name) == (
+        name.startswith("pacs") or ".json" in dataset.split_file_name
+    )
 
 
 SPLIT = json.dumps(

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
 
 import torch
 from pydantic import AfterValidator, Field, NonNegativeFloat
 from torch import Tensor
 
-from lira_pl.adapters.base import Adapter, calibrated, learned, part
+from lira_pl.adapters.base import Adapter, Scorer, calibrated, learned, part
 from lira_pl.adapters.calibration import PoolTask
 from lira_pl.adapters.constants import Entry
 from lira_pl.adapters.lira_plus.census import Census
@@ -75,6 +75,12 @@ class LiraPlus(Adapter):
     def logits(self, queries: Features) -> Tensor:
         parts = self._weighted_parts(self.evidence, queries)
         return hedged((self.correction[:, None, None] * parts).sum(0), self.doubt)
+
+    def for_new_classes(self, task: Task, text: Tensor) -> Scorer:
+        """They are classes with no image. The base shots show what each name says of any image."""
+        whole = type(self)(**self.settings)
+        whole.fit(replace(task, text=torch.cat([task.text, text])))
+        return lambda queries: whole(queries)[:, task.classes :]
 
     @classmethod
     def calibrate(
