@@ -24,6 +24,9 @@ _HARDER = 0.3  # Suggested images are unlike the labelled ones, so harder than t
 # The model changes, so a trial weighs (labels then / labels now) to this power. Both counts start
 # from one round's worth.
 _FORGETTING, _HEAD_START = 2.0, 10
+# A short memory can be fooled by a lucky run. So the interval also allows for this share of the
+# most errors that a long memory does.
+_SLOW_FORGETTING, _OF_THE_LONG_MEMORY = 0.5, 0.625
 _CLUMPING = 3.0  # Even unrelated errors come in clumps, and vary this many times the binomial's.
 
 _BINS_PER_UNIT = 4  # Leads are rounded this finely, so that the cost does not grow with the pile.
@@ -65,13 +68,17 @@ class Calibration:
         log_prior = _SHIFT_PRIOR.log_prob(self.shift) + slope_priors.log().repeat(len(_SHIFTS))
         leads, bins = _binned(trials.leads - _HARDER)
         recency = (trials.labels + _HEAD_START) / (labels + _HEAD_START)
-        weights = trials.weights * recency.clamp(max=1) ** _FORGETTING
-        right, wrong = (
-            torch.zeros(len(leads)).index_add_(0, bins, weights * outcome)
-            for outcome in (trials.right, ~trials.right)
-        )
         chances = self._chances(leads)
-        self.posterior = (log_prior + chances.log() @ right + (-chances).log1p() @ wrong).softmax(0)
+
+        def posterior(forgetting: float) -> Tensor:
+            weights = trials.weights * recency.clamp(max=1) ** forgetting
+            right, wrong = (
+                torch.zeros(len(leads)).index_add_(0, bins, weights * outcome)
+                for outcome in (trials.right, ~trials.right)
+            )
+            return (log_prior + chances.log() @ right + (-chances).log1p() @ wrong).softmax(0)
+
+        self.posterior, self._long_memory = posterior(_FORGETTING), posterior(_SLOW_FORGETTING)
 
     def confidence(self, leads: Tensor) -> Tensor:
         """The probability that each guess is right, interpolated between the bins."""
@@ -100,9 +107,14 @@ class Calibration:
         )
         deviation = (chances * (1 - chances) @ together + _CLUMPING * wrong_answers).sqrt()
         counts, order = (errors[:, None] + deviation[:, None] * _QUANTILES).flatten().sort()
-        below = (self.posterior[order // len(_QUANTILES)] / len(_QUANTILES)).cumsum(0)
-        ends = torch.searchsorted(below, torch.tensor([1 + COVERAGE, 1 - COVERAGE]) / 2)
-        wrong = torch.cat([(self.posterior @ errors)[None], counts[ends]])
+
+        def interval(posterior: Tensor) -> Tensor:
+            below = (posterior[order // len(_QUANTILES)] / len(_QUANTILES)).cumsum(0)
+            return counts[torch.searchsorted(below, torch.tensor([1 + COVERAGE, 1 - COVERAGE]) / 2)]
+
+        most, fewest = interval(self.posterior)
+        most = most.maximum(_OF_THE_LONG_MEMORY * interval(self._long_memory)[0])
+        wrong = torch.stack([self.posterior @ errors, most, fewest])
         wrong = (wrong.double() + wrong_answers).clamp(0, len(leads) + 2 * wrong_answers)
         accuracy, low, high = (1 - wrong / max(images, 1)).clamp(min=0).tolist()
         return Estimate(accuracy, min(low, accuracy), max(high, accuracy))
