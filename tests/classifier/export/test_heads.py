@@ -23,8 +23,12 @@ from lira_pl.sources.origin import FeatureOrigin
 from tests.helpers import CPU, REPOSITORY, World, both_sets, fitted
 
 WIDTH = 8  # As in the stored classifiers.
-STORED = REPOSITORY / "tests/stored/v1/classifiers/lira-plus.safetensors"
-CASES = [*list_adapters(), "a class without images", "version 1"]
+STORED = {
+    "version 1": "v1/classifiers/lira-plus.safetensors",
+    "none of these": "v2/decisions/classifiers/none-of-these.safetensors",
+    "a sorted pile": "v3/classifiers/sorted-pile.safetensors",
+}
+CASES = [*list_adapters(), "a class without images", *STORED]
 
 
 class Heads(nn.Module):
@@ -62,8 +66,10 @@ def answers(tmp_path_factory):
     models["lira-plus"].novelty = Novelty()
     models["lira-plus"].novelty.fit(task)
     models["a class without images"] = model_of("lira-plus", sparse, Novelty())
-    models["a class without images"].novelty.fit(sparse, both_sets(-world.draw(1)[0]))
-    models["version 1"] = load_model(STORED, CPU)
+    models["a class without images"].novelty.fit(sparse)
+    models |= {
+        case: load_model(REPOSITORY / "tests/stored" / file, CPU) for case, file in STORED.items()
+    }
 
     x = torch.cat([world.draw(6)[0], -world.draw(1)[0]])
     names = [f"{case}/{output}" for case in models for output in OUTPUTS]
