@@ -26,6 +26,7 @@ _SAME_SCENE_AND_TIME = 0.4
 _APART = 1 / 4  # A burst's mismatch is at most this share of its site's.
 _LONGEST_VISIT = 300  # In seconds. Frames that the clock puts further apart are in no one burst.
 _CELL, _PATCH = 4, 5  # The sides of a cell in pixels, and of a patch in cells.
+_MOST_COARSENESS = 3  # Under 28 pixels a side, a patch holds so few that it matches by chance.
 _NOISE, _LEAST_DETAIL = 0.01, 0.002  # Squared slopes of the fine detail, in levels a pixel.
 
 
@@ -97,7 +98,9 @@ def _measure(
     mismatch: Callable[[Tensor, Tensor], Tensor], stored: np.ndarray, pairs: np.ndarray
 ) -> np.ndarray:
     def of_batch(batch: np.ndarray) -> np.ndarray:
-        return mismatch(*(Miniatures.of(stored[rows]).grey for rows in batch.T)).numpy()
+        one, other = (Miniatures.of(stored[rows]) for rows in batch.T)
+        is_tiny = one.coarseness.maximum(other.coarseness) > _MOST_COARSENESS
+        return mismatch(one.grey, other.grey).masked_fill(is_tiny, 1).numpy()
 
     return np.concatenate([np.empty(0), *in_pairs(of_batch, pairs, "Looking for bursts")])
 
