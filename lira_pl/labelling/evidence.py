@@ -112,7 +112,7 @@ def _audit(
         else:
             skipped += answers.get(row) == Answer.SKIP
     audit = Audit(guesses, stored["seed"], stored["certainty"], record.audits, withdrawn, skipped)
-    # A class that a draw has brought to light is an error like any other.
+    # A sheet's new class is added first, and answers a draw next. That is an error like any other.
     drawn = {answers[row] for row in audit.sample(answers)}
     if record.classes.keys() - record.audited_classes - drawn:
         return _lapsed("a class has been added, to which earlier answers may belong")

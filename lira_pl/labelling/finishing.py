@@ -13,9 +13,9 @@ from lira_pl.errors import LiraError, listed, printable
 from lira_pl.labelling.snapshot import Snapshot
 from lira_pl.labelling.status import Status
 from lira_pl.storage import sorting
-from lira_pl.storage.atomic import unused_name
+from lira_pl.storage.atomic import unused_name, write_text
 from lira_pl.storage.hashing import file_digest
-from lira_pl.storage.outputs import keeping_edits, record_digest, recorded_digest
+from lira_pl.storage.outputs import record_digest, recorded_digest
 from lira_pl.storage.spreadsheets import write_csv
 
 log = logging.getLogger(__name__)
@@ -59,8 +59,7 @@ def write_tables(snapshot: Snapshot, out: Path, earlier: Mapping[str, str]) -> d
     results = snapshot.pile.with_columns(snapshot.results())
     write_predictions(out / PREDICTIONS, results, columns=list(snapshot.pile.table.columns))
     _write_labels(out / LABELS, snapshot)
-    with keeping_edits(out / SUMMARY) as draft:
-        draft.write_text(f"{snapshot.status}\n", "utf-8", "backslashreplace")
+    write_text(out / SUMMARY, f"{snapshot.status}\n")
     return {table.name: file_digest(table) for table in tables}
 
 

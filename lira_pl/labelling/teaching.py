@@ -14,7 +14,7 @@ from lira_pl.classifier.fitting import choose_recipe, fit_classifier
 from lira_pl.classifier.memory import PileMemory
 from lira_pl.classifier.model import Model
 from lira_pl.classifier.training_data import TrainingData
-from lira_pl.labelling.learning.learner import Assessment
+from lira_pl.labelling.learning.learner import UNLABELLED, Assessment
 from lira_pl.settings.classifier import DEFAULT_METHOD
 from lira_pl.sources.items import Items
 
@@ -50,9 +50,9 @@ class Lesson:
         chances[known, outcomes[known]] = ahead[known]
         self.logits = chances.log()
 
-        # The answers come first, and the other images in an order that is random but repeatable.
+        # Answers and skips come first, and the others in an order that is random but repeatable.
         shuffled = torch.randperm(len(labels), generator=torch.Generator().manual_seed(0))
-        self.order = shuffled[labelled[shuffled].argsort(descending=True, stable=True)]
+        self.order = shuffled[(labels[shuffled] == UNLABELLED).argsort(stable=True)]
         rows = _evenly(self.order[~(unknown | assessment.set_aside)[self.order]], outcomes)
         views = {name: values[rows, None] for name, values in features.items()}
         names, related = (

@@ -17,7 +17,7 @@ from lira_pl.classifier.batches import BatchSample, check_batch
 from lira_pl.classifier.decisions.acceptance import Acceptance
 from lira_pl.classifier.training_data import TrainingData
 from lira_pl.labelling import review
-from lira_pl.labelling.learning.learner import Learner
+from lira_pl.labelling.learning.learner import SKIPPED, Learner
 from lira_pl.labelling.teaching import Lesson
 from tests.helpers import COLOURS, World, rows
 
@@ -221,6 +221,17 @@ def test_a_pile_larger_than_the_memory_is_repeated_too(monkeypatch):
     assert (model.scores(pile.features)[0].argmax(1) == last.outcomes).float().mean() >= 0.99
 
 
+def test_the_classifier_of_a_large_pile_accepts_no_skipped_image(monkeypatch):
+    monkeypatch.setattr(memory, "_ANCHORS_A_ROUND", 100)
+    pile = known([300] * 4)
+    skipped = torch.arange(1200) % 10 == 0
+    last = next(now for now in rounds(pile, Person(skipped=skipped)) if now.answers >= 60)
+    data, seen = TrainingData([0, 1, 2, 3], unit(pile.text)[:, None], 100.0), last.assessment
+    lesson = Lesson(data, pile.features, seen, seen.labels, last.outcomes)
+    logits, _ = lesson.classifier(Acceptance.estimate(TARGET)).scores(pile.features)
+    assert logits.softmax(1)[seen.labels == SKIPPED].max() < 0.55
+
+
 @pytest.fixture
 def certified(start, truth):
     labeller = start(target_accuracy=0.8)
@@ -277,8 +288,12 @@ def test_a_certificate_does_not_cover_a_class_that_came_after_it(certified):
 def test_a_class_that_a_draw_brings_to_light_is_an_error_of_the_audit(start):
     labeller = start()
     labeller.start_audit()
-    labeller.label({labeller.suggest(1)[0]: "navy"})
-    assert labeller.status().certificate.errors == 1
+    first, second = labeller.suggest(2)
+    labeller.label({second: "navy"})
+    assert labeller.status().certificate
+    labeller.add_class("pink")
+    labeller.label({first: "pink"})
+    assert labeller.status().certificate.errors == 2
 
 
 def test_a_certificate_counts_every_skip_as_wrong_drawn_or_not(certified):

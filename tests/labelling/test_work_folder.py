@@ -170,11 +170,3 @@ def test_a_folder_that_a_person_made_for_a_sorted_copy_does_not_join_the_pile(st
     assert (labeller.status().images, [*labeller.moves.offered().values()]) == (90, ["navy"])
     labeller.finish("pile/sorted")
     assert list(Path("pile/sorted").glob("*/00.png")) == [Path("pile/sorted/navy/00.png")]
-
-
-def test_a_persons_own_summary_is_kept(start):
-    labeller = start()
-    Path("work/summary.txt").write_text("My notes")
-    labeller.finish()
-    labeller.finish()
-    assert [one.read_text() for one in Path("work").glob("summary-*")] == ["My notes"]

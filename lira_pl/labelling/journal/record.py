@@ -84,8 +84,8 @@ class WorkRecord:
     seen: set[str] = field(default_factory=set)  # Images whose label the model has ever had.
     audit: Event | None = None
     audits: int = 0
-    audited_answers: dict[str, int] = field(default_factory=dict)  # From when the audit began,
-    audited_classes: set[int] = field(default_factory=set)  # as these are.
+    audited_answers: dict[str, int] = field(default_factory=dict)  # From when the audit began.
+    audited_classes: set[int] = field(default_factory=set)  # From then, or named for a draw.
     tables: dict[str, str] = field(default_factory=dict)  # The digests of the results, by name.
     absent: int = 0  # The answered images that the results lack, since they had left the pile.
     sorting: Event | None = None  # The folder that was last sorted into, and whether by copies.
@@ -175,6 +175,8 @@ class WorkRecord:
             image, answer = one["image"], one["answer"]
             if origin == "offered" and image in self.offers and image not in self.seen:
                 self.trials[image] = self.offers[image]
+                if answer >= self.next_number - len(new_classes):
+                    self.audited_classes.add(answer)
             if answer != Answer.SKIP:
                 self.seen.add(image)
             earlier = self.replies.get(image)
