@@ -360,6 +360,19 @@ def test_an_audit_stops_at_its_certificate_and_nothing_discards_that_unasked(ope
     tab.expect("main", sorted_pile.status().lapsed)
 
 
+def test_adding_a_class_asks_before_it_ends_an_audit_and_then_shows_that(open_tab, start):
+    labeller = start()
+    labeller.start_audit()
+    tab = open_tab(labeller)
+    tab.settle()
+    tab.page.click("#add-class")
+    tab.page.keyboard.type("navy\n")
+    tab.expect("#question", "Adding a class ends the audit")
+    tab.reply("Yes")
+    tab.expect("#lapsed", "a class has been added")
+    tab.expect("#title", "most worth labelling")
+
+
 def test_skips_that_block_the_target_are_shown_and_can_be_named(open_tab, start, truth):
     labeller = start()
     while not labeller.status().blocked_by_skips:

@@ -124,6 +124,8 @@ class Page:
         await self._encode([name])
         with self._by(tab):
             self.labeller.add_class(name)
+        if self.record.audit:  # The tab must not go on with its draws.
+            await self._catch_up()
         return await self._reply(tab)
 
     async def rename(self, tab: Tab, number: int, name: StrictStr) -> Json:
