@@ -65,6 +65,8 @@ def require_known_format(files: Sequence[Path]) -> None:
 
 def mask_warning(images: Sequence[Path], classes: Collection[str] = ()) -> str | None:
     """A mask is named after its image, as a_mask.png or masks/a.png is, unless that is a class."""
+    if not any(_MASK_WORD.search(str(image)) for image in images):  # This is much quicker.
+        return None
     by_folder: dict[Path, list[Path]] = defaultdict(list)
     for image in images:
         by_folder[image.parent].append(image)
