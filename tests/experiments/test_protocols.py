@@ -16,7 +16,7 @@ from lira_pl.callbacks.result_files import ResultFiles
 from lira_pl.datamodules.support import noisy_labels, uneven_shots
 from lira_pl.errors import LiraError
 from lira_pl.report import drawing
-from tests.helpers import World, rows, wandb_runs, write_bank
+from tests.helpers import REPOSITORY, World, rows, wandb_runs, write_bank
 
 RESULTS = "runs/eval/results.csv"
 
@@ -281,3 +281,20 @@ def test_the_protocols_reach_wandb(lira, bank):
     assert any("chosen_on_validation" in key for key in logged)
     (comparison,) = [run for run in wandb_runs("halves") if run["name"] == "comparison/toy"]
     assert 0 < comparison["history"][0]["mean_harmonic_mean"] <= 100
+
+
+def test_the_stored_folder_of_format_3_opens_whole(lira):
+    stored = REPOSITORY / "tests/stored/v3/results"
+    lira(f"report {stored} --out runs/eval")
+    for name in ("results.csv", "per_class.csv"):
+        for now, then in zip(rows(f"runs/eval/{name}"), rows(stored / name), strict=True):
+            assert then.items() <= now.items()
+    assert len(table("base-to-new-on-toy-imbalance-2")) == 2
+    assert table("toy-imbalance-2-new-classes-chosen-on-validation")
+
+
+def test_a_column_of_notes_is_not_taken_for_a_metric(lira, bank):
+    lira(command := "eval --data toy.npz --shots 1 --seeds 1 --methods zero-shot")
+    header, line = Path(RESULTS).read_text().splitlines()
+    Path(RESULTS).write_text(f"{header},notes\n{line},keep this\n")
+    assert "notes" in lira(command, status=1)

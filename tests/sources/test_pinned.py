@@ -5,6 +5,7 @@ Features are left out, since the tiny backbone's random weights depend on open_c
 """
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -122,7 +123,9 @@ def test_a_bank(lira, pinned, release):
     pinned({"results": results, "episode": FewShotDataModule(bank, shots=2).episode})
 
 
-@pytest.mark.parametrize("name", sorted(set(BENCHMARKS) - {"open_images"}))
+@pytest.mark.parametrize(
+    "name", re.findall(r"test_a_benchmark\[(\w+)\]", PINNED.read_text("utf-8"))
+)
 def test_a_benchmark(vit, pinned, name):
     files = {
         file: [file] if content == () else content for file, content in MINIATURES[name][0].items()
