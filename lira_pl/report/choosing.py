@@ -10,7 +10,7 @@ import pandas as pd
 from lira_pl.errors import LiraError, listed
 from lira_pl.report.charts import Axis, Curve, LineChart
 from lira_pl.report.estimates import SeedMean
-from lira_pl.report.looks import look_from
+from lira_pl.report.looks import distinct_looks
 from lira_pl.report.measures import FURTHER, Measure
 from lira_pl.report.naming import method_name
 from lira_pl.report.rows import VALIDATION
@@ -81,9 +81,8 @@ class Choice:
                     yield LineChart(title, title, x, y, curves, curves_are="curve")
 
     def _curves(self, swept: pd.DataFrame) -> Iterator[Curve]:
-        for shots, own in swept.groupby("shots"):
+        for (shots, own), look in zip(swept.groupby("shots"), distinct_looks(), strict=False):
             best = {float(value): self._best(rows) for value, rows in own.groupby("swept")}
-            look = look_from(int(shots))
             for split, column, its_look in (
                 ("validation", self.column, look),
                 ("test", self.objective.name, replace(look, dash="dashed")),

@@ -1,7 +1,9 @@
 """How a method is drawn. Its colour depends on the method alone, so every report has the same."""
 
 import colorsys
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import cycle
 from typing import Any, Literal
 
 import pandas as pd
@@ -77,6 +79,11 @@ def _dash(row: Any) -> Dash:
     if row.tuning == "validation":
         return "dashed"
     return "dashdot" if _changes(row) else "solid"
+
+
+def distinct_looks() -> Iterator[Look]:
+    """For curves that are not methods."""
+    return cycle(Look(*look) for name, look in _BUILT_IN.items() if name != "zero-shot")
 
 
 def look_from(name: object, dash: Dash = "solid") -> Look:
