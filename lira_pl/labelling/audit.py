@@ -51,7 +51,6 @@ class Audit:
     certainty: float
     number: int = 1  # Among the audits of this work folder.
     withdrawn: int = 0  # Answers that it took to be right, and that have been changed since.
-    skipped: int = 0  # Its images that are skipped, drawn or not.
 
     @cached_property
     def order(self) -> list[int]:
@@ -70,19 +69,18 @@ class Audit:
         return list(takewhile(answers.__contains__, self.order))
 
     def certificate(self, answers: Mapping[int, int], target: float) -> Certificate:
-        checked = len(sample := self.sample(answers))
-        wrong = [at for at, row in enumerate(sample) if answers[row] != self.guesses[row]]
+        sample = self.sample(answers)
+        errors = sum(answers[row] != self.guesses[row] for row in sample)
         skipped = sum(answers[row] == Answer.SKIP for row in sample)
-        # All the bounds on the way hold together, and each is tightest just before an error.
-        bounds = (
-            most_errors(len(self.order), length, errors, self.risk)
-            for errors, length in enumerate([*wrong, checked])
-        )
-        most = min(bound for bound in bounds if bound >= len(wrong))
-        at_least = self._accuracy(most - len(wrong) + skipped)
+        at_least = self._accuracy(self._most_wrong(answers) - errors + skipped)
         return Certificate(
-            checked, len(wrong), at_least, self.certainty, at_least >= target, skipped
+            len(sample), errors, at_least, self.certainty, at_least >= target, skipped
         )
+
+    def is_refuted(self, answers: Mapping[int, int]) -> bool:
+        """Whether the answers, drawn or not, show more wrong guesses than the sample allows."""
+        found = sum(answers[row] != self.guesses[row] for row in self.order if row in answers)
+        return found > self._most_wrong(answers)
 
     def draws_left(self, so_far: Certificate, target: float) -> int | None:
         """How many more it takes if errors and skips go on as they have. None if none will do."""
@@ -98,11 +96,19 @@ class Audit:
                 return length - so_far.checked
         return None
 
+    def _most_wrong(self, answers: Mapping[int, int]) -> int:
+        sample = self.sample(answers)
+        wrong = [at for at, row in enumerate(sample) if answers[row] != self.guesses[row]]
+        # All the bounds on the way hold together, and each is tightest just before an error.
+        bounds = (
+            most_errors(len(self.order), length, errors, self.risk)
+            for errors, length in enumerate([*wrong, len(sample)])
+        )
+        return min(bound for bound in bounds if bound >= len(wrong))
+
     def _accuracy(self, wrong_guesses: int) -> float:
         """One of the two answers to a withdrawn image was wrong, and it may be the present one."""
-        return (len(self.guesses) - max(wrong_guesses, self.skipped) - self.withdrawn) / len(
-            self.guesses
-        )
+        return (len(self.guesses) - wrong_guesses - self.withdrawn) / len(self.guesses)
 
 
 @lru_cache(1024)

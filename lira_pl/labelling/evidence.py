@@ -105,17 +105,18 @@ def _audit(
         return _lapsed("images have been added to the pile, removed or edited")
     if not set(guesses := stored["guesses"]) <= {*record.classes, Answer.NONE_OF_THESE, None}:
         return _lapsed("a class has been merged or removed")
-    withdrawn = skipped = 0
-    for row, (image, guess) in enumerate(zip(pile.digests, guesses, strict=False)):
-        if guess is None:
-            withdrawn += answers.get(row) != record.current(record.audited_answers[image])
-        else:
-            skipped += answers.get(row) == Answer.SKIP
-    audit = Audit(guesses, stored["seed"], stored["certainty"], record.audits, withdrawn, skipped)
+    withdrawn = sum(
+        record.answer(image) != record.current(record.audited_answers[image])
+        for image, guess in zip(pile.digests, guesses, strict=False)
+        if guess is None
+    )
+    audit = Audit(guesses, stored["seed"], stored["certainty"], record.audits, withdrawn)
     # A sheet's new class is added first, and answers a draw next. That is an error like any other.
     drawn = {answers[row] for row in audit.sample(answers)}
     if record.classes.keys() - record.audited_classes - drawn:
         return _lapsed("a class has been added, to which earlier answers may belong")
+    if audit.is_refuted(answers):
+        return _lapsed("you have corrected or skipped more guesses than its draws allow for")
     return audit, None
 
 

@@ -296,28 +296,38 @@ def test_a_class_that_a_draw_brings_to_light_is_an_error_of_the_audit(start):
     assert labeller.status().certificate.errors == 2
 
 
-def test_a_certificate_counts_every_skip_as_wrong_drawn_or_not(certified):
+@pytest.mark.parametrize("answer", [Labeller.SKIP, Labeller.NONE_OF_THESE])
+def test_a_certificate_does_not_outlive_more_errors_than_it_allowed_for(certified, answer):
     labeller, _ = certified
     audit, answers = labeller.snapshot().evidence.audit, labeller.snapshot().evidence.answers
     undrawn = [labeller.path(row) for row in audit.order if row not in answers]
-    labeller.label(dict.fromkeys(undrawn[-27:], Labeller.SKIP), unprompted=True)
-    assert labeller.status().certificate.at_least == pytest.approx(0.7)
-    assert "It cannot pass" in labeller.status().verdict
+    labeller.label(dict.fromkeys(undrawn[-2:], answer), unprompted=True)
+    assert labeller.status().certificate.passed
+    labeller.label(dict.fromkeys(undrawn[-27:], answer), unprompted=True)
+    assert not labeller.status().certificate
+    assert "corrected or skipped more guesses" in str(labeller.status())
 
 
-@pytest.mark.parametrize("frames", [1, 8])
-def test_the_saved_classifier_knows_its_own_pile_and_more_of_its_kind(frames):
+def saved_classifier(pile):
+    last = next(now for now in rounds(pile) if now.answers >= 50)
+    data = TrainingData([*range(len(pile.text))], unit(pile.text)[:, None], 100.0)
+    seen, groups = last.assessment, pile.groups.numpy()
+    lesson = Lesson(data, pile.features, seen, seen.labels, last.outcomes, groups)
+    return lesson.classifier(Acceptance.estimate(TARGET))
+
+
+def test_the_saved_classifier_finds_its_own_pile_familiar_with_many_frames_alike():
+    pile = known([260, 60])
+    features = pile.features["original"]
+    features[:240] = features[:260].mean(0) + 0.1 * (features[:240] - features[:260].mean(0))
+    assert check_batch(saved_classifier(pile), BatchSample(pile.features)).familiar
+
+
+def test_bursts_in_the_pile_do_not_make_new_images_unknown():
     world = World(4, width=96, noise=1.0, seed=0)
-    (scenes, truth), (new, _) = world.draw([50] * 4), world.draw([50] * 4)
-    groups = torch.arange(len(truth)).repeat_interleave(frames)
+    (scenes, truth), (new, _) = world.draw([8] * 4), world.draw([50] * 4)
+    groups = torch.arange(len(truth)).repeat_interleave(10)
     noise = torch.randn(len(groups), 96, generator=torch.Generator().manual_seed(0))
     features = {"original": unit(unit(scenes)[groups] + 0.005 * noise)}
     pile = KnownPile("bursts", features, truth[groups], groups, 100 * unit(world.text))
-    person = Person(skipped=pile.truth == 0)
-    last = next(now for now in rounds(pile, person) if now.answers >= 50)
-    data = TrainingData([0, 1, 2, 3], unit(pile.text)[:, None], 100.0)
-    seen = last.assessment
-    lesson = Lesson(data, features, seen, seen.labels, last.outcomes, groups.numpy())
-    model = lesson.classifier(Acceptance.estimate(TARGET))
-    assert check_batch(model, BatchSample(features)).familiar
-    assert (model.scores({"original": new[50:]})[1] > 0).float().mean() < 0.1
+    assert (saved_classifier(pile).scores({"original": new})[1] > 0).float().mean() < 0.1
