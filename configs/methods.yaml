@@ -36,6 +36,8 @@ gda: {class: lira_pl.adapters.baselines.gda.Gda, constants: gda}
 timo: {class: lira_pl.adapters.baselines.timo.Timo, constants: timo}
 transclip: {class: lira_pl.adapters.baselines.transclip.TransClip}
 proker: {class: lira_pl.adapters.baselines.proker.Proker}
+t-fcp: {class: lira_pl.adapters.baselines.t_fcp.TFcp}
+conf-ot: {class: lira_pl.adapters.baselines.conf_ot.ConfOt}
 
 tip++: {class: lira_pl.adapters.baselines.tip.Tip, settings: {features: adapted}}
 tip-x++: {class: lira_pl.adapters.baselines.tip_x.TipX, settings: {features: adapted}, constants: tip-x}

@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -12,6 +13,7 @@ import numpy as np
 from lira_pl.classifier.arrays import are_features, feature_table, require_not_a_frame
 from lira_pl.classifier.batches import BatchCheck, BatchSample, check_batch
 from lira_pl.classifier.conventions import ScikitLearnClassifier
+from lira_pl.classifier.decisions.sets import SetEvidence, SetRule
 from lira_pl.classifier.fitting import choose_recipe, fit_classifier
 from lira_pl.classifier.gathering import Gatherer
 from lira_pl.classifier.inputs import Chunk, predictions, probabilities, read_inputs
@@ -143,6 +145,24 @@ class FewShotClassifier(ScikitLearnClassifier):
         """Images × classes, in the order of `classes_`."""
         return np.concatenate(list(self._probabilities(X)))
 
+    def predict_set(self, X: Inputs, coverage: float = 0.95) -> np.ndarray:
+        """Images × classes booleans, for sets that hold the true class `coverage` of the time.
+
+        It warns if there are too few labels for that promise, or if the images are unfamiliar.
+        """
+        chunks, sample = self._chunks(X), BatchSample()
+        rule = SetRule(self._set_evidence(), self.model_.classes, coverage)
+
+        def sampled() -> Iterator[Chunk]:
+            for chunk in chunks:
+                sample.add(chunk.features)
+                yield chunk
+
+        sets = [rule(batch.log()).numpy() for batch in probabilities(self.model_, sampled())]
+        if caveat := rule.caveat(check_batch(self.model_, sample).reasons):
+            log.warning("%s", caveat)
+        return np.concatenate([np.empty((0, len(self.classes_)), bool), *sets])
+
     def decide(self, X: Inputs, top_k: int | None = None) -> Iterator[Prediction]:
         """Stream the rows of `lira predict`, for features or for anything that it takes."""
         if top_k is not None and top_k < 1:
@@ -166,7 +186,15 @@ class FewShotClassifier(ScikitLearnClassifier):
     def save(self, path: PathLike) -> None:
         """Only a lira-pl classifier at `path` is replaced."""
         self._require_fitted()
-        save_model(self.model_, Path(path).expanduser(), self._settings().cache)
+        write = partial(save_model, self.model_, Path(path).expanduser(), self._settings().cache)
+        write()  # First without what sets need, since finding that may be slow, or may fail.
+        try:
+            is_complete = self.model_.set_evidence is self._set_evidence()
+        except Exception as error:  # A user's method need not work on fewer images.
+            log.warning("Its prediction sets will have no guarantee. A fold failed: %s", error)
+            return
+        if not is_complete:
+            write()
 
     def export(
         self, path: PathLike, *, any_size: bool = False, check_on: Sequence[PathLike] = ()
@@ -246,6 +274,12 @@ class FewShotClassifier(ScikitLearnClassifier):
         self.classes_, self.validation_ = np.array(model.classes), model.validated
         self.class_counts_ = None if model.class_counts is None else np.array(model.class_counts)
         return self
+
+    def _set_evidence(self) -> SetEvidence | None:
+        """Without validation images it takes a cross-validation, which `fit` does not wait for."""
+        if not self.model_.set_evidence and hasattr(self, "_result"):
+            self.model_.set_evidence = self._result.set_evidence()
+        return self.model_.set_evidence
 
     def _loaded_extractor(self) -> FeatureExtractor:
         if self._extractor is None:

@@ -1,7 +1,8 @@
 """From features to a classifier. The estimator and the labeller both fit in this way."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lira_pl.adapters.held_out import HeldOut
 from lira_pl.adapters.recipes import Recipe, method_recipes
-from lira_pl.adapters.task import Features, Task, in_batches, take
+from lira_pl.adapters.task import Features, Task
 from lira_pl.classifier.batches import reference_of_support, reference_of_unseen
 from lira_pl.classifier.decisions.acceptance import Acceptance, certify
 from lira_pl.classifier.decisions.novelty import Novelty
+from lira_pl.classifier.decisions.sets import SetEvidence
 from lira_pl.classifier.independence import distinct_support, independent_validation
 from lira_pl.classifier.model import Model
 from lira_pl.classifier.scorecard import Scorecard, Suspect
@@ -23,7 +26,6 @@ from lira_pl.errors import LiraError, listed
 from lira_pl.settings.classifier import DEFAULT_METHOD
 from lira_pl.sources.items import Items
 
-_FOLDS = 5
 _FEWEST_AS_REFERENCE = 50  # Fewer validation images say less of a batch than the support set does.
 _UNLIKELY, _LIKELY = 0.1, 0.6  # A suspect's own label, and the class that it looks like.
 
@@ -41,7 +43,9 @@ class FitResult:
         """Score each support image without its own group. None if no class has a second group."""
         classes, threshold = self.model.classes, self.model.acceptance.threshold
         outcomes, suspects = [], []
-        for row, chances in self._held_out_probabilities():
+        rows, logits = self.held_out
+        every = logits.double().softmax(1).cpu().numpy()
+        for row, chances in zip(rows.tolist(), every, strict=True):
             label, predicted = int(self.task.labels[row]), int(chances.argmax())
             confidence = float(chances[predicted])
             outcomes.append((classes[label], classes[predicted], confidence >= threshold))
@@ -49,14 +53,14 @@ class FitResult:
                 suspects.append(Suspect(self.items[row], *outcomes[-1][:2], confidence))
         return Scorecard.of(classes, outcomes, True, suspects) if outcomes else None
 
-    def _held_out_probabilities(self) -> Iterator[tuple[int, np.ndarray]]:
-        for smaller, held_out in self.task.folds(_FOLDS):
-            adapter = self.recipe.build()
-            adapter.fit(smaller)
-            with torch.no_grad():
-                batches = in_batches(take(self.task.as_queries, held_out))
-                chances = torch.cat([adapter(batch).double().softmax(1) for batch in batches])
-            yield from zip(held_out.tolist(), chances.cpu().numpy(), strict=True)
+    def set_evidence(self) -> SetEvidence:
+        rows, logits = self.held_out.one_of_each_group(self.task)
+        return SetEvidence.of(logits, self.task.labels[rows], is_validation=False)
+
+    @cached_property
+    def held_out(self) -> HeldOut:
+        """It fits the method once for each fold, so `fit_classifier` leaves it for later."""
+        return HeldOut.of(self.recipe.build, self.task)
 
 
 def choose_recipe(
@@ -148,6 +152,9 @@ def fit_classifier(
     )
     if validation:
         model.validated = _certify(model, validation, certainty)
+    if validation and len(validation) >= min(len(support), _FEWEST_AS_REFERENCE):
+        logits, labels = model.scores(validation.features)[0], torch.tensor(validation.labels)
+        model.set_evidence = SetEvidence.of(logits, labels.long(), is_validation=True)
     if validation and (model.acceptance.certainty or len(validation) >= _FEWEST_AS_REFERENCE):
         unseen = validation.features
         model.reference = reference_of_unseen(model, unseen, "the validation images")

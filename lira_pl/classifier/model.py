@@ -17,6 +17,7 @@ from lira_pl.classifier.decisions.decide import DECISIONS, decide
 from lira_pl.classifier.decisions.first_novelty import NoveltyV1
 from lira_pl.classifier.decisions.novelty import Novelty
 from lira_pl.classifier.decisions.reference import Reference
+from lira_pl.classifier.decisions.sets import SetEvidence, SetRule
 from lira_pl.classifier.memory import PileMemory
 from lira_pl.classifier.scorecard import Scorecard
 from lira_pl.classifier.texture import Texture
@@ -40,6 +41,7 @@ class Prediction(NamedTuple):
     top: list[tuple[Any, float]] | None = None  # The likeliest classes, if they were asked for.
     reason: str | None = None
     columns: Mapping[str, str] = {}
+    prediction_set: list[Any] | None = None  # Likeliest first, if a coverage was asked for.
 
 
 @dataclass
@@ -57,7 +59,13 @@ class Model:
     memory: PileMemory | None = None  # Of a sorted pile. It needs a `Novelty`.
     class_counts: list[int] | None = None  # Of the support images. Older files lack it,
     validated: Scorecard | None = None  # the results on the validation images,
-    reference: Reference | None = None  # and what the promise was made for.
+    reference: Reference | None = None  # what the promise was made for,
+    set_evidence: SetEvidence | None = None  # and what prediction sets need.
+    set_rule: SetRule | None = None  # Only while sets are asked for. It is not stored.
+
+    def with_sets(self, coverage: float) -> "Model":
+        """The same classifier, whose predictions have sets."""
+        return replace(self, set_rule=SetRule(self.set_evidence, self.classes, coverage))
 
     @property
     def promise(self) -> str:
@@ -142,7 +150,12 @@ class Model:
             rows = zip(classes.tolist(), chances.tolist(), strict=True)
             tops = [list(zip(*row, strict=True)) for row in rows]
         columns = classes[:, 0], chances[:, 0].tolist(), scores, decisions.tolist(), tops
-        return map(Prediction, islice(paths, len(chances)), *columns)
+        judged = map(Prediction, islice(paths, len(chances)), *columns)
+        if not self.set_rule:
+            return judged
+        order, names = logits.cpu().argsort(dim=1, descending=True), np.array(self.classes, object)
+        sets = zip(judged, order.numpy(), self.set_rule(logits).numpy(), strict=True)
+        return (one._replace(prediction_set=[*names[at[is_in[at]]]]) for one, at, is_in in sets)
 
     def _batches(self, features: Features) -> Iterator[Features]:
         self.check_widths({name: rows.shape[1] for name, rows in features.items()})

@@ -13,6 +13,7 @@ from lira_pl.adapters.registry import stored_adapter
 from lira_pl.classifier.decisions.acceptance import Acceptance
 from lira_pl.classifier.decisions.novelty import stored_novelty
 from lira_pl.classifier.decisions.reference import Reference
+from lira_pl.classifier.decisions.sets import SetEvidence
 from lira_pl.classifier.memory import PileMemory
 from lira_pl.classifier.model import Model
 from lira_pl.classifier.scorecard import Scorecard
@@ -27,7 +28,7 @@ KIND, FORMAT_VERSION = "lira-pl classifier", 3
 
 Part = TypeVar("Part", bound=Fitted)
 
-_NEW_IN_VERSION_3 = dict.fromkeys(["class_counts", "validated", "reference"])
+_NEW_IN_VERSION_3 = dict.fromkeys(["class_counts", "validated", "reference", "set_evidence"])
 
 
 def check_model_path(path: Path, *suffixes: str, inputs: Iterable[Path | None] = ()) -> None:
@@ -57,6 +58,7 @@ def save_model(model: Model, path: Path, cache: Path | None = None) -> None:
         "class_counts": model.class_counts,
         "validated": model.validated and asdict(model.validated),
         "reference": model.reference and asdict(model.reference),
+        "set_evidence": model.set_evidence and asdict(model.set_evidence),
         "encoder_adapter": inner and inner.header,
         "state": {key: value for key, value in state.items() if key not in tensors},
     }
@@ -99,6 +101,7 @@ def load_model(path: Path, device: torch.device, allowed_modules: Collection[str
         header["class_counts"],
         header["validated"] and Scorecard.from_stored(header["validated"]),
         header["reference"] and Reference.from_stored(header["reference"]),
+        header["set_evidence"] and SetEvidence(**header["set_evidence"]),
     )
 
 

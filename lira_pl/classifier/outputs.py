@@ -12,15 +12,16 @@ from lira_pl.storage.outputs import Inputs, check_output_file, keeping_edits, re
 from lira_pl.storage.spreadsheets import is_formula, write_csv
 
 COLUMNS = ("path", "predicted", "confidence", "novelty", "decision")
+SET_COLUMN = "prediction_set"
 
 _SUFFIXES = (".csv", ".jsonl", ".ndjson")
-_OUR_KEYS = re.compile("|".join(COLUMNS) + r"|reason|top(\d+(_confidence)?)?")
+_OUR_KEYS = re.compile("|".join([*COLUMNS, SET_COLUMN]) + r"|reason|top(\d+(_confidence)?)?")
 _LONGEST_FIRST_LINE = 1_000_000
 # The first line of a file of ours, perhaps as a spreadsheet has saved it. With a column added, a
 # file has become the user's.
 _FIRST_LINE = re.compile(
     "[,;]".join(COLUMNS)
-    + r"([,;]top\d+(_confidence)?)*\n|\{"
+    + rf"([,;]top\d+(_confidence)?)*([,;]{SET_COLUMN})?\n|\{{"
     + ".*, ".join(f'"{column}": ' for column in COLUMNS)
 )
 
@@ -30,13 +31,17 @@ def check_predictions_path(path: Path, inputs: Inputs = ()) -> None:
 
 
 def write_predictions(
-    path: Path, predictions: Iterable[Prediction], top_k: int = 0, columns: Sequence[str] = ()
+    path: Path,
+    predictions: Iterable[Prediction],
+    top_k: int = 0,
+    columns: Sequence[str] = (),
+    with_sets: bool = False,
 ) -> None:
     """The input's own `columns` follow ours. An earlier file that was edited is kept aside."""
     headings = {name: _heading(name, columns) for name in columns}
     if path.suffix.lower() == ".csv":
         # A file name that is not UTF-8 is written back as the bytes that it came as.
-        rows = _csv_rows(predictions, top_k, headings)
+        rows = _csv_rows(predictions, top_k, headings, with_sets)
         write_csv(path, rows, errors="surrogateescape", keep_edits=True)
         return
     with keeping_edits(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
@@ -58,19 +63,25 @@ def _heading(name: str, columns: Sequence[str]) -> str:
 
 
 def _csv_rows(
-    predictions: Iterable[Prediction], top_k: int, headings: Mapping[str, str]
+    predictions: Iterable[Prediction], top_k: int, headings: Mapping[str, str], with_sets: bool
 ) -> Iterator[Sequence[object]]:
     ranks = [f"top{rank}{part}" for rank in range(1, top_k + 1) for part in ("", "_confidence")]
-    yield [*COLUMNS, *ranks, *headings.values()]
+    yield [*COLUMNS, *ranks, *[SET_COLUMN] * with_sets, *headings.values()]
     no_top = [(None, None)] * top_k
     for one in predictions:
         # "./" keeps a spreadsheet from running a name, and unlike a quote it is still a path.
         row = [f"./{one.path}" if is_formula(one.path) else one.path, *one[1 : len(COLUMNS)]]
         for pair in (one.top or no_top)[:top_k]:
             row += pair
+        if with_sets:
+            row.append("|".join(map(_in_a_set, one.prediction_set or ())))
         if headings:
             row += _own_cells(one, headings).values()
         yield row
+
+
+def _in_a_set(name: object) -> str:
+    return json.dumps(name, ensure_ascii=False) if "|" in str(name) else str(name)
 
 
 def _json_lines(
@@ -80,6 +91,8 @@ def _json_lines(
         line: dict[str, Any] = dict(zip(COLUMNS, one, strict=False))
         if top := (one.top or [])[:top_k]:
             line["top"] = [{"class": name, "confidence": chance} for name, chance in top]
+        if one.prediction_set:
+            line[SET_COLUMN] = one.prediction_set
         if one.reason:
             line["reason"] = one.reason
         yield json.dumps(line | _own_cells(one, headings)) + "\n"

@@ -72,9 +72,8 @@ def run(settings: Predicting) -> int:
     top_k = min(settings.top_k or 0, len(model.classes))
     needed = max(top_k, contact_sheet.TOP_K if settings.contact_sheet else 0)
     chunks = _with_progress(read_inputs(model, extractor, inputs, settings), "Predicting")
-    write_predictions(
-        settings.out, chain.from_iterable(watcher.watch(chunks, needed)), top_k, columns
-    )
+    rows = chain.from_iterable(watcher.watch(chunks, needed))
+    write_predictions(settings.out, rows, top_k, columns, with_sets=bool(settings.coverage))
     watcher.finish()
     return 1 if watcher.counts["unreadable"] else 0
 
@@ -96,12 +95,13 @@ def _check_paths(settings: Predicting) -> None:
 
 def _load(settings: Predicting, device: torch.device) -> Model:
     model = load_model(settings.model, adapter_device(device), settings.import_ or ())
-    if settings.target_accuracy:
+    # No target makes an untested classifier accept.
+    if settings.target_accuracy and model.acceptance.accepts_any:
         model.acceptance = Acceptance.estimate(settings.target_accuracy)
     if changes := settings.model_dump(include={"value_range", "bands"}, exclude_none=True):
         pixels = replace(model.origin.pixels, pillow_only=False, **changes)
         model.origin = replace(model.origin, pixels=pixels)
-    return model
+    return model.with_sets(settings.coverage) if settings.coverage else model
 
 
 def _with_progress(chunks: Iterator[Chunk], title: str) -> Iterator[Chunk]:
@@ -173,6 +173,8 @@ class _Watcher:
         check = check_batch(model, self.sample)
         promise = promise_for(model, check)
         print(f"Wrote {printable(settings.out)}: {tally}.\n{promise}")
+        if model.set_rule:
+            print(model.set_rule.promise(check.reasons))
         is_of_files = not any(map(is_bank, settings.inputs))
         are_many_unsure = self.counts["unsure"] > _MANY_UNSURE * self.counts.total()
         if is_of_files and are_many_unsure and check.familiar:  # An alarm has said what to do.

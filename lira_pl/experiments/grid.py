@@ -26,6 +26,7 @@ from lira_pl.experiments.run_config import chosen_recipes, input_paths, resolved
 from lira_pl.hardware import adapter_device
 from lira_pl.modules.checkpoints import CHECKPOINT_KEY
 from lira_pl.modules.few_shot import FewShotModule
+from lira_pl.modules.measuring import module_options
 from lira_pl.modules.processes import episode_trainer, wait_for_all
 from lira_pl.modules.scoring import clock
 from lira_pl.report.choosing import require_objective
@@ -62,7 +63,7 @@ class EpisodeGrid:
 
     def __init__(self, settings: Evaluation):
         self.settings, self.recipes = settings, chosen_recipes(settings)
-        self.options: list[dict[str, Any]] = [{}]
+        self.options = module_options(settings)
         self.scorings = [FewShotModule("zero-shot", **one).scoring_identity for one in self.options]
         self._check_objective()
         self.names = parse_display_names(settings.display_names)

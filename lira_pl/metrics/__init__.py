@@ -8,8 +8,13 @@ from lira_pl.metrics.classification import (
     Accuracy,
     BalancedAccuracy,
     Brier,
+    ClasswiseECE,
+    FailureAUROC,
+    MacroF1,
     ReliableCoverage,
     SelectedAccuracy,
+    SetQuality,
+    SignedGap,
     standard_metrics,
 )
 from lira_pl.metrics.overlap import IntraModalOverlap
@@ -22,8 +27,13 @@ __all__ = [
     "Accuracy",
     "BalancedAccuracy",
     "Brier",
+    "ClasswiseECE",
+    "FailureAUROC",
     "IntraModalOverlap",
+    "MacroF1",
     "ReliableCoverage",
     "SelectedAccuracy",
+    "SetQuality",
+    "SignedGap",
     "standard_metrics",
 ]

@@ -1,15 +1,20 @@
 """The metrics as torchmetrics classes: `update(logits, labels)`, then `compute()`."""
 
+import math
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torchmetrics import Metric, MetricCollection
+from torchmetrics.functional.classification import binary_auroc, multiclass_f1_score
 from torchmetrics.utilities import dim_zero_cat
 
 from lira_pl.metrics import functional
 from lira_pl.metrics.functional import BINS, Outcomes
+
+_UNITS = 2**36  # Probabilities are summed as whole numbers of these, which no order can change.
 
 
 class OutcomeMetric(Metric):
@@ -17,7 +22,7 @@ class OutcomeMetric(Metric):
 
     full_state_update = False
     is_differentiable = False
-    higher_is_better = False
+    higher_is_better: bool | None = False
 
     def __init__(self, **kwargs: Any):
         super().__init__(**kwargs)
@@ -78,6 +83,30 @@ class AURC(OutcomeMetric):
         return functional.aurc(seen.confidence, seen.correct)
 
 
+class FailureAUROC(OutcomeMetric):
+    higher_is_better = True
+
+    def measure(self, seen: Outcomes) -> float:
+        if seen.correct.all() or not seen.correct.any():
+            return math.nan
+        return float(binary_auroc(seen.confidence, seen.correct, validate_args=False))
+
+
+class MacroF1(OutcomeMetric):
+    higher_is_better = True
+
+    def measure(self, seen: Outcomes) -> float:
+        classes = int(torch.maximum(seen.predicted, seen.label).max()) + 1
+        return float(multiclass_f1_score(seen.predicted, seen.label, classes, validate_args=False))
+
+
+class SignedGap(OutcomeMetric):
+    higher_is_better = None
+
+    def measure(self, seen: Outcomes) -> float:
+        return functional.mean(seen.confidence) - functional.mean(seen.correct)
+
+
 class ECE(OutcomeMetric):
     def __init__(self, bins: int = BINS, **kwargs: Any):
         if bins < 1:
@@ -112,13 +141,65 @@ class SelectedAccuracy(ReliableCoverage):
         return functional.selected_accuracy(seen.confidence, seen.correct, self.level)
 
 
-def standard_metrics(**kwargs: Any) -> MetricCollection:
-    """Every metric of results.csv, sharing one state."""
+class ClasswiseECE(Metric):
+    """The mean, over the classes, of the ECE of that class's probability."""
+
+    full_state_update = is_differentiable = higher_is_better = False
+    gaps: Tensor
+    images: Tensor
+
+    def __init__(self, classes: int, bins: int = BINS, **kwargs: Any):
+        super().__init__(**kwargs)
+        self.add_state("gaps", torch.zeros(classes, bins, dtype=torch.long), "sum")
+        self.add_state("images", torch.tensor(0), "sum")
+
+    def update(self, logits: Tensor, labels: Tensor) -> None:
+        chances, bins, labels = logits.double().softmax(1), self.gaps.shape[1], labels.long()
+        edges = torch.arange(1, bins, dtype=torch.float64, device=logits.device) / bins
+        gaps, rows = (chances * _UNITS).long(), torch.arange(len(labels), device=logits.device)
+        gaps[rows, labels] -= _UNITS
+        self.gaps.T.scatter_add_(0, torch.bucketize(chances, edges), gaps)
+        self.images += len(labels)
+
+    def compute(self) -> Tensor:
+        return self.gaps.abs().sum(1).double().mean() / _UNITS / self.images
+
+
+class SetQuality(Metric):
+    """Of prediction sets that promise `coverage`. It takes images × classes booleans and labels."""
+
+    PARTS = "coverage", "size", "class_gap"
+
+    full_state_update = is_differentiable = False
+    totals: Tensor  # For each class: its images, those that were covered, and their sets' sizes.
+
+    def __init__(self, classes: int, coverage: float, **kwargs: Any):
+        super().__init__(**kwargs)
+        self.coverage = coverage
+        self.add_state("totals", torch.zeros(classes, 3, dtype=torch.long), "sum")
+
+    def update(self, sets: Tensor, labels: Tensor) -> None:
+        covered = sets.gather(1, labels[:, None])[:, 0].long()
+        counts = torch.stack([torch.ones_like(covered), covered, sets.sum(1)], 1)
+        self.totals.index_add_(0, labels, counts)
+
+    def compute(self) -> dict[str, Tensor]:
+        images, covered, sizes = self.totals.double().T
+        gap = (covered / images - self.coverage).abs().nanmean()
+        values = covered.sum() / images.sum(), sizes.sum() / images.sum(), gap
+        return dict(zip(self.PARTS, values, strict=True))
+
+
+def standard_metrics(
+    classes: int | None = None, bins: Sequence[int] = (), **kwargs: Any
+) -> MetricCollection:
+    """The metrics of results.csv. Class-wise ECE needs `classes`, and `bins` adds more ECEs."""
+    counts = {"": BINS} | {str(count): count for count in bins}
     metrics: dict[str, Metric | MetricCollection] = {
         "accuracy": Accuracy(**kwargs),
         "balanced_accuracy": BalancedAccuracy(**kwargs),
-        "ece": ECE(**kwargs),
-        "aece": AECE(**kwargs),
+        **{f"ece{end}": ECE(count, **kwargs) for end, count in counts.items()},
+        **{f"aece{end}": AECE(count, **kwargs) for end, count in counts.items()},
         "nll": NLL(**kwargs),
         "brier": Brier(**kwargs),
         "aurc": AURC(**kwargs),
@@ -126,5 +207,12 @@ def standard_metrics(**kwargs: Any) -> MetricCollection:
         "sel99": ReliableCoverage(0.99, **kwargs),
         "sel95_accuracy": SelectedAccuracy(0.95, **kwargs),
         "sel99_accuracy": SelectedAccuracy(0.99, **kwargs),
+        "failure_auroc": FailureAUROC(**kwargs),
+        "macro_f1": MacroF1(**kwargs),
+        "signed_gap": SignedGap(**kwargs),
     }
-    return MetricCollection(metrics, compute_groups=[list(metrics)])
+    groups = [list(metrics)]  # These share one state.
+    for end, count in counts.items() if classes else ():
+        metrics[f"classwise_ece{end}"] = ClasswiseECE(classes or 0, count, **kwargs)
+        groups.append([f"classwise_ece{end}"])
+    return MetricCollection(metrics, compute_groups=groups)

@@ -1,7 +1,7 @@
 """Any adapter, as a LightningModule."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,8 +12,10 @@ from lira_pl.adapters import Adapter, create_adapter
 from lira_pl.adapters.recipes import Recipe
 from lira_pl.adapters.registry import stored_adapter_class
 from lira_pl.adapters.trainable import TrainableAdapter, Training
+from lira_pl.datamodules.few_shot import FewShotDataModule
 from lira_pl.errors import LiraError
 from lira_pl.modules.checkpoints import add_entry, checked_entry
+from lira_pl.modules.measuring import ScoringOptions
 from lira_pl.modules.scoring import ScoringModule, clock
 from lira_pl.storage.hashing import plain
 
@@ -28,6 +30,9 @@ class FewShotModule(ScoringModule):
 
     `adapter` may also be a method's name, with its `settings`, as it is in a checkpoint.
 
+    `calibrator`, `coverage`, `set_score`, `bins` and `metrics` are flags of `eval` too. `metrics`
+    maps a column's name to a torchmetrics metric, or to its class's path.
+
     Two options cut the Trainer's overhead in a loop over many small episodes, and change no result.
     With `whole_epoch_steps`, one `training_step` covers all of an epoch's batches. Without
     `log_metrics`, the metrics are only kept in `results` and `history`.
@@ -40,6 +45,11 @@ class FewShotModule(ScoringModule):
         adapter: Adapter | str,
         settings: Mapping[str, Any] | None = None,
         *,
+        calibrator: str | None = "none",
+        coverage: Sequence[float] | float | None = None,
+        set_score: str = "lac",
+        bins: Sequence[int] | int | None = None,
+        metrics: Mapping[str, Any] | None = None,
         whole_epoch_steps: bool = False,
         log_metrics: bool = True,
     ):
@@ -51,7 +61,10 @@ class FewShotModule(ScoringModule):
                 'FewShotModule needs an adapter. Give it create_adapter("lira"), or an instance '
                 "of your own subclass of Adapter."
             )
-        super().__init__(adapter, log_metrics)
+        options = ScoringOptions(
+            calibrator, metrics, coverage=coverage or None, set_score=set_score, bins=bins or None
+        )
+        super().__init__(adapter, log_metrics, options)
         self.recipe = Recipe.of(adapter)  # As it was given. With unlabelled images it may switch.
         self.automatic_optimization = not (whole_epoch_steps and self.is_trainable)
         self._record(self.recipe)
@@ -74,10 +87,20 @@ class FewShotModule(ScoringModule):
             recipe = replace(recipe, variant=f"{recipe.variant},stopped={ran}".lstrip(","))
         return recipe
 
+    def _recipe_of_folds(self, data: FewShotDataModule) -> Recipe:
+        """A fold trains for as long as the adapter has, or is about to."""
+        recipe = data.sampler.recipe_to_run(self.recipe)
+        epochs = self._planned_epochs if self.trainer.state.fn == "fit" else len(self.history)
+        return recipe.with_changes({"epochs": epochs}) if self.is_trainable and epochs else recipe
+
     def _record(self, recipe: Recipe) -> None:
         """Keep the hyperparameters as plain values, so a checkpoint loads with `weights_only`."""
         self.save_hyperparameters(
-            {"adapter": recipe.name, "settings": plain(self.adapter.settings)}
+            {
+                "adapter": recipe.name,
+                "settings": plain(self.adapter.settings),
+                **self.options.changed,
+            }
         )
 
     def setup(self, stage: str) -> None:
@@ -136,6 +159,7 @@ class FewShotModule(ScoringModule):
                 type(self.adapter).__name__,
             )
         self._discards_training = False
+        self._calibrate()  # Now, so that every checkpoint has it.
         self.train()  # Lightning warns of modules that begin in evaluation mode.
 
     def on_train_epoch_start(self) -> None:

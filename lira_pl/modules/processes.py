@@ -96,6 +96,7 @@ def wait_for_all(fabric: Fabric) -> None:
 
 def episode_trainer(device: torch.device, callbacks: list[Callback], **options: Any) -> Trainer:
     """A silent Trainer on one device, which joins no cluster that it may be running in."""
+    options.setdefault("limit_val_batches", 0)  # Training must not read those labels.
     return Trainer(
         accelerator=device.type,
         devices=[device.index or 0] if device.type == "cuda" else 1,
@@ -106,5 +107,5 @@ def episode_trainer(device: torch.device, callbacks: list[Callback], **options: 
         enable_checkpointing=any(isinstance(callback, Checkpoint) for callback in callbacks),
         enable_progress_bar=False,
         enable_model_summary=False,
-        **{"limit_val_batches": 0} | options,  # Training must not read those labels.
+        **options,
     )

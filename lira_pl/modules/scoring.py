@@ -12,25 +12,26 @@ import torch
 from lightning.pytorch import LightningModule
 from lightning.pytorch.utilities import move_data_to_device
 from torch import Tensor
-from torchmetrics import MetricCollection
 
 from lira_pl.adapters import Adapter, Features, Task
 from lira_pl.adapters.base import Scorer
-from lira_pl.adapters.task import take
+from lira_pl.adapters.calibrators import PostHoc
+from lira_pl.adapters.recipes import Recipe
+from lira_pl.adapters.task import copied, take
 from lira_pl.datamodules.few_shot import FewShotDataModule
 from lira_pl.datamodules.query_sets import QuerySet
 from lira_pl.errors import LiraError
 from lira_pl.hardware import adapter_device, exact_float32
-from lira_pl.metrics import standard_metrics
 from lira_pl.metrics.functional import Outcomes
+from lira_pl.modules.measuring import Measures, ScoringOptions
 from lira_pl.modules.workers import ATTRIBUTES_KEY, is_worker, report_back
+from lira_pl.storage.hashing import fingerprint
 
 log = logging.getLogger(__name__)
 
 Labelled = tuple[Features, Tensor]
 
-_NOT_PERCENT = ("nll", "brier", "aurc")
-_DECIMALS = 8  # More would only show float rounding, as in 57.99999999999999.
+_DRAWS_SEED = 2**32 - 1  # Unlike an episode's, so that the queries' draws are not the support's.
 
 
 def clock() -> float:
@@ -47,10 +48,19 @@ class ScoringModule(LightningModule):
         *("results", "validated", "history", "fit_seconds", "_scoring_seconds"),
     )
 
-    def __init__(self, adapter: Adapter, log_metrics: bool):
+    def __init__(self, adapter: Adapter, log_metrics: bool, options: ScoringOptions):
         super().__init__()
         self.adapter, self.log_metrics = adapter, log_metrics
-        self.scoring_identity: dict[str, Any] = {}  # What is not the default in how it is scored.
+        self.options, self.scoring_identity = options, options.identity
+        # A method with `prediction_sets` makes its own, and needs no folds for them.
+        self._has_own_sets = hasattr(adapter, "prediction_sets")
+        if self._has_own_sets and options.coverage and options.set_score != "lac":
+            raise LiraError(
+                f"{type(adapter).__name__} makes its own sets, so leave out --set-score for it."
+            )
+        wants_scores = options.coverage and not self._has_own_sets
+        self.post_hoc = PostHoc(options.calibrator, options.set_score if wants_scores else None)
+        self._draws = torch.Generator()  # For APS.
         # Of the latest test or validation. A further query set's keys start with its name and a /.
         self.results: dict[str, float] = {}
         self.tested: list[tuple[dict[str, float], Outcomes]] = []  # The same, by query set.
@@ -58,7 +68,7 @@ class ScoringModule(LightningModule):
         self.history: list[dict[str, float]] = []  # Of `Trainer.fit`, by epoch.
         self.fit_seconds = 0.0
         self._scoring_seconds: dict[int, float] = {}  # By query set.
-        self._metrics: dict[int, MetricCollection] = {}  # By query set.
+        self._metrics: dict[int, Measures] = {}  # By query set.
         self._new_class_logits: Scorer | None = None
         self._predictions: list[Tensor] | None = None  # Kept only by a worker, to send back.
 
@@ -76,8 +86,15 @@ class ScoringModule(LightningModule):
         return self._scoring_seconds[index]
 
     def forward(self, queries: Features) -> Tensor:
-        """Logits for Q × D features by set."""
-        return self.adapter(queries)
+        """Calibrated logits for Q × D features by set."""
+        return self.post_hoc(self.adapter(queries), queries)
+
+    def predict_set(self, queries: Features, coverage: float) -> Tensor:
+        """Q × C booleans, once a module that was given a `coverage` has been fitted or tested."""
+        if coverage not in self.options.coverage:
+            raise LiraError(f"Give the FewShotModule coverage=[{coverage}], and fit or test it.")
+        with torch.no_grad():
+            return self._sets(queries, self(queries))[self.options.coverage.index(coverage)]
 
     @property
     def data(self) -> FewShotDataModule | None:
@@ -114,27 +131,57 @@ class ScoringModule(LightningModule):
             raise LiraError("The adapter is not fitted. Give the Trainer a FewShotDataModule.")
         elif not self.data and self.trainer.world_size > 1:
             raise LiraError("With several processes, give the Trainer a FewShotDataModule.")
+        self._calibrate()
+        self._draws.manual_seed(_DRAWS_SEED)
         self.results, self.tested, self._metrics, self._scoring_seconds = {}, [], {}, {}
         self._new_class_logits = None
 
     on_validation_start = on_test_start = on_predict_start = _begin_scoring
 
+    def _recipe_of_folds(self, data: FewShotDataModule) -> Recipe:
+        raise NotImplementedError
+
+    def _calibrate(self) -> None:
+        """Fit the calibrator and the sets' scores, unless they are of this episode already."""
+        post_hoc, data = self.post_hoc, self.data
+        if not (post_hoc.is_needed and data):
+            return
+        recipe = self._recipe_of_folds(data)
+        made_for = fingerprint([data.episode, recipe.settings.get("epochs")])
+        if post_hoc.is_ready and post_hoc.made_for == made_for:
+            return
+        device, start = adapter_device(self.trainer.strategy.root_device), clock()
+        with torch.inference_mode(False), exact_float32(device), self._own_precision():
+            task = data.task(device)
+            task = task if self.adapter.tunable else replace(task, validation=None)
+            post_hoc.fit(recipe.build, task, made_for)
+        self.fit_seconds += clock() - start
+
     def _query_set(self, index: int) -> QuerySet | None:
         """What a dataloader holds. Validation has the same classes as the first of a test."""
         return self.data.sampler.query_sets["test"][index] if self.data else None
-
-    def _new_metrics(self, classes: int) -> MetricCollection:
-        """Under DDP every process sees all the logits, so there is nothing to merge."""
-        return standard_metrics(sync_on_compute=False)
 
     def test_step(self, batch: Labelled, batch_idx: int = 0, dataloader_idx: int = 0) -> Tensor:
         """Callbacks get the logits as the step's output."""
         queries, labels = batch
         logits = self._logits(queries, dataloader_idx)
         if dataloader_idx not in self._metrics:
-            self._metrics[dataloader_idx] = self._new_metrics(logits.shape[1]).to(logits.device)
-        self._metrics[dataloader_idx].update(logits, labels)
+            self._metrics[dataloader_idx] = Measures(self.options, logits.shape[1], logits.device)
+        sets = self._sets(queries, logits, self._query_set(dataloader_idx))
+        self._metrics[dataloader_idx].update(logits, labels, sets)
         return logits
+
+    def _sets(self, queries: Features, logits: Tensor, its: QuerySet | None = None) -> list[Tensor]:
+        """For each coverage. New classes have no shots, and so no sets."""
+        if not (levels := self.options.coverage) or (its and its.classes == "new"):
+            return []
+        kept = its.columns if its and its.columns else slice(None)
+        if self._has_own_sets:
+            adapter: Any = self.adapter
+            with exact_float32(self.device), self._own_precision(), adapter.seeded(0):
+                return [adapter.prediction_sets(copied(queries), at)[:, kept] for at in levels]
+        scores = self.post_hoc.scores_of(logits, self._draws)
+        return [scores <= self.post_hoc.thresholds(level)[kept] for level in levels]
 
     def validation_step(self, batch: Labelled, batch_idx: int = 0) -> Tensor:
         return self.test_step(batch, batch_idx)
@@ -161,11 +208,7 @@ class ScoringModule(LightningModule):
     def _log_results(self, prefix: str) -> None:
         """Compute and log the metrics, with the names and the units of results.csv."""
         for index, metrics in self._metrics.items():
-            outcomes: Any = metrics["accuracy"].outcomes
-            results = {
-                name: round(float(value) * (1 if name in _NOT_PERCENT else 100), _DECIMALS)
-                for name, value in metrics.compute().items()
-            }
+            results, outcomes = metrics.results(), metrics.outcomes
             self.tested.append((results, outcomes))
             queries = self._query_set(index)
             start = f"{queries.name if queries else index}/" if index else ""
@@ -204,6 +247,7 @@ class ScoringModule(LightningModule):
                 classes, scorer = len(its.class_names), self._scorer_of_new_classes(data)
                 return self.adapter.checked_logits(queries, classes, scorer)
             logits = self.adapter.checked_logits(queries, len(data.class_names) if data else None)
+            logits = self.post_hoc(logits, queries)
         return logits[:, its.columns] if its and its.columns else logits
 
     def _scorer_of_new_classes(self, data: FewShotDataModule) -> Scorer:
@@ -212,7 +256,11 @@ class ScoringModule(LightningModule):
                 task = data.task(adapter_device(self.trainer.strategy.root_device))
                 task = replace(task, validation=None).clone()
                 text = data.sampler.new_text.to(task.text.device, copy=True)
-                self._new_class_logits = self.adapter.for_new_classes(task, text)
+                clip = Adapter.for_new_classes(self.adapter, task, text)
+                own = self.adapter.for_new_classes(task, text)
+            # The method's temperature would not suit the zero-shot logits that stand in for it.
+            stands_in = type(self.adapter).for_new_classes is Adapter.for_new_classes
+            self._new_class_logits = own if stands_in else lambda x: self.post_hoc(own(x), x, clip)
         return self._new_class_logits
 
     def _own_precision(self) -> AbstractContextManager:

@@ -38,7 +38,8 @@ def read_rows(path: Path, kind: type[BaseModel]) -> list[dict[str, Any]]:
 def open_table(path: Path, kind: type[BaseModel]) -> csv.DictReader:
     """It has no rows if the file is missing, or was cut short within its header."""
     text = path.read_bytes().decode("utf-8-sig", "replace") if path.exists() else ""
-    if ",".join(kind.model_fields).startswith(text):
+    usual = ",".join(kind.model_fields)
+    if usual.startswith(text) or re.fullmatch(rf"{usual}[,\w]*", text):
         return csv.DictReader([])
     reader, header, fields = csv.DictReader(io.StringIO(text, newline="")), [], kind.model_fields
     with suppress(csv.Error):

@@ -130,8 +130,10 @@ class ResultStore:
 
     def results(self, more: Iterable[Mapping[str, Any]]) -> pd.DataFrame:
         """The rows of results.csv, and then these. The records replace any rows that it lost."""
-        rows = read_rows(self.folder / "results.csv", ResultRow)
-        known = {self.path(*episode_key(row)) for row in rows}
+        rows = read_rows(table := self.folder / "results.csv", ResultRow)
+        # Without the end of its line, the last number may have been cut short.
+        whole = rows if rows and table.read_bytes().endswith(b"\n") else rows[:-1]
+        known = {self.path(*episode_key(row)) for row in whole}
         more = list(more)
         known |= {self.path(*episode_key(row)) for row in more}
         unlisted = sorted(set(self.folder.glob("episodes/*/shots*.json")) - known)

@@ -64,6 +64,8 @@ class Predicting(Distributed, ReadOptions, Machine):
     """The .csv or .jsonl file to write."""
     top_k: PositiveInt | None = None
     """Also write the k most likely classes and their probabilities."""
+    coverage: Fraction | None = None
+    """Also write a set of classes for each image, which holds the true one this often."""
     contact_sheet: Location | None = None
     """An HTML file that shows the doubtful images, and then each class."""
     sort_into: Location | None = None

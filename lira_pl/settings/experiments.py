@@ -23,6 +23,7 @@ from lira_pl.settings.common import (
     Share,
     Tracking,
 )
+from lira_pl.settings.scoring import Scoring
 
 # Each limit is far above any real use, and stops a slip of the keyboard from running for ever.
 MAX_SHOTS = 1_000_000
@@ -65,7 +66,7 @@ class Choosing(Settings):
     """The metric on the validation split that chooses among a sweep. By default, accuracy."""
 
 
-class Evaluation(Naming, Tracking, Distributed, Choosing, SupportOptions, Datasets):
+class Evaluation(Naming, Tracking, Distributed, Scoring, Choosing, SupportOptions, Datasets):
     test_data: Several[str] | None = None
     """Further datasets to test on without fitting again. Their classes are matched by name."""
     methods: Several[Method] = Field(["zero-shot", "lira", "lira-plus"])  # type: ignore[list-item]

@@ -18,7 +18,13 @@ RESULTS = "runs/eval/results.csv"
 def test_result_files(lira, bank):
     printed = lira("eval --methods zero-shot lira --shots 1 4 --save-predictions --data", bank)
     results, predictions = rows(RESULTS), rows("runs/eval/predictions.csv")
-    assert list(results[0]) == COLUMNS
+    assert list(results[0]) == [
+        *COLUMNS,
+        "classwise_ece",
+        "failure_auroc",
+        "macro_f1",
+        "signed_gap",
+    ]
     assert (len(results), len(predictions)) == (12, 1200)
     columns = "dataset,backbone,method,shots,seed,item,label,predicted,confidence"
     assert ",".join(predictions[0]) == columns

@@ -4,9 +4,12 @@ import numpy as np
 import pytest
 import sklearn.metrics
 import torch
-from torchmetrics.functional.classification import multiclass_calibration_error
+from torchmetrics.functional.classification import (
+    binary_calibration_error,
+    multiclass_calibration_error,
+)
 
-from lira_pl.metrics import functional, standard_metrics
+from lira_pl.metrics import SetQuality, functional, standard_metrics
 
 
 def sample(seed, images=403):
@@ -117,3 +120,29 @@ def test_balanced_accuracy_and_confusion_equal_scikit_learns(seed):
     matrix = confusion_matrix(labels, predicted, labels=range(6))
     cells = [[*at, matrix[at]] for at in zip(*matrix.nonzero(), strict=True)]
     assert functional.confusion(labels, predicted).tolist() == cells
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_the_further_metrics_agree_with_other_libraries(seed):
+    logits, labels = sample(seed)
+    metrics, p = standard_metrics(5, bins=[15]), logits.double().softmax(1)
+    for batch in zip(logits.split(50), labels.split(50), strict=True):
+        metrics.update(*batch)
+    q, right = p.amax(1), p.argmax(1) == labels
+    each_class = [binary_calibration_error(p[:, c], (labels == c).long(), 15) for c in range(5)]
+    expected = {
+        "failure_auroc": sklearn.metrics.roc_auc_score(right, q),
+        "macro_f1": sklearn.metrics.f1_score(labels, p.argmax(1), average="macro"),
+        "signed_gap": q.mean() - right.double().mean(),
+        "ece15": multiclass_calibration_error(p, labels, 5, 15),
+        "classwise_ece15": np.mean(each_class),
+    }
+    for name, value in expected.items():
+        assert metrics.compute()[name].item() == pytest.approx(float(value), abs=1e-6)
+
+
+def test_set_quality_on_a_worked_example():
+    quality = SetQuality(3, 0.9)
+    sets = torch.tensor([[1, 1, 0], [0, 0, 0], [1, 1, 1]]).bool()
+    quality.update(sets, torch.tensor([0, 0, 1]))
+    assert [*map(float, quality.compute().values())] == pytest.approx([2 / 3, 5 / 3, 0.25])

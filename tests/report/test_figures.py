@@ -40,7 +40,7 @@ def test_each_panel_is_a_pdf_a_png_and_its_data(lira, write_run):
     lira("report run")
     assert dict(matplotlib.rcParams) == before
     stems = {Path(name).stem for name in files(FIGURES)}
-    assert len(stems) == 12
+    assert len(stems) == 15
     assert files(FIGURES) == {f"{stem}.{kind}" for stem in stems for kind in ("pdf", "png", "csv")}
     colours = {colour for _, colour in Image.open(FIGURES / "toy-rn50-ece.png").getcolors(2**16)}
     assert ImageColor.getcolor("#0072b2", "RGBA") in colours

@@ -183,6 +183,7 @@ def test_format_1_merges_with_format_2(lira, write_run):
     added = {"balanced_accuracy": "", "unlabelled": "none", "test_subset": "False"}
     added |= {"test_dataset": first["dataset"], "classes": "all", "imbalance": "1.0"}
     added |= {"label_noise": "0.0", "calibrator": "none", "by_zero_shot": "False"}
+    added |= dict.fromkeys(["failure_auroc", "macro_f1", "signed_gap"], "")
     assert first == rows(REPOSITORY / "tests/stored/v1/results/results.csv")[0] | added
     assert float(second["balanced_accuracy"]) > 50
     assert {row["dataset"] for row in rows(old / "per_class.csv")} == {"toy"}

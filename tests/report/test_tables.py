@@ -191,9 +191,9 @@ def test_each_latex_table_has_its_own_file_caption_and_label(lira, write_run):
         write_run("run", dataset=dataset, shots=[1], seeds=[1])
     lira("report run")
     texts = [file.read_text("utf-8") for file in Path("runs/report/tables").glob("*.tex")]
-    assert len(texts) == Path("runs/report/tables.md").read_text("utf-8").count("## ") == 40
+    assert len(texts) == Path("runs/report/tables.md").read_text("utf-8").count("## ") == 52
     assert all(text.count(r"\caption{") == 1 for text in texts)
-    assert len({re.search(r"\\label\{tab:([a-z0-9-]+)\}", text)[1] for text in texts}) == 40
+    assert len({re.search(r"\\label\{tab:([a-z0-9-]+)\}", text)[1] for text in texts}) == 52
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
