@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 _ROUNDING = 1e-9  # 0.9 × 10 must count as 9.
-_CERTAINTY = 0.7  # Chosen so that, with the caution of folds, 85% of episodes keep the promise.
+_CERTAINTY = 0.7  # Folds add caution of their own, so about nine episodes in ten keep the promise.
 
 
 def lac(logits: Tensor) -> Tensor:
