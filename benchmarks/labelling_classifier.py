@@ -36,7 +36,9 @@ def compare(whole, seed):
     seen, classes = last.assessment, list(range(len(pile.text)))
     data = TrainingData(classes, unit(pile.text)[:, None], float(pile.text[0].norm()))
     acceptance = Acceptance(TARGET, seen.threshold(TARGET))
-    model = Lesson(data, pile.features, seen, seen.labels, last.outcomes).classifier(acceptance)
+    model = Lesson(
+        data, pile.features, seen, seen.labels, last.outcomes, pile.groups.numpy()
+    ).classifier(acceptance)
 
     again, accepted_again, unknown = judged(model, pile)
     accepted = seen.probabilities.amax(1) >= acceptance.threshold

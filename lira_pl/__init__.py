@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from lira_pl.modules.few_shot import FewShotModule
     from lira_pl.sources.opening import open_dataset
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "FewShotClassifier",
     "FewShotDataModule",
