@@ -12,7 +12,7 @@ from lira_pl.callbacks.base import Finished, GridCallback
 from lira_pl.datamodules.episodes import EpisodeSampler
 from lira_pl.errors import printable, printable_lines
 from lira_pl.report import tables
-from lira_pl.report.choosing import Choice
+from lira_pl.report.choosing import SweepChoice
 from lira_pl.report.estimates import SeedMean
 from lira_pl.report.measures import FURTHER
 from lira_pl.report.new_classes import base_to_new
@@ -51,7 +51,7 @@ class ConsoleTable(GridCallback):
             images = study.records(next(summary.itertuples()))[0].row["n_test"]
             facts = f"{images} test images, split {data.source.split_name}"
             _show(f"{title} ({facts})", ["Method", "Shots", *_SHOWN.values()], rows)
-            if chosen := Choice.of(study, title, self.objective).table():
+            if chosen := SweepChoice.of(study, title, self.objective).table():
                 show_table(chosen)
 
     def on_grid_end(self) -> None:

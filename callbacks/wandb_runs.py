@@ -9,7 +9,7 @@ import wandb
 
 from lira_pl.callbacks.wandb_charts import chart_by_shots, plotly_chart
 from lira_pl.report import figures
-from lira_pl.report.choosing import Choice
+from lira_pl.report.choosing import SweepChoice
 from lira_pl.report.new_classes import base_to_new, mean_harmonic_mean
 from lira_pl.report.owned_folder import file_stems
 from lira_pl.report.record import Record
@@ -65,7 +65,7 @@ def log_comparison(study: Study, objective: str | None, run: wandb.Run) -> None:
     for section, (condition, summary) in zip(
         file_stems(conditions), conditions.items(), strict=True
     ):
-        choice = Choice.of(study, condition, objective)
+        choice = SweepChoice.of(study, condition, objective)
         if chosen := choice.table():
             logged[f"{section}/chosen_on_validation"] = _text_table(chosen)
         charts = figures.against_shots(study, summary)

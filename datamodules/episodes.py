@@ -53,7 +53,7 @@ class EpisodeSampler:
             )
         taught: Classes = "base" if self.options.base_to_new else "all"
         # By split. The first of each has the classes that the support set has.
-        self.query_sets = {
+        self.query_sets: dict[str, list[QuerySet]] = {
             split: [QuerySet.own(source, split, taught)]
             for split in ("val", "test")
             if split in source.labels

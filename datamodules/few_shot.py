@@ -124,12 +124,12 @@ class FewShotDataModule(LightningDataModule):
             raise LiraError(f"The data is open already, so leave out {listed(fixed)}.")
         source = self.source  # A mistake shows now, and not inside the Trainer.
         # Lightning compares the arguments with these values, which a DataFrame would not allow.
-        named = {"data": _as_named(data, source.name), **dict(self._chosen), **self._reading}
-        if self._test_data:
-            protocol_keywords["test_data"] = [
-                _as_named(one, type(one).__name__) for one in self._test_data
-            ]
-        self.save_hyperparameters(plain(named | protocol_keywords))
+        data = _as_named(data, source.name)
+        if test_data is not None:
+            test_data = [_as_named(one, type(one).__name__) for one in self._test_data]
+            protocol_keywords["test_data"] = test_data
+        named = {"data": data, **dict(self._chosen), **self._reading, **protocol_keywords}
+        self.save_hyperparameters(plain(named))
 
     @cached_property
     def sampler(self) -> EpisodeSampler:

@@ -29,7 +29,7 @@ def require_objective(name: str, measures: dict[str, Measure]) -> Measure:
 
 
 @dataclass(frozen=True)
-class Choice:
+class SweepChoice:
     """Among the variants of each method in one condition, for each number of shots."""
 
     study: Study
@@ -37,7 +37,7 @@ class Choice:
     objective: Measure
 
     @classmethod
-    def of(cls, study: Study, condition: str, objective: str | None) -> "Choice":
+    def of(cls, study: Study, condition: str, objective: str | None) -> "SweepChoice":
         return cls(study, condition, require_objective(objective or "accuracy", study.measures))
 
     @property

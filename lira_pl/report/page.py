@@ -7,7 +7,7 @@ from pathlib import Path
 from lira_pl import __version__
 from lira_pl.report import classes, figures, overlap, tables
 from lira_pl.report.charts import Chart
-from lira_pl.report.choosing import Choice
+from lira_pl.report.choosing import SweepChoice
 from lira_pl.report.new_classes import base_to_new
 from lira_pl.report.owned_folder import OwnedFolder, file_stems
 from lira_pl.report.rows import CLASS_COLUMNS
@@ -46,7 +46,7 @@ def _sections(study: Study, reference: str, objective: str | None) -> Iterator[S
     yield Section("Base-to-new", [table for table, _ in halves], drawn)
     yield Section("Summary", [*tables.overall_tables(study), *tables.dataset_tables(study)])
     for condition, summary in study.by_dataset():
-        choice = Choice.of(study, condition, objective)
+        choice = SweepChoice.of(study, condition, objective)
         by_class = classes.class_table(study, condition, summary)
         confusion = classes.confusion_chart(study, condition, summary, reference)
         charts: dict[str, Iterable[Chart | None]] = {

@@ -5,6 +5,7 @@ from pathlib import Path
 from statistics import fmean, harmonic_mean
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from lightning import Trainer
@@ -298,3 +299,14 @@ def test_a_column_of_notes_is_not_taken_for_a_metric(lira, bank):
     header, line = Path(RESULTS).read_text().splitlines()
     Path(RESULTS).write_text(f"{header},notes\n{line},keep this\n")
     assert "notes" in lira(command, status=1)
+
+
+def test_a_dataframe_can_be_shifted_to(shapes, vit):
+    def frame(split):
+        paths = sorted(shapes.glob(f"{split}/*/*.png"))
+        return pd.DataFrame(
+            {"path": map(str, paths), "label": [path.parent.name for path in paths]}
+        )
+
+    data = FewShotDataModule(frame("train"), test_data=[frame("test")], backbone=vit, shots=1)
+    assert len(data.test_dataloader()[1].labels) == 9
