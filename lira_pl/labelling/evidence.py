@@ -27,6 +27,7 @@ class Evidence:
     confirmed: set[int]  # Rows.
     trials: Trials
     agreements: Agreements
+    predating: dict[int, list[int]]  # By outcome, the rows that were answered before it existed.
     audit: Audit | None
     lapsed: str | None  # Why the record's audit no longer stands.
 
@@ -61,6 +62,7 @@ class Evidence:
             {row for row, image in answered if record.replies[image].confirmed},
             Trials.of(list(tested.values())),
             _agreements(record, pile, taught),
+            _predating(record, pile, taught),
             audit,
             lapsed,
         )
@@ -93,6 +95,16 @@ def _agreements(record: WorkRecord, pile: Pile, taught: Mapping[int, int]) -> Ag
         and (forecast := record.trials.get(image))
         and record.current(forecast.guess) == record.current((reply := record.replies[image]).first)
     )
+
+
+def _predating(record: WorkRecord, pile: Pile, taught: Mapping[int, int]) -> dict[int, list[int]]:
+    known = {row: record.replies[pile.digests[row]].classes for row in taught}
+    oldest = min(known.values(), default=record.next_number)
+    return {
+        outcome: [row for row, classes in known.items() if classes <= number]
+        for outcome, number in enumerate(record.classes)
+        if number >= oldest
+    }
 
 
 def _audit(

@@ -34,6 +34,7 @@ class Snapshot:
             evidence.trials,
             evidence.agreements,
             self.labels,
+            evidence.predating,
         )
         frozen = evidence.outcomes(dict(enumerate(audit.guesses)) if audit else {}, rows)
         self.guesses = frozen.where(frozen >= 0, self.assessment.guesses)

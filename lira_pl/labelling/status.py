@@ -27,7 +27,7 @@ class Status:
     skipped: int
     like_skipped: int  # Unanswered images that resemble those. Both count as wrong.
     blocked_by_skips: bool  # They are what keeps the pile under the target.
-    searching: list[str]  # Small classes whose missing images are still being looked for.
+    searching: list[str]  # Small or late classes whose missing images are still being looked for.
     doubted: int  # Answers that look wrong, and wait to be seen again.
     audit_left: int | None  # The draws that an audit seems to need yet. None if it cannot pass.
     lapsed: str | None  # Why a certificate no longer holds.

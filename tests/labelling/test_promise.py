@@ -166,6 +166,17 @@ def test_a_few_images_of_a_new_kind_must_be_seen_before_there_is_an_estimate_aga
     assert labeller.suggest(1)[0] in strangers
 
 
+def test_answers_from_before_a_class_was_split_are_asked_again(start, truth):
+    labeller = start(classes=["blue", "green"])
+    run(labeller, {path: "green" if name == "red" else name for path, name in truth.items()})
+    unanswered = (Path(row.path) for row in labeller.results() if row.decision != "labelled")
+    labeller.label({next(one for one in unanswered if truth[one] == "red"): "red"}, unprompted=True)
+    assert not labeller.status().reached
+    assert run(labeller, truth).reached
+    assert [row.predicted for row in labeller.results()] == list(truth.values())
+    assert not labeller.snapshot().evidence.agreements.overturned  # Nobody was careless.
+
+
 def test_copies_are_one_image_to_ask_about_and_to_test_with(start, truth):
     originals = list(truth)[:12]
     copies = [shutil.copy(path, f"{path.stem}-{n}.png") for path in originals for n in range(5)]

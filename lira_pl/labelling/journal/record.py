@@ -44,7 +44,8 @@ class Reply(NamedTuple):
     answer: int
     confirmed: bool  # The same answer was given twice, so it is not questioned again.
     origin: Origin
-    first: int  # The image's first answer, other than a skip.
+    first: int  # The image's first answer, other than a skip or one that a new class has replaced.
+    classes: int  # A class with this number or a higher one did not exist yet.
 
 
 class Step(NamedTuple):
@@ -180,8 +181,10 @@ class WorkRecord:
             if answer != Answer.SKIP:
                 self.seen.add(image)
             earlier = self.replies.get(image)
-            first = earlier.first if earlier and earlier.answer != Answer.SKIP else answer
-            self._reply(image, Reply(answer, self.answer(image) == answer, origin, first))
+            is_second = earlier and earlier.answer != Answer.SKIP and answer < earlier.classes
+            first = earlier.first if earlier and is_second else answer
+            is_confirmed = self.answer(image) == answer
+            self._reply(image, Reply(answer, is_confirmed, origin, first, self.next_number))
             if origin == "brought":
                 self.brought[image] = one
         if origin == "brought":

@@ -4,6 +4,7 @@ An outcome is a class's index, or the number of classes for "none of these".
 """
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import torch
@@ -133,8 +134,12 @@ class Learner:
         trials: Trials,
         agreements: Agreements | None = None,
         answers: Tensor | None = None,
+        predating: Mapping[int, list[int]] | None = None,
     ) -> Assessment:
-        """`labels` teach the model. `answers` may hold more, which only need no guess."""
+        """`labels` teach the model. `answers` may hold more, which only need no guess.
+
+        `predating` lists, for each class that came late, the rows that were answered before it.
+        """
         answers, other = labels if answers is None else answers, text_logits.shape[1]
         rows, stand_ins = self._distinct(labels != UNLABELLED)
         # The model learns one outcome for all that a person has put in no class, skips included.
@@ -160,6 +165,7 @@ class Learner:
         probabilities = _probabilities(scores.final, guesses, confidence)
         known, agreed = rows[labels[rows] != SKIPPED], agreements or Agreements.of([])
         suspects = Suspects.of(scores.final, probabilities, labels, known, agreed)
+        suspects = suspects.with_outdated(self.geometry.points, labels, predating or {})
         guessed, others = askable & ~set_aside, self.size - int(set_aside.sum())
         clumps = self._erring_together(guesses, answers)
         rest = calibration.estimate(
@@ -185,7 +191,7 @@ class Learner:
             set_aside=set_aside,
             clumps=clumps,
             calibration=calibration,
-            search=Search.of(*of_the_pile),
+            search=Search.of(*of_the_pile, late=predating or ()),
             unvisited=unvisited,
             others=rest,
             trials_needed=min(untested, len(self.copies[askable].unique())),

@@ -5,6 +5,7 @@ scored without its own answer, so it keeps its place. The class has been searche
 turned down every image at the head of that ranking.
 """
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 import torch
@@ -21,11 +22,23 @@ class Search(NamedTuple):
     rows: list[int]  # The images to ask about, the likeliest first, by turns for each class.
 
     @classmethod
-    def of(cls, scores: Tensor, text_logits: Tensor, outcomes: Tensor, askable: Tensor) -> "Search":
-        """Each argument has a row for each image of the pile. `outcomes` is how it is sorted."""
+    def of(
+        cls,
+        scores: Tensor,
+        text_logits: Tensor,
+        outcomes: Tensor,
+        askable: Tensor,
+        late: Collection[int],
+    ) -> "Search":
+        """Each tensor has a row for each image of the pile. `outcomes` is how it is sorted.
+
+        The `late` classes are searched whatever their size, as earlier answers did not test them.
+        """
         classes = text_logits.shape[1]
         sizes = outcomes[outcomes >= 0].bincount(minlength=classes)[:classes]
-        small = (sizes < _SMALL * sizes.sum().clamp(min=1) / classes).nonzero()[:, 0]
+        is_small = sizes < _SMALL * sizes.sum().clamp(min=1) / classes
+        is_small[list(late)] = True
+        small = is_small.nonzero()[:, 0]
         if not len(small):
             return cls([], [])
         members = outcomes[:, None] == small

@@ -3,14 +3,17 @@
 An answer that only agreed with the guess may have been given without a look. If that happens to a
 share ρ of the cards, the odds that such an answer is wrong are ρ times the model's odds against it.
 The likeliest are asked again, and those that the person then overturns show what ρ is.
+
+An answer is also outdated if its image belongs to a class that was added later.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from lira_pl.adapters.algebra import class_means, unit
 from lira_pl.labelling.learning.leads import margin
 
 # Any label looks wrong if, without it, the model gives it such odds against its guess, or scores
@@ -42,7 +45,7 @@ class Agreements(NamedTuple):
 class Suspects(NamedTuple):
     rows: Tensor  # Of the labels that look wrong, the worst first.
     unseen: float  # ρ
-    unnoticed: float  # The expected number of agreements that are wrong.
+    unnoticed: float  # The expected number of answers that are wrong.
 
     @classmethod
     def of(
@@ -71,3 +74,25 @@ class Suspects(NamedTuple):
         # A second look is missed as often as a first, so some that were upheld are wrong too.
         unnoticed = float(wrong.sum()) + min(unseen, 1) * agreed.overturned
         return cls(found[odds[found].argsort()], min(unseen, 1), unnoticed)
+
+    def with_outdated(
+        self, points: Tensor, labels: Tensor, predating: Mapping[int, list[int]]
+    ) -> "Suspects":
+        """Add the earlier answers that are nearer to a new class's mean than to their own's.
+
+        Held-out scores miss them, since the earlier answers of a split class support one another.
+        """
+        rows = (labels >= 0).nonzero()[:, 0]
+        if not (predating and len(rows)):
+            return self
+        means = class_means(points[rows], labels[rows], int(labels.max()) + 1)
+        own = (points[rows] * unit(means)[labels[rows]]).sum(1)
+        is_outdated = torch.zeros(len(rows), dtype=torch.bool)
+        for outcome in predating.keys() & set(labels[rows].tolist()):
+            is_nearer = points[rows] @ unit(means)[outcome] > own
+            is_earlier = torch.isin(rows, rows.new_tensor(predating[outcome]))
+            is_outdated |= is_earlier & is_nearer & (labels[rows] != outcome)
+        more = rows[is_outdated & ~torch.isin(rows, self.rows)]
+        return self._replace(
+            rows=torch.cat([self.rows, more]), unnoticed=self.unnoticed + len(more)
+        )
