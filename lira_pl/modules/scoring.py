@@ -133,7 +133,7 @@ class ScoringModule(LightningModule):
             raise LiraError("With several processes, give the Trainer a FewShotDataModule.")
         self._calibrate()
         self._draws.manual_seed(_DRAWS_SEED)
-        self.results, self.tested, self._metrics, self._scoring_seconds = {}, [], {}, {}
+        self._metrics, self._scoring_seconds = {}, {}
         self._new_class_logits = None
 
     on_validation_start = on_test_start = on_predict_start = _begin_scoring
@@ -207,6 +207,7 @@ class ScoringModule(LightningModule):
 
     def _log_results(self, prefix: str) -> None:
         """Compute and log the metrics, with the names and the units of results.csv."""
+        self.results, self.tested = {}, []
         for index, metrics in self._metrics.items():
             results, outcomes = metrics.results(), metrics.outcomes
             self.tested.append((results, outcomes))

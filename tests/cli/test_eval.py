@@ -1,5 +1,6 @@
 """What `eval.py` and `train.py` say to a user."""
 
+import re
 import sys
 from pathlib import Path
 
@@ -48,4 +49,5 @@ def test_a_mistake_gets_one_message(lira, bank, shapes, command, message):
 def test_help_does_not_import_torch(script):
     printed = run(sys.executable, "-X", "importtime", REPOSITORY / script, "--help")
     assert "--shots" in printed
-    assert "torch" not in printed.replace("torchrun", "")
+    assert not re.search(r"^import time:.* torch$", printed, re.MULTILINE)
+    assert re.search(r"^import time:.* lira_pl$", printed, re.MULTILINE)

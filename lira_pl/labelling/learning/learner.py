@@ -165,14 +165,18 @@ class Learner:
         probabilities = _probabilities(scores.final, guesses, confidence)
         known, agreed = rows[labels[rows] != SKIPPED], agreements or Agreements.of([])
         suspects = Suspects.of(scores.final, probabilities, labels, known, agreed)
-        suspects = suspects.with_outdated(self.geometry.points, labels, predating or {})
+        late = predating or {}
+        suspects = suspects.with_outdated(self.geometry.points, labels, late)
         guessed, others = askable & ~set_aside, self.size - int(set_aside.sum())
         clumps = self._erring_together(guesses, answers)
         rest = calibration.estimate(
             log_odds[guessed], clumps[guessed], others, suspects.unnoticed, suspects.unseen
         )
         outcomes = answers.where(~askable, guesses).masked_fill(set_aside, SKIPPED)
-        of_the_pile = (one[: self.size] for one in (scores.final, text_logits, outcomes, askable))
+        pile = slice(self.size)
+        search = Search.of(
+            scores.final[pile], text_logits[pile], outcomes[pile], askable[pile], late
+        )
         # Any change redraws the regions, so after the trials only those of new images need a visit.
         missing = _FEWEST_TRIALS - len(trials.leads)
         unvisited = self.regions.unvisited(
@@ -191,7 +195,7 @@ class Learner:
             set_aside=set_aside,
             clumps=clumps,
             calibration=calibration,
-            search=Search.of(*of_the_pile, late=predating or ()),
+            search=search,
             unvisited=unvisited,
             others=rest,
             trials_needed=min(untested, len(self.copies[askable].unique())),
