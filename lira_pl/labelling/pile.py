@@ -65,7 +65,7 @@ class Pile:
             report(0, len(wanted))
         readable, reasons = wanted.encoded(reader.extractor, progress=report)
         if progress:
-            progress("Finding near-copies and neighbours", 0, 0)
+            progress("Finding related images and neighbours", 0, 0)
         self.features, self.pictures = readable.features, readable.pictures
         self.size = int((readable.rows < len(listing)).sum())
         self.unreadable = wanted.by_path(reasons)

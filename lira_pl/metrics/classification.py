@@ -154,11 +154,19 @@ class ClasswiseECE(Metric):
         self.add_state("images", torch.tensor(0), "sum")
 
     def update(self, logits: Tensor, labels: Tensor) -> None:
-        chances, bins, labels = logits.double().softmax(1), self.gaps.shape[1], labels.long()
+        chances = logits.to(torch.promote_types(logits.dtype, torch.float32)).softmax(1)
+        bins, labels = self.gaps.shape[1], labels.long()
         edges = torch.arange(1, bins, dtype=torch.float64, device=logits.device) / bins
-        gaps, rows = (chances * _UNITS).long(), torch.arange(len(labels), device=logits.device)
-        gaps[rows, labels] -= _UNITS
-        self.gaps.T.scatter_add_(0, torch.bucketize(chances, edges), gaps)
+        units = (chances * _UNITS).round_()
+        # All but a few of an image's probabilities are in the first bin, so only those are moved.
+        self.gaps[:, 0] += units.sum(0, dtype=torch.float64).long()
+        rows, classes = (chances >= 1 / bins).nonzero(as_tuple=True)
+        moved = units[rows, classes].long()
+        self.gaps[:, 0].index_add_(0, classes, -moved)
+        places = torch.bucketize(chances[rows, classes].double(), edges)
+        self.gaps.index_put_((classes, places), moved, accumulate=True)
+        own = torch.bucketize(chances.gather(1, labels[:, None])[:, 0].double(), edges)
+        self.gaps.index_put_((labels, own), torch.full_like(labels, -_UNITS), accumulate=True)
         self.images += len(labels)
 
     def compute(self) -> Tensor:
