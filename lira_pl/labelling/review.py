@@ -48,7 +48,7 @@ def tallies(snapshot: Snapshot) -> list[Tally]:
     """A row for each outcome, and then for the unsure images and the skipped ones."""
     names, size = _parts(snapshot), snapshot.pile.size
     parts, labelled = _part_of_each(snapshot), snapshot.labelled[:size]
-    guessed = ~(snapshot.labelled | snapshot.assessment.set_aside)[:size]
+    guessed = _guessed(snapshot)[:size]
     images, labels, right = (
         parts.bincount(weights, len(names)).tolist()
         for weights in (None, labelled.float(), snapshot.confidence[:size].masked_fill(labelled, 1))
@@ -68,7 +68,7 @@ def tallies(snapshot: Snapshot) -> list[Tally]:
 def confusions(snapshot: Snapshot) -> list[Confusion]:
     if not snapshot.estimate:
         return []
-    names, guessed = snapshot.evidence.names, ~(snapshot.labelled | snapshot.assessment.set_aside)
+    names, guessed = snapshot.evidence.names, _guessed(snapshot)
     expected = torch.zeros(len(names), len(names)).index_add_(
         0, snapshot.outcomes[guessed], snapshot.assessment.probabilities[guessed]
     )
@@ -100,6 +100,11 @@ def explain(snapshot: Snapshot, row: int) -> Explanation:
     others = others[others != row]
     nearest = others[(points[others] @ points[row]).argsort(descending=True)[:_NEAREST]]
     return Explanation([(names[at], chance) for at, chance in pairs], nearest.tolist())
+
+
+def _guessed(snapshot: Snapshot) -> Tensor:
+    """Marks the images whose probabilities count: those neither labelled nor set aside."""
+    return ~(snapshot.labelled | snapshot.assessment.set_aside)
 
 
 def _parts(snapshot: Snapshot) -> list[Name]:

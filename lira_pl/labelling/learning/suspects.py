@@ -85,11 +85,12 @@ class Suspects(NamedTuple):
         rows = (labels >= 0).nonzero()[:, 0]
         if not (predating and len(rows)):
             return self
-        means = class_means(points[rows], labels[rows], int(labels.max()) + 1)
-        own = (points[rows] * unit(means)[labels[rows]]).sum(1)
+        labelled = points[rows]
+        means = unit(class_means(labelled, labels[rows], int(labels.max()) + 1))
+        own = (labelled * means[labels[rows]]).sum(1)
         is_outdated = torch.zeros(len(rows), dtype=torch.bool)
         for outcome in predating.keys() & set(labels[rows].tolist()):
-            is_nearer = points[rows] @ unit(means)[outcome] > own
+            is_nearer = labelled @ means[outcome] > own
             is_earlier = torch.isin(rows, rows.new_tensor(predating[outcome]))
             is_outdated |= is_earlier & is_nearer & (labels[rows] != outcome)
         more = rows[is_outdated & ~torch.isin(rows, self.rows)]
