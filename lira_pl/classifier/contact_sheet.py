@@ -25,7 +25,8 @@ _DOUBTFUL = ("unsure", "unknown", "unreadable")  # These come first, in this ord
 _MOST_DOUBTFUL = 2000  # Of each decision. So many thumbnails take about 10 MB.
 _MOST_ACCEPTED, _PER_CLASS = 1000, (4, 60)  # In all, and the least and most of each class.
 _SIDE, _JPEG_QUALITY = 128, 80
-_PREDICTIONS, _SUSPECTS = "Predictions", "Labels to check"  # The titles, by which a sheet is known.
+# The titles, by which a sheet is known.
+_PREDICTIONS, _SUSPECTS, _HITS = "Predictions", "Labels to check", "Search"
 _HEAD_BYTES = 4096
 
 
@@ -36,7 +37,7 @@ class _Card(NamedTuple):
 
 
 class _Section(NamedTuple):
-    kind: str  # A decision, or "suspect".
+    kind: str  # A decision, "suspect" or "hit".
     name: Any  # A class, or None.
     images: int  # It may have fewer cards.
     cards: list[_Card]
@@ -49,7 +50,7 @@ def check_sheet_path(path: Path, inputs: Inputs = ()) -> None:
 def _is_a_sheet(path: Path) -> bool:
     with path.open("rb") as file:
         head = file.read(_HEAD_BYTES).decode(errors="replace")
-    titles = (f"<title>{title}</title>" for title in (_PREDICTIONS, _SUSPECTS))
+    titles = (f"<title>{title}</title>" for title in (_PREDICTIONS, _SUSPECTS, _HITS))
     return ".decision {" in head and any(title in head for title in titles)
 
 
@@ -99,6 +100,20 @@ def write_suspects_sheet(
     _write(path, sections, rules, table, _SUSPECTS, summary, is_warning=False)
 
 
+def write_hits_sheet(
+    path: Path,
+    images: Sequence[str],
+    scores: Sequence[float],
+    rules: PixelRules,
+    table: Path | None,
+    summary: str,
+) -> None:
+    """A search's hits, the best first."""
+    cards = [_Card(one, f"{at + 1}.", f"Score {scores[at]:.3f}") for at, one in enumerate(images)]
+    sections = [_Section("hit", None, len(cards), cards)]
+    _write(path, sections, rules, table, _HITS, summary, is_warning=False)
+
+
 def _card(one: Prediction) -> _Card:
     if one.reason:
         return _Card(one.path, one.reason)
@@ -112,7 +127,7 @@ def _write(
     path: Path,
     sections: Sequence[_Section],
     rules: PixelRules,
-    table: Path,
+    table: Path | None,
     title: str,
     summary: str,
     is_warning: bool,
@@ -134,8 +149,8 @@ def _write(
         jpegs=jpegs,
         captions=_distinct_endings(images),
         originals={image: _link(Path(image), path.parent) for image in enlargeable},
-        table=printable(table.name),
-        table_link=_link(table, path.parent),
+        table=table and printable(table.name),
+        table_link=table and _link(table, path.parent),
     )
     write_text(path, page)
 

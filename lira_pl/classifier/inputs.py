@@ -71,13 +71,16 @@ def check_bank(model: Model, path: Path) -> None:
     model.check_widths(widths)
 
 
+def bank_queries(path: Path, sets: Iterable[str] | None, options: ReadOptions | None) -> Items:
+    queries = read_queries(path, sets)
+    if patterns := options and options.exclude:
+        return queries.take([not is_excluded(Path(one), Path(), patterns) for one in queries.paths])
+    return queries
+
+
 def _bank_chunks(model: Model, path: Path, options: ReadOptions | None) -> Iterator[Chunk]:
     check_bank(model, path)
-    queries = read_queries(path, model.widths)
-    if patterns := options and options.exclude:
-        queries = queries.take(
-            [not is_excluded(Path(one), Path(), patterns) for one in queries.paths]
-        )
+    queries = bank_queries(path, model.widths, options)
     for start in range(0, len(queries), QUERIES_PER_BATCH):
         items = queries.take(slice(start, start + QUERIES_PER_BATCH))
         yield Chunk(items, items.features, {})

@@ -1,4 +1,4 @@
-"""Predictions as CSV and as JSON Lines."""
+"""Predictions as CSV and as JSON Lines, and a search's hits as CSV."""
 
 import json
 import re
@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from lira_pl.classifier.model import Prediction
+from lira_pl.sources.items import Items
 from lira_pl.storage.hashing import file_digest
 from lira_pl.storage.outputs import Inputs, check_output_file, keeping_edits, recorded_digest
 from lira_pl.storage.spreadsheets import is_formula, write_csv
@@ -14,6 +15,7 @@ from lira_pl.storage.spreadsheets import is_formula, write_csv
 COLUMNS = ("path", "predicted", "confidence", "novelty", "decision")
 SET_COLUMN = "prediction_set"
 
+_HIT_COLUMNS = ("path", "rank", "score")
 _SUFFIXES = (".csv", ".jsonl", ".ndjson")
 _OUR_KEYS = re.compile("|".join([*COLUMNS, SET_COLUMN]) + r"|reason|top(\d+(_confidence)?)?")
 _LONGEST_FIRST_LINE = 1_000_000
@@ -48,6 +50,27 @@ def write_predictions(
         file.writelines(_json_lines(predictions, top_k, headings))
 
 
+def check_hits_path(path: Path, inputs: Inputs = ()) -> None:
+    check_output_file(path, ".csv", is_ours=_holds_hits, inputs=inputs)
+
+
+def write_hits(path: Path, hits: Items, scores: Sequence[float]) -> None:
+    """The input's own columns follow ours."""
+    ours = re.compile("|".join(_HIT_COLUMNS))
+    header = [*_HIT_COLUMNS, *(_heading(name, [*hits.columns], ours) for name in hits.columns)]
+    rows = (
+        [_path_cell(hits.paths[row]), row + 1, round(score, 4), *hits.cells(row).values()]
+        for row, score in enumerate(scores)
+    )
+    write_csv(path, [header, *rows], errors="surrogateescape", keep_edits=True)
+
+
+def _holds_hits(path: Path) -> bool:
+    start = ",".join(_HIT_COLUMNS).encode()
+    with path.open("rb") as file:
+        return file.read(len(start)) == start and bool(recorded_digest(path))
+
+
 def _holds_predictions(path: Path) -> bool:
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         if _FIRST_LINE.match(file.readline(_LONGEST_FIRST_LINE)):
@@ -55,9 +78,14 @@ def _holds_predictions(path: Path) -> bool:
     return recorded_digest(path) == file_digest(path)
 
 
-def _heading(name: str, columns: Sequence[str]) -> str:
+def _path_cell(path: str) -> str:
+    """A spreadsheet runs no name that follows "./", and unlike a quote that is still a path."""
+    return f"./{path}" if is_formula(path) else path
+
+
+def _heading(name: str, columns: Sequence[str], ours: re.Pattern[str] = _OUR_KEYS) -> str:
     heading = name
-    while _OUR_KEYS.fullmatch(heading) or (heading != name and heading in columns):
+    while ours.fullmatch(heading) or (heading != name and heading in columns):
         heading = f"input_{heading}"
     return heading
 
@@ -69,8 +97,7 @@ def _csv_rows(
     yield [*COLUMNS, *ranks, *[SET_COLUMN] * with_sets, *headings.values()]
     no_top = [(None, None)] * top_k
     for one in predictions:
-        # "./" keeps a spreadsheet from running a name, and unlike a quote it is still a path.
-        row = [f"./{one.path}" if is_formula(one.path) else one.path, *one[1 : len(COLUMNS)]]
+        row = [_path_cell(one.path), *one[1 : len(COLUMNS)]]
         for pair in (one.top or no_top)[:top_k]:
             row += pair
         if with_sets:

@@ -14,7 +14,7 @@ from pydantic.fields import FieldInfo
 
 from lira_pl import __version__, configs
 from lira_pl.errors import LiraError, listed, printable
-from lira_pl.settings import classifier, embedding, encoders, experiments, export, labelling
+from lira_pl.settings import classifier, embedding, encoders, experiments, export, labelling, search
 from lira_pl.settings.common import Settings
 from lira_pl.settings.validation import explain
 from lira_pl.storage.yaml_files import read_yaml
@@ -30,6 +30,7 @@ COMMANDS: dict[str, tuple[type[Settings], str]] = {
     ),
     "report": (experiments.Reporting, "Merge runs into tables, paired tests and figures."),
     "label": (labelling.Labelling, "Sort a pile of images at a known accuracy, from few labels."),
+    "search": (search.Searching, "Find the images that fit some words, or are like an example."),
     "adapt": (classifier.Adaptation, "Make a classifier from a few labelled images."),
     "predict": (classifier.Predicting, "Label images, and set the doubtful ones aside."),
     "export": (export.Export, "Write a classifier as one ONNX model that runs without torch."),
@@ -37,7 +38,7 @@ COMMANDS: dict[str, tuple[type[Settings], str]] = {
     "train-encoder": (encoders.EncoderTraining, "Train an adapter inside the image encoder."),
     "cache": (encoders.Cache, "Show the size of the feature cache, or clear it."),
 }
-_POSITIONAL = ("dataset", "model", "inputs", "pile", "runs")
+_POSITIONAL = ("dataset", "model", "query", "inputs", "pile", "runs")
 _TRAINING_FLAGS = ("--epochs", "--max-epochs", "--lr", "--learning-rate", "--batch-size")
 _FLAG_LIKENESS = 0.75  # Above difflib's default, since all flags share their two dashes.
 _METAVARS = {Path: "PATH", int: "N", float: "X"}

@@ -76,7 +76,7 @@ def tokenize(tokenizer: Tokenizer, prompts: Sequence[str]) -> Tensor:
     if cut := (gained != gained[-1]).nonzero()[:, 0].tolist():
         raise LiraError(
             f"This prompt is longer than the {tokens.shape[1]} tokens that the backbone reads. "
-            f"Shorten the class name or the template: {prompts[cut[0]]!r}"
+            f"Shorten the class name, the template or the query: {prompts[cut[0]]!r}"
         )
     return tokens[:-1]
 

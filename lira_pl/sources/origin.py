@@ -60,7 +60,7 @@ class FeatureOrigin:
 
     def require_same(self, what: object, other: "FeatureOrigin") -> None:
         """Refuse features that a classifier of this origin would misread."""
-        if not self._has_weights_of(other):
+        if not self.has_weights_of(other):
             raise LiraError(
                 f"Wrong backbone: the classifier was made with {self.backbone}, and {what} has "
                 "other weights. Use the classifier's own backbone, or run `lira adapt` again."
@@ -86,7 +86,7 @@ class FeatureOrigin:
                 *(what, theirs, ours),
             )
 
-    def _has_weights_of(self, other: "FeatureOrigin") -> bool:
+    def has_weights_of(self, other: "FeatureOrigin") -> bool:
         if self.weights and other.weights:
             return not set(self.weights).isdisjoint(other.weights)
         return len({display_name(name) for name in (self.backbone, other.backbone) if name}) < 2
