@@ -10,15 +10,12 @@ from urllib.parse import parse_qs, unquote, urlsplit
 from lira_pl.errors import listed
 from lira_pl.images.decoding import SUFFIXES
 from lira_pl.sources.manifest_tables import Cells
-from lira_pl.sources.names import folded, split_name, words
+from lira_pl.sources.names import DERIVED, folded, split_name, words
 from lira_pl.sources.walking import Walker
 from lira_pl.storage.archives import is_file
 
 log = logging.getLogger(__name__)
 
-# Folders that hold files which are only named after the images. Their name cannot be left out.
-_DERIVED = {"mask", "masks", "seg", "segmentation", "segmentations", "gt", "annotations", "depth"}
-_DERIVED |= {"labels", "truth", "groundtruth", "thumbs", "thumbnails", "previews"}
 _DEEPEST = 3  # How many folders a manifest may leave out, as in images/train/cat.
 _ADDRESS = re.compile(r"[a-z][a-z\d]+://|/data/(upload/|local-files/)")  # Label Studio's too.
 _UPLOAD_PREFIX = re.compile(r"^[\da-f]{8}-")  # What Label Studio puts before an upload's name.
@@ -101,7 +98,7 @@ class _Search:
     def is_derived(self, file: Path, parts: Sequence[str]) -> bool:
         """A folder such as images_and_masks may hold the images themselves."""
         names = (set(words(name)) for name in self.left_out(file, parts))
-        return any(name & _DERIVED and "images" not in name for name in names)
+        return any(name & DERIVED and "images" not in name for name in names)
 
     def of_split(self, files: list[Path], split: str) -> list[Path]:
         """Without those in a folder that is named for another split. Often train/ holds val too."""

@@ -13,6 +13,9 @@ log = logging.getLogger(__name__)
 
 SPLITS = ("train", "val", "test")
 NO_CLASS = {"no label", "unlabelled", "unlabeled"}  # As class keys. CVAT's word is no_label.
+# Words for files that are made from the images, and are only named after them.
+DERIVED = {"mask", "masks", "seg", "segmentation", "segmentations", "gt", "annotations", "depth"}
+DERIVED |= {"labels", "truth", "groundtruth", "thumbs", "thumbnails", "previews"}
 _SPLIT_WORDS = {
     **dict.fromkeys(("train", "training", "trainval"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "validate", "dev"), "val"),

@@ -1,5 +1,6 @@
 """Data that could be misread, or not read at all, and the remedy for each."""
 
+import logging
 import os
 import re
 from collections import Counter, defaultdict
@@ -11,8 +12,10 @@ from pathlib import Path
 from lira_pl.errors import LiraError, listed
 from lira_pl.images.decoding import SUFFIXES
 from lira_pl.images.picture import Picture
-from lira_pl.sources.names import class_key, plain_split
+from lira_pl.sources.names import DERIVED, class_key, plain_split, words
 from lira_pl.sources.walking import Folder
+
+log = logging.getLogger(__name__)
 
 _OTHER_FORMATS = {
     ".dcm .dicom": "DICOM. Convert the files to PNG or TIFF, as DCMTK's `dcmj2pnm --write-png "
@@ -32,9 +35,13 @@ _FORMAT_OF = {suffix: text for kinds, text in _OTHER_FORMATS.items() for suffix 
 _DICOM_MARK, _DICOM_MARK_AT = b"DICM", 128
 # A word at either end of a name, as in a_mask, aMask, a_mask_2 and mask_a.
 _MARK = r"([ _.-]|(?<=[a-z\d])(?=[A-Z]))(?i:{0})([ _.-]?\d+)?\Z|\A(?i:{0})[ _.-]"
-_MASK = "masks?|seg|segmentations?|gt|ground.?truth"
-_MASK_WORD = re.compile(_MASK, re.IGNORECASE)
+# "Mask" stands here for any derived file, as a thumbnail is.
+_MASK_STEMS = sorted({word.removesuffix("s") for word in DERIVED})
+_MASK = f"(?:ground.truth|{'|'.join(_MASK_STEMS)})s?"
+_MASK_WORD = re.compile(f"(?i:{_MASK})(?![a-z])")
+_OUTER_WORDS = (re.compile(r"\A[^ _.-]+[ _.-]"), re.compile(r"[ _.-][^ _.-]+\Z"))
 _MASK_MARK, _IMAGE_MARK = (re.compile(_MARK.format(word)) for word in (_MASK, "images?|imgs?"))
+_COUNTER = re.compile(r"\d+|[a-z]")
 # In cat/images beside dog/images, the inner name is surely no class.
 _ANY_IMAGES = re.compile(r"(images?|imgs?|photos?|pictures?|data|files|raw|rgb|jpe?g|png|\s)+")
 
@@ -65,8 +72,9 @@ def require_known_format(files: Sequence[Path]) -> None:
 
 def mask_warning(images: Sequence[Path], classes: Collection[str] = ()) -> str | None:
     """A mask is named after its image, as a_mask.png or masks/a.png is, unless that is a class."""
-    if not any(_MASK_WORD.search(str(image)) for image in images):  # This is much quicker.
-        return None
+    text = "\n".join(map(str, images)).lower()
+    if not any(stem in text and re.search(f"{stem}s?(?![a-z])", text) for stem in _MASK_STEMS):
+        return None  # This is much quicker than what follows.
     by_folder: dict[Path, list[Path]] = defaultdict(list)
     for image in images:
         by_folder[image.parent].append(image)
@@ -78,8 +86,8 @@ def mask_warning(images: Sequence[Path], classes: Collection[str] = ()) -> str |
     masks_found = list(dict.fromkeys(chain(*patterns.values())))
     flag = " ".join(f'"{pattern}"' for pattern in patterns)
     return (
-        f"{len(masks_found)} files look like masks of other images, such as {masks_found[0]}. "
-        f"Add --exclude {flag}."
+        f"{len(masks_found)} files look like masks or thumbnails of other images, such as "
+        f"{masks_found[0]}. Add --exclude {flag}."
     )
 
 
@@ -99,20 +107,33 @@ def _mask_folders(
     """The images lie up to two folders below the one that holds masks/ or cat_masks/."""
     plain = {folder.parent / name for folder in by_folder for name in _unmarked([folder.name])}
     holders, originals = {}, defaultdict[Path, list[Path]](list)
-    for folder, images in by_folder.items():
+    for folder in by_folder:
         named = [one for one in (folder, folder.parent) if _MASK_WORD.fullmatch(one.name)]
         mark = _MASK_MARK.search(folder.name)
         if mark and folder.parent / _MASK_MARK.sub("", folder.name) in plain:  # Unlike no_mask/.
             named.append(folder)
         if named and named[0].name not in classes:
             holders[folder] = named[0]
-        elif "mask" not in folder.name.lower():
+        else:
             for above in (folder, *folder.parents[:2]):
-                originals[above] += images
-    stems = cache(lambda above: _unmarked(image.stem for image in originals[above]))
+                originals[above].append(folder)
+
+    @cache
+    def stems(masks: Path) -> set[str]:
+        """no_mask/ beside mask/ is its opposite, and does not hold its images."""
+        word = _MASK_WORD.findall(masks.name)[0].lower().removesuffix("s")
+        folders = (one for one in originals[masks.parent] if word not in one.name.lower())
+        return _unmarked(image.stem for one in folders for image in by_folder[one])
+
     for folder, masks in holders.items():
-        if _MASK_MARK.sub("", by_folder[folder][0].stem) in stems(masks.parent):
-            yield from ((f"*/{masks.name}/*", image) for image in by_folder[folder])
+        files = by_folder[folder]
+        if 2 * sum(not stems(masks).isdisjoint(_namesakes(f.stem)) for f in files) >= len(files):
+            yield from ((f"*/{masks.name}/*", file) for file in files)
+
+
+def _namesakes(stem: str) -> set[str]:
+    """Its folder says what the file is, so any word may mark it, as in tn_a or a-150x150."""
+    return {stem, *(mark.sub("", stem) for mark in (_MASK_MARK, *_OUTER_WORDS))}
 
 
 def _unmarked(names: Iterable[str]) -> set[str]:
@@ -164,7 +185,7 @@ def require_no_collection(classes: Sequence[Folder]) -> None:
 
 
 def require_one_level_of_classes(classes: Sequence[Folder], above: Sequence[str]) -> None:
-    """Refuse site_a/cat beside site_b/cat. `above` is the layout of the folders above them."""
+    """Refuse site_a/cat beside site_b/cat or site_b/dog. `above` is the layout above them."""
     leaves = [leaf for one in classes for leaf in _leaves(one, ())]
     deep = [(names, folder) for names, folder in leaves if len(names) > 1]
     if 2 * sum(len(folder.own_images) for _, folder in deep) <= sum(len(c.images) for c in classes):
@@ -175,7 +196,15 @@ def require_one_level_of_classes(classes: Sequence[Folder], above: Sequence[str]
             owners[name].add(outer)
     shared = [name for name, outers in owners.items() if len(outers) > 1]
     inner_splits = [name for name in owners if plain_split(name) and "{split}" not in above]
-    if not (rivals := shared or inner_splits):
+    if not (rivals := shared or inner_splits or _named_like_classes(owners)):
+        return
+    if not (shared or inner_splits or _is_series(one.name for one in classes)):  # cat/siamese
+        log.warning(
+            "The classes are %s, and not the folders in them, such as %s. To choose the level, "
+            'add --layout "%s" or "%s".',
+            *(listed((one.name for one in classes), 3), listed(rivals, 3)),
+            *("/".join([*above, level]) for level in ("{label}", "*/{label}")),
+        )
         return
     levels = [sorted(set(level)) for level in zip(*(names for names, _ in deep), strict=False)]
     if len({len(names) for names, _ in deep}) > 1 and set(levels[0]) & set(levels[1]):
@@ -188,6 +217,23 @@ def require_one_level_of_classes(classes: Sequence[Folder], above: Sequence[str]
         + "Call a level {group} to keep each of its folders in one split. If just one folder "
         f"holds the classes, give that: {listed(places, 4)}."
     )
+
+
+def _named_like_classes(owners: Mapping[str, set[str]]) -> list[str]:
+    """The inner folders, if most have words of their own: not day1, patient_a or cat/cats."""
+    names = [
+        name
+        for name, outers in owners.items()
+        if not re.search(r"\d", name)
+        and not any(class_key(one) in name for one in outers if one[1:])
+    ]
+    return names if 2 * len(names) > len(owners) and not _is_series(names) else []
+
+
+def _is_series(names: Iterable[str]) -> bool:
+    """Whether only a number or a letter tells the names apart, as with site_a and site_b."""
+    told_by = {tuple(w for w in words(name) if not _COUNTER.fullmatch(w)) for name in names}
+    return len(told_by) == 1
 
 
 def _leaves(folder: Folder, above: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Folder]]:

@@ -76,6 +76,13 @@ def test_wrappers_copies_and_unlabelled_splits_are_passed_over(tree, contents, p
         ("d/a/images/x/1.png d/b/images/y/2.png", ["a", "b"]),
         ("d/label/1.png d/no_label/2.png", ["label", "no_label"]),
         ("d/mask/1.png d/no_mask/1.png", ["mask", "no_mask"]),
+        ("d/label/1.png d/no_label/1.png", ["label", "no_label"]),
+        ("d/thumb/1.png d/index/1.png d/ring/1.png", ["index", "ring", "thumb"]),
+        ("d/thumbs_up/1.png d/fist/1.png", ["fist", "thumbs_up"]),
+        ("d/hand/thumbs/1.png d/hand/palms/2.png d/foot/3.png", ["foot", "hand"]),
+        ("d/wine/1_label.png d/beer/2_label.png", ["beer", "wine"]),
+        ("d/grade_1/p01/1.png d/grade_2/p02/2.png", ["grade_1", "grade_2"]),
+        ("d/0/patient_a/1.png d/1/patient_b/2.png", ["0", "1"]),
         ("d/mask/1.png d/face/1.png d/scarf/1.png", ["face", "mask", "scarf"]),
         ("d/train/train/train1/1.png d/train/car/car1/2.png", ["car", "train"]),
         (
@@ -272,6 +279,9 @@ def offered_flags(data):
         (train("d/x/seg_train/y/1") + train("d/x/seg_train/y/2") + held_out("d/x/seg_test/z/1"), ["1", "2"]),
         (train("d/a/train") + train("d/b/train") + held_out("d/b/test"), ["a", "b"]),
         ("d/a/cat/1.png d/b/cat/2.png d/c/dog/3.png", ["a", "b", "c"]),
+        ("d/train/site_a/cat/1.png d/train/site_b/dog/2.png", ["site_a", "site_b"]),
+        ("d/2023/cat/1.png d/2024/dog/2.png", ["2023", "2024"]),
+        ("d/A/cat/1.png d/B/dog/2.png", ["A", "B"]),
     ],
 )  # fmt: skip
 def test_two_levels_that_could_be_the_classes_get_a_layout_each(tree, paths, outer):
@@ -291,6 +301,11 @@ def test_two_levels_that_could_be_the_classes_get_a_layout_each(tree, paths, out
         train("d") + "d/cat/masks/1.png d/dog/masks/2_mask.png",
         "d/cat/images/1.png d/cat/masks/1.png d/dog/images/2.png d/dog/masks/2.png",
         train("d") + "d/cat/1Mask.png",
+        train("d") + "d/cat/1_label.png d/dog/2_label.png",
+        train("d") + "d/cat/1_thumb.jpg d/dog/2-depth.png",
+        train("d") + "d/cat/thumbs/0.png d/cat/thumbs/1.png d/dog/thumbs/2.png",
+        train("d") + "d/cat/Thumbnails/tn_1.jpg d/dog/previews/2-150x150.jpg",
+        train("d") + "d/labels/1.png d/labels/2.png",
         train("d") + "d/cat_masks/1.png d/dog_masks/2.png",
         "d/cat/cat/1.png d/cat/cat+GT/1.png d/dog/dog/2.png d/dog/dog+GT/2.png",
         train("d/images") + train("d/masks"),
@@ -308,6 +323,15 @@ def test_masks_are_found_beside_marked_images_and_in_any_split(tree, pair):
     tree(train("d/train") + " ".join(f"d/test/cat/{name}" for name in pair.split()))
     [path] = read("d", **offered_flags("d")[0]).splits["test"].paths
     assert "image" in path
+
+
+def test_named_folders_inside_named_classes_are_not_merged_in_silence(tree, caplog):
+    tree("d/cat/cats/1.png d/dog/dogs/2.png e/train/north/cat/1.png e/train/south/dog/2.png")
+    assert read("d").class_names == ["cat", "dog"]
+    assert not caplog.text
+    assert read("e").class_names == ["north", "south"]
+    readings = [read("e", layout=one).class_names for one in re.findall('"(.*?)"', caplog.text)]
+    assert readings == [["north", "south"], ["cat", "dog"]]
 
 
 def test_masks_are_not_predicted_in_silence(tree, caplog):
