@@ -16,20 +16,8 @@ from lira_pl.adapters.base import parts
 from lira_pl.adapters.registry import stored_adapter_class
 from lira_pl.adapters.zero_shot import ZeroShot
 from lira_pl.errors import LiraError
+from tests.adapters.own_adapters import NearestMean
 from tests.helpers import World, both_sets
-
-
-@dataclass
-class NearestMean(Adapter):
-    text_share: float = 0.5
-
-    def fit(self, task):
-        means = F.normalize(task.class_means(task.keys()))
-        self.weights = F.normalize(means.lerp(F.normalize(task.prototypes), self.text_share))
-        self.scale = task.logit_scale
-
-    def logits(self, queries):
-        return self.scale * F.normalize(queries["original"]) @ self.weights.T
 
 
 @dataclass
