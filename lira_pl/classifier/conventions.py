@@ -16,6 +16,7 @@ class ScikitLearnClassifier:
     """A subclass keeps each argument of its constructor, unchanged, under the same name."""
 
     predict: Any
+    _predict_labelled: Any
     classes_: np.ndarray
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
@@ -27,11 +28,15 @@ class ScikitLearnClassifier:
         vars(self).update(params)
         return self
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of the images that are right."""
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The share of the images that are right.
+
+        A dataset that has its own labels needs no `y`. Of splits, test or else val is scored.
+        """
         from sklearn.metrics import accuracy_score
 
-        predicted, labels = self.predict(X), np.ravel(y).tolist()
+        predicted, y = self._predict_labelled(X) if y is None else (self.predict(X), y)
+        labels = np.ravel(y).tolist()
         spelt = {label: as_class(label, self.classes_.tolist()) for label in set(labels)}
         return accuracy_score(
             [spelt[label] for label in labels], predicted, sample_weight=sample_weight

@@ -27,8 +27,10 @@ from lira_pl.errors import LiraError
 from lira_pl.hardware import adapter_device, choose_device
 from lira_pl.settings.classifier import DEFAULT_BACKBONE, DEFAULT_METHOD, Adaptation
 from lira_pl.settings.common import ReadOptions
+from lira_pl.sources.bank_file import is_bank
 from lira_pl.sources.objects import image_inputs, is_dataset
 from lira_pl.sources.opening import SourceReader
+from lira_pl.sources.reading import read_test_images
 
 if TYPE_CHECKING:
     from lira_pl.classifier.export.exporting import Exported
@@ -299,6 +301,17 @@ class FewShotClassifier(ScikitLearnClassifier):
         items = feature_table(X)
         require_not_a_frame(items.view_features["original"], model.texture)
         return [Chunk(items, items.features, {})]
+
+    def _predict_labelled(self, data: Any) -> tuple[np.ndarray, list[str]]:
+        """The likeliest class of each of a dataset's test images, and its label."""
+        self._require_fitted()
+        is_named = isinstance(data, str | os.PathLike) and not is_bank(Path(data))
+        if not (is_named or is_dataset(data)):
+            raise LiraError("Give the labels as y, or give a dataset of labelled images as X.")
+        items = read_test_images(data, self._settings())
+        chunks = read_inputs(self.model_, self._loaded_extractor, items.pictures)
+        best = [batch.argmax(1).numpy() for batch in probabilities(self.model_, chunks)]
+        return self.classes_[np.concatenate(best)], items.label_names
 
     def _probabilities(self, X: Inputs) -> Iterator[np.ndarray]:
         chunks = self._chunks(X)

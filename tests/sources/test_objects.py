@@ -11,7 +11,7 @@ from torch.utils.data import ConcatDataset, Dataset, Subset
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import ToTensor
 
-from lira_pl import FewShotDataModule, LiraError, open_dataset
+from lira_pl import FewShotClassifier, FewShotDataModule, LiraError, open_dataset
 from tests.helpers import read
 
 
@@ -69,6 +69,20 @@ def test_a_dataset_in_memory_gives_the_folders_episode(shapes, vit, form):
     assert FewShotDataModule(given["train"], backbone=vit, shots=1).source.split_name.startswith(
         "seed"
     )
+
+
+def test_a_dataset_is_scored_on_its_own_labels(shapes, vit):
+    classifier = FewShotClassifier(backbone=vit).fit(ImageFolder(shapes / "train"))
+    files(shapes / "test")[0].rename(shapes / "test/red/misfiled.png")
+    table = frame(shapes / "test", Path)
+    expected = classifier.score(table.image, table.label)
+    assert 0 < expected < 1
+    splits = {split: ImageFolder(shapes / split) for split in ("train", "test")}
+    for data in (table, Decoded(shapes / "test"), splits, shapes, str(shapes / "test")):
+        assert classifier.score(data) == expected
+    for unlabelled in (files(shapes / "test"), np.ones((2, 8)), table[["image"]]):
+        with pytest.raises(LiraError, match="label"):
+            classifier.score(unlabelled)
 
 
 def test_the_users_dataset_keeps_its_transform_and_its_own_labels(shapes):
