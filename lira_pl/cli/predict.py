@@ -28,6 +28,7 @@ from lira_pl.classifier.model import Model, Prediction
 from lira_pl.classifier.model_file import load_model
 from lira_pl.classifier.outputs import check_predictions_path, write_predictions
 from lira_pl.classifier.scorecard import Scorecard
+from lira_pl.classifier.tallies import Tallies
 from lira_pl.cli.memory import reuse_freed_memory
 from lira_pl.cli.sharing import join_processes
 from lira_pl.errors import LiraError, listed, printable
@@ -37,6 +38,7 @@ from lira_pl.sources.bank_file import is_bank
 from lira_pl.sources.items import NO_LABEL, Items
 from lira_pl.sources.listing import require_existing, with_columns
 from lira_pl.sources.names import as_class
+from lira_pl.sources.parts import require_column
 from lira_pl.storage.sorting import claim_sorting, sort_into
 
 _QUIET_SECONDS = 2
@@ -53,6 +55,7 @@ def run(settings: Predicting) -> int:
     for path in filter(is_bank, settings.inputs[1:]):
         check_bank(model, path)
     inputs, columns = with_columns(settings.inputs, settings)
+    require_column(settings.by, columns)
     watcher = _Watcher(settings, model)
     if settings.sort_into and is_first:
         claim_sorting(settings.sort_into, model.classes, settings.inputs, settings.copies)
@@ -129,6 +132,7 @@ class _Watcher:
     def __init__(self, settings: Predicting, model: Model):
         self.settings, self.model = settings, model
         self.counts: Counter[str] = Counter()
+        self.tallies = Tallies(settings.by)
         self.sheet = contact_sheet.ContactSheet(len(model.classes), model.origin.pixels)
         self.sample = BatchSample()
         self.outcomes: dict[str, list[tuple[object, object, bool]]] = defaultdict(list)  # By split.
@@ -146,6 +150,7 @@ class _Watcher:
 
     def _note(self, batch: list[Prediction]) -> None:
         self.counts.update([one.decision for one in batch])
+        self.tallies.add(batch)
         for one in [one for one in batch if one.reason]:
             tqdm.write(printable(f"unreadable: {one.path}: {one.reason}"), sys.stderr)
         for one in batch if self.settings.contact_sheet else ():
@@ -175,6 +180,7 @@ class _Watcher:
         print(f"Wrote {printable(settings.out)}: {tally}.\n{promise}")
         if model.set_rule:
             print(model.set_rule.promise(check.reasons))
+        print(self.tallies)
         is_of_files = not any(map(is_bank, settings.inputs))
         are_many_unsure = self.counts["unsure"] > _MANY_UNSURE * self.counts.total()
         if is_of_files and are_many_unsure and check.familiar:  # An alarm has said what to do.

@@ -66,6 +66,8 @@ class Predicting(Distributed, ReadOptions, Machine):
     """Also write the k most likely classes and their probabilities."""
     coverage: Fraction | None = None
     """Also write a set of classes for each image, which holds the true one this often."""
+    by: str | None = None
+    """Also tally the predictions by this column of a --layout or a manifest, such as a site."""
     contact_sheet: Location | None = None
     """An HTML file that shows the doubtful images, and then each class."""
     sort_into: Location | None = None
