@@ -1,4 +1,4 @@
-"""How often the batch check raises its alarm: the tables of docs/classifier.md.
+"""How often the batch check raises its alarm: the table of docs/measurements.md.
 
 python -m benchmarks.batches BANK... [--shots 0 1 4 16] [--seeds 4]
 

@@ -1,4 +1,4 @@
-"""How to make an image square: the table in docs/images.md.
+"""How to make an image square: the table in docs/measurements.md.
 
 python -m benchmarks.framing FOLDER... [--backbones RN50 siglip2+dinov2]
 

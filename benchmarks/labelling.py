@@ -1,4 +1,4 @@
-"""How many labels it takes to sort a pile: the tables of docs/labelling.md.
+"""How many labels it takes to sort a pile: the tables of docs/measurements.md.
 
 python -m benchmarks.labelling DATA... [--cases even skewed ...] [--target 0.98]
 

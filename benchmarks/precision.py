@@ -1,4 +1,4 @@
-"""Whether bfloat16 is safe as a classifier's default: the figures in docs/backbones.md.
+"""Whether bfloat16 is safe as a classifier's default: the figures in docs/measurements.md.
 
 python -m benchmarks.precision FOLDER... [--backbone siglip2+dinov2] [--max-test 200]
 

@@ -1,4 +1,4 @@
-"""How well the novelty score finds images of no known class: the tables of docs/unknown.md.
+"""How well the novelty score finds images of no known class: the table of docs/measurements.md.
 
 python -m benchmarks.unknown_images BANK... [--cases even uneven names]
 

@@ -1,4 +1,4 @@
-"""What a pile gives on domains that no constant was fitted on: the tables of docs/unlabelled.md.
+"""What a pile gives on domains that no constant was fitted on: the tables of docs/lira-plus.md.
 
 python -m benchmarks.unlabelled --root BANKS [--piles even skewed ...]
 

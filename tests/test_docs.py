@@ -63,11 +63,12 @@ def small_world(vit, tmp_path, monkeypatch):
     "page", [page for page in PAGES if examples(page)], ids=lambda page: page.name
 )
 def test_examples_run(page):
+    names = {}  # A page's examples continue one another.
     for language, text in examples(page):
         if named := re.match(r"# (\w+\.\w+)\n", text):
             Path(named[1]).write_text(text, "utf-8")
         elif language == "python":
-            exec(text, {})
+            exec(text, names)
         else:
             for line in text.replace("\\\n", "").splitlines():
                 words = shlex.split(

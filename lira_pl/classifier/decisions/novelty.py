@@ -1,4 +1,4 @@
-"""How unlike every class an image is. It works beside any adapter, and docs/unknown.md has more."""
+"""How unlike every class an image is. It works beside any adapter. See docs/measurements.md."""
 
 import math
 from collections.abc import Mapping

@@ -1,7 +1,7 @@
 """Whether two pictures show the very same scene, and do not merely look alike.
 
 Once they are aligned, or given the same tones, what is left of their difference must be no more
-than re-saving and resampling leave, everywhere. docs/images.md has the measurements.
+than re-saving and resampling leave, everywhere. docs/measurements.md has the figures.
 """
 
 import torch

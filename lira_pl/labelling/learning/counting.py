@@ -17,8 +17,8 @@ from lira_pl.labelling.learning.learner import Assessment
 
 _TAIL = 0.025  # On each side of a 95% interval.
 
-# These were chosen on the design piles of docs/labelling.md. A number of errors with the mean μ is
-# taken to be gamma distributed, with the variance dispersion · μ + (misjudged · μ)².
+# These were chosen on the design piles of docs/measurements.md. A number of errors with the mean μ
+# is taken to be gamma distributed, with the variance dispersion · μ + (misjudged · μ)².
 _DISPERSION, _MISJUDGED = 1.25, 0.3
 _UNSUSPECTED = 0.003  # The chance of an error that no doubt points to.
 _HIDDEN = 0.015  # The share of the guesses that may be of a class which is still searched for.

@@ -1,1 +1,1 @@
-"""lira-plus with a pile of unlabelled images. docs/unlabelled.md describes it."""
+"""lira-plus with a pile of unlabelled images. docs/lira-plus.md describes it."""
