@@ -48,8 +48,8 @@ class ConsoleTable(GridCallback):
                 + [SeedMean.of(row, m).text(2 if m == "nll" else 1) for m in _SHOWN]
                 for row in summary.itertuples()
             ]
-            images = study.records(next(summary.itertuples()))[0].row["n_test"]
-            facts = f"{images} test images, split {data.source.split_name}"
+            first = next(summary.itertuples())
+            facts = f"{study.records(first)[0].row['n_test']} test images, split {first.test_split}"
             _show(f"{title} ({facts})", ["Method", "Shots", *_SHOWN.values()], rows)
             if chosen := SweepChoice.of(study, title, self.objective).table():
                 show_table(chosen)

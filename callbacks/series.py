@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from lira_pl.adapters import Adapter
 from lira_pl.adapters.recipes import Recipe
+from lira_pl.adapters.zero_shot import leaves_new_classes_to_zero_shot
 from lira_pl.datamodules.episodes import EpisodeSampler
 from lira_pl.datamodules.few_shot import FewShotDataModule
 from lira_pl.datamodules.query_sets import QuerySet
@@ -58,7 +58,7 @@ class Series:
             "label_noise": sampler.options.label_noise,
             "calibrator": scoring.get("calibrator", "none"),
         }
-        falls_back = used.kind.for_new_classes is Adapter.for_new_classes
+        falls_back = leaves_new_classes_to_zero_shot(used.kind)
         each = []
         for index, queries in enumerate(sampler.query_sets["test"]):
             whole = plain(setup | queries.identity | {"adapter": adapter})
@@ -67,9 +67,7 @@ class Series:
                 "test_subset": "+test" in queries.split_name,
                 "test_dataset": queries.shifted_name or source.name,
                 "classes": queries.classes,
-                "by_zero_shot": falls_back
-                and queries.classes == "new"
-                and used.name != "zero-shot",
+                "by_zero_shot": falls_back and queries.classes == "new",
             }
             each.append(cls(columns | own, whole, queries, index))
         return each

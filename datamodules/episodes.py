@@ -13,7 +13,7 @@ from lira_pl.adapters import Features, Task
 from lira_pl.adapters.recipes import Recipe
 from lira_pl.adapters.task import take
 from lira_pl.datamodules.query_sets import Classes, QuerySet, class_range, shifted_sets
-from lira_pl.datamodules.support import noisy_labels, uneven_shots
+from lira_pl.datamodules.support import noisy_order, uneven_shots
 from lira_pl.errors import LiraError
 from lira_pl.images.picture import report_unreadable
 from lira_pl.settings.common import DEFAULT_SHOTS
@@ -143,9 +143,11 @@ class EpisodeSampler:
             self._largest = {seed: self._read_largest(seed)}
         largest, train = self._largest[seed], source.splits["train"]
         support = largest.take(np.isin(largest.rows, self.support_rows(shots, seed)))
+        labels = support.labels
+        support = support.take(noisy_order(labels, self.options.label_noise, seed))
         return Task.build(
             support.view_features,
-            noisy_labels(support.labels, self.options.label_noise, seed),
+            labels,
             source.text[: len(self.class_names)],
             source.logit_scale,
             seed=seed,

@@ -52,8 +52,9 @@ class QuerySet:
         rows = np.flatnonzero((labels != NO_LABEL) & ~_seen_in_training(source, target))
         if not len(rows):
             raise LiraError(
-                f"Every image of --test-data {name} is a training image of {source.name}, or is "
-                "related to one, so a score would prove nothing. Give other images."
+                f"Every image of --test-data {name} is a training or validation image of "
+                f"{source.name}, or is related to one, so a score would prove nothing. Give other "
+                "images."
             )
         kept = rows[subset_rows(len(rows), source.reader.max_test)]
         places = np.full(len(labels), NO_LABEL)
@@ -154,20 +155,25 @@ def _require_same_features(source: Source, target: Source) -> None:
 
 
 def _seen_in_training(source: Source, target: Source) -> np.ndarray:
-    """For each test image of the target. A bank has no pixels, so only equal features tell."""
+    """For each test image of the target. A bank has no pixels, so only equal features tell.
+
+    Validation images count too, since their labels tune a method and choose among a sweep.
+    """
     train, test = source.splits["train"], target.splits["test"]
+    used = [source.splits[split] for split in ("train", "val") if split in source.splits]
     is_trusted = train.curated and (test.curated or len(train) > _MOST_COMPARED)
     if train.view_features and test.view_features:
-        known = {row.tobytes() for row in train.features["original"].numpy()}
+        known = {row.tobytes() for its in used for row in its.features["original"].numpy()}
         seen = np.array([row.tobytes() in known for row in test.features["original"].numpy()])
     elif train.pictures and test.pictures and not is_trusted:
-        groups = group_pictures([*train.pictures, *test.pictures], source.reader.cache)
-        seen = np.isin(groups[len(train) :], groups[: len(train)])
+        pictures = [picture for its in (*used, test) for picture in its.pictures]
+        groups = group_pictures(pictures, source.reader.cache)
+        seen = np.isin(groups[-len(test) :], groups[: -len(test)])
     else:
-        seen = np.isin(test.paths, train.paths)
+        seen = np.isin(test.paths, [path for its in used for path in its.paths])
     if seen.any():
         log.warning(
-            "Left out %d images of %s, as they are related to training images of %s: %s",
+            "Left out %d images of %s that are related to training or validation images of %s: %s",
             *(seen.sum(), target.name, source.name, listed(test.take(seen).paths)),
         )
     return seen

@@ -16,12 +16,13 @@ def uneven_shots(classes: int, shots: int, imbalance: float, seed: int) -> np.nd
     return np.rint(shots * imbalance ** (-ranks / (classes - 1))).astype(np.int64).clip(min=1)
 
 
-def noisy_labels(labels: np.ndarray, share: float, seed: int) -> np.ndarray:
-    """Random pairs of images of different classes exchange labels, so no class changes its size.
+def noisy_order(labels: np.ndarray, share: float, seed: int) -> np.ndarray:
+    """The image that each label goes to. Random pairs of different classes exchange places.
 
+    The labels stay where they are, since an image's place would otherwise tell its true class.
     The number of pairs is rounded at random, so `share` is the expected share of wrong labels.
     """
-    generator, noisy = np.random.RandomState([seed, *_NOISE]), labels.copy()
+    generator, order = np.random.RandomState([seed, *_NOISE]), np.arange(len(labels))
     pairs = int(share * len(labels) / 2 + generator.uniform())
     unpaired: list[int] = []  # They are always of one class.
     for row in generator.permutation(len(labels)).tolist():
@@ -29,10 +30,10 @@ def noisy_labels(labels: np.ndarray, share: float, seed: int) -> np.ndarray:
             break
         if unpaired and labels[unpaired[-1]] != labels[row]:
             other, pairs = unpaired.pop(), pairs - 1
-            noisy[[row, other]] = labels[[other, row]]
+            order[[row, other]] = other, row
         else:
             unpaired.append(row)
     if pairs:
-        wrong = int((noisy != labels).sum())
+        wrong = int((labels[order] != labels).sum())
         log.warning("--label-noise could change only %d of %d labels.", wrong, len(labels))
-    return noisy
+    return order

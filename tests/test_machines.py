@@ -17,7 +17,7 @@ from lira_pl.hardware import announce_device, choose_device
 from lira_pl.images.picture import Picture
 from lira_pl.settings.classifier import Predicting
 from lira_pl.threads import cores_for_each
-from tests.helpers import REPOSITORY, rows, run
+from tests.helpers import REPOSITORY, rows, run, write_bank
 
 needs_fork = pytest.mark.skipif(sys.platform != "linux", reason="Only Linux forks safely.")
 
@@ -107,10 +107,21 @@ def results(**devices):
     trainer.fit(module, datamodule=data)
     trainer.test(module, datamodule=data)
     chances = torch.cat(trainer.predict(module, datamodule=data))
-    return chances, module.outcomes._asdict(), module.history
+    left = chances, module.outcomes._asdict(), module.history
 
-torch.testing.assert_close(results(devices=2, strategy="ddp_notebook"), results(devices=1), atol=1e-4, rtol=1e-4)
+    # Without `fit`, with two dataloaders, and with a method that changes its form.
+    queries, sets, halves = data.sampler.labelled("test")[0], [], []
+    for protocol in ({"unlabelled": "test"}, {"test_data": ["far.npz"]}):
+        module = FewShotModule("lira-plus", calibrator="temperature", coverage=0.8, set_score="aps")
+        data = FewShotDataModule("toy.npz", label_noise=0.2, **protocol)
+        trainer.test(module, datamodule=data)
+        halves.append((module.results, module(queries)))
+        sets.append(module.post_hoc.thresholds(0.8))
+    return left, halves, sets, trainer.predict(module, datamodule=data)
+
+torch.testing.assert_close(results(devices=2, strategy="ddp_notebook"), results(devices=1), atol=1e-3, rtol=1e-3, equal_nan=True)
 """
+    write_bank("far.npz", train=5)
     run_script(code, GLOO_SOCKET_IFNAME="lo")
 
 

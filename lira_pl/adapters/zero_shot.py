@@ -26,3 +26,7 @@ class ZeroShot(Adapter):
 
     def logits(self, queries: Features) -> Tensor:
         return self.logit_scale * self.cosines(queries)
+
+
+def leaves_new_classes_to_zero_shot(kind: type[Adapter]) -> bool:
+    return kind is not ZeroShot and kind.for_new_classes is Adapter.for_new_classes

@@ -30,7 +30,7 @@ from lira_pl.modules.measuring import module_options
 from lira_pl.modules.processes import episode_trainer, wait_for_all
 from lira_pl.modules.scoring import clock
 from lira_pl.report.choosing import require_objective
-from lira_pl.report.measures import STANDARD, describe
+from lira_pl.report.measures import describe
 from lira_pl.report.naming import parse_display_names
 from lira_pl.report.record import Record
 from lira_pl.report.rows import VALIDATION, EpisodeKey
@@ -84,11 +84,11 @@ class EpisodeGrid:
         self.callbacks: list[GridCallback] = [self.files, console]
 
     def _check_objective(self) -> None:
-        own = {
-            name: describe(name, one) for name, one in self.scorings[0].get("metrics", {}).items()
-        }
         if self.settings.objective:
-            require_objective(self.settings.objective, STANDARD | own)
+            options = FewShotModule("zero-shot", **self.options[0]).options
+            measures = {name: describe(name) for name in options.built_in_columns}
+            measures |= {one.name: describe(one.name, one.identity) for one in options.metrics}
+            require_objective(self.settings.objective, measures)
 
     def run(self, fabric: Fabric) -> None:
         settings, self.fabric, self.device = self.settings, fabric, adapter_device(fabric.device)

@@ -38,7 +38,7 @@ class FewShotModule(ScoringModule):
     `log_metrics`, the metrics are only kept in `results` and `history`.
     """
 
-    _REPORTED = (*ScoringModule._REPORTED, "_planned_epochs")
+    _REPORTED = (*ScoringModule._REPORTED, "_planned_epochs", "_method")
 
     def __init__(
         self,
@@ -103,13 +103,22 @@ class FewShotModule(ScoringModule):
             }
         )
 
+    @property
+    def _method(self) -> str:
+        """The name of the form in use: the recipe's own, or that for unlabelled images."""
+        return self.hparams["adapter"]
+
+    @_method.setter
+    def _method(self, name: str) -> None:
+        if name != self._method:
+            recipe = self.recipe if name == self.recipe.name else self.recipe.with_unlabelled()
+            self.adapter = recipe.build()
+            self._record(recipe)
+
     def setup(self, stage: str) -> None:
         super().setup(stage)
         if self.data:
-            recipe = self.data.sampler.recipe_to_run(self.recipe)
-            if recipe.name != self.hparams["adapter"]:
-                self.adapter = recipe.build()
-                self._record(recipe)
+            self._method = self.data.sampler.recipe_to_run(self.recipe).name
         if stage == "fit":
             self._begin_training()
 

@@ -37,10 +37,14 @@ class ScoringOptions:
             raise LiraError('Give the metrics by name, as in metrics={"f1": ...}.')
         self.metrics = [UserMetric(*pair) for pair in (metrics or {}).items()]
         if self.metrics:
-            ours = {*standard_metrics(2, self.bins), "harmonic_mean", "n_test"}
-            ours |= {self.set_column(c, part) for c in self.coverage for part in SetQuality.PARTS}
+            ours = {*self.built_in_columns, "harmonic_mean", "n_test"}
             if taken := [one.name for one in self.metrics if one.name in ours]:
                 raise LiraError(f"{listed(taken)} is a column already. Give another name.")
+
+    @property
+    def built_in_columns(self) -> list[str]:
+        of_sets = [self.set_column(c, part) for c in self.coverage for part in SetQuality.PARTS]
+        return [*standard_metrics(2, self.bins), *of_sets]
 
     @property
     def changed(self) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from lira_pl.adapters.base import Scorer
 from lira_pl.adapters.calibrators import PostHoc
 from lira_pl.adapters.recipes import Recipe
 from lira_pl.adapters.task import copied, take
+from lira_pl.adapters.zero_shot import leaves_new_classes_to_zero_shot
 from lira_pl.datamodules.few_shot import FewShotDataModule
 from lira_pl.datamodules.query_sets import QuerySet
 from lira_pl.errors import LiraError
@@ -70,7 +71,8 @@ class ScoringModule(LightningModule):
         self._scoring_seconds: dict[int, float] = {}  # By query set.
         self._metrics: dict[int, Measures] = {}  # By query set.
         self._new_class_logits: Scorer | None = None
-        self._predictions: list[Tensor] | None = None  # Kept only by a worker, to send back.
+        # By dataloader. They are kept only by a worker, to send back.
+        self._predictions: dict[int, list[Tensor]] | None = None
 
     @property
     def outcomes(self) -> Outcomes:
@@ -193,9 +195,12 @@ class ScoringModule(LightningModule):
         queries = batch if isinstance(batch, Mapping) else batch[0]
         return self._logits(queries, dataloader_idx).softmax(1)
 
-    def on_predict_batch_end(self, outputs: Any, *_: Any, **__: Any) -> None:
+    def on_predict_batch_end(
+        self, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
+    ) -> None:
         if self._predictions is not None:
-            self._predictions.append(move_data_to_device(outputs, "cpu"))
+            on_cpu = move_data_to_device(outputs, "cpu")
+            self._predictions.setdefault(dataloader_idx, []).append(on_cpu)
 
     def on_test_epoch_end(self) -> None:
         self._log_results("")
@@ -260,7 +265,7 @@ class ScoringModule(LightningModule):
                 clip = Adapter.for_new_classes(self.adapter, task, text)
                 own = self.adapter.for_new_classes(task, text)
             # The method's temperature would not suit the zero-shot logits that stand in for it.
-            stands_in = type(self.adapter).for_new_classes is Adapter.for_new_classes
+            stands_in = leaves_new_classes_to_zero_shot(type(self.adapter))
             self._new_class_logits = own if stands_in else lambda x: self.post_hoc(own(x), x, clip)
         return self._new_class_logits
 
@@ -276,16 +281,17 @@ class ScoringModule(LightningModule):
                 "convert them. Leave it out, or choose a mixed precision."
             )
         if is_worker(self.trainer):
-            self._predictions = [] if stage == "predict" else None
-            report_back(self.trainer, self._attributes, self._predictions)
+            self._predictions = {} if stage == "predict" else None
+            report_back(self.trainer, self._report, self._predictions)
 
-    def _attributes(self) -> dict[str, Any]:
+    def _report(self) -> dict[str, Any]:
         """What a Trainer's call leaves on the module, as plain values and tensors."""
         found = {name: getattr(self, name) for name in self._REPORTED}
-        return found | {"tested": [[results, [*seen]] for results, seen in self.tested]}
+        found["tested"] = [[results, [*seen]] for results, seen in self.tested]
+        return self.state_dict() | {ATTRIBUTES_KEY: found}
 
     def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
-        """A worker's report comes this way too, and holds weights only after `Trainer.fit`."""
+        """A worker's report comes this way too."""
         if ATTRIBUTES_KEY not in state_dict:
             self.validated = {}
             return super().load_state_dict(state_dict, *args, **kwargs)
@@ -293,7 +299,7 @@ class ScoringModule(LightningModule):
         for name, value in weights.pop(ATTRIBUTES_KEY).items():
             setattr(self, name, value)
         self.tested = [(results, Outcomes(*seen)) for results, seen in self.tested]
-        return super().load_state_dict(weights, *args, **kwargs) if weights else None
+        return super().load_state_dict(weights, *args, **kwargs)
 
     def teardown(self, stage: str) -> None:
         self.adapter.eval()  # Lightning has put back the mode from before the adapter was fitted.

@@ -1,8 +1,8 @@
 """Bringing results back from the workers of `ddp_notebook`, `ddp_fork` and `ddp_spawn`.
 
-Lightning runs a copy of the module in each worker, and returns only its weights and its logged
-metrics. It has no hook for more, and its pipe blocks on anything large. So the first worker's
-report is extended here, with files.
+Lightning runs a copy of the module in each worker, and returns only its logged metrics and, after
+`fit`, its weights. It has no hook for more, and its pipe blocks on anything large. So the first
+worker's report is extended here, with files.
 """
 
 import os
@@ -22,7 +22,9 @@ def is_worker(trainer: Trainer) -> bool:
 
 
 def report_back(
-    trainer: Trainer, attributes: Callable[[], Mapping[str, Any]], predictions: list[Any] | None
+    trainer: Trainer,
+    state: Callable[[], Mapping[str, Any]],
+    predictions: Mapping[int, list[Any]] | None,
 ) -> None:
     """Once the worker has finished, send these to the process that started it."""
     launcher: Any = trainer.strategy.launcher
@@ -31,11 +33,13 @@ def report_back(
     def collect_more(*arguments: Any) -> Any:
         if (report := collect(*arguments)) is None:  # Only the first worker reports.
             return None
-        weights = _take(report.weights_path) if report.weights_path else {}
-        report = report._replace(weights_path=_put(weights | {ATTRIBUTES_KEY: attributes()}))
+        if report.weights_path:
+            Path(report.weights_path).unlink()
+        report = report._replace(weights_path=_put(state()))
         if predictions is None:
             return report
-        return report._replace(trainer_results=_InFile(predictions))
+        each = [*predictions.values()]  # As in one process, a single dataloader's is not nested.
+        return report._replace(trainer_results=_InFile(each[0] if len(each) == 1 else each))
 
     launcher._collect_rank_zero_results = collect_more
 

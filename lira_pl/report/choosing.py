@@ -11,7 +11,7 @@ from lira_pl.errors import LiraError, listed
 from lira_pl.report.charts import Axis, Curve, LineChart
 from lira_pl.report.estimates import SeedMean
 from lira_pl.report.looks import distinct_looks
-from lira_pl.report.measures import FURTHER, Measure
+from lira_pl.report.measures import FURTHER, STANDARD, Measure
 from lira_pl.report.naming import method_name
 from lira_pl.report.rows import VALIDATION
 from lira_pl.report.study import Study
@@ -38,7 +38,8 @@ class SweepChoice:
 
     @classmethod
     def of(cls, study: Study, condition: str, objective: str | None) -> "SweepChoice":
-        return cls(study, condition, require_objective(objective or "accuracy", study.measures))
+        measures = STANDARD | study.measures  # Failure AUROC is blank if no answer was wrong.
+        return cls(study, condition, require_objective(objective or "accuracy", measures))
 
     @property
     def column(self) -> str:

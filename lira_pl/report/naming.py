@@ -27,6 +27,7 @@ NAMING_COLUMNS = {
     "source": object,  # The dataset's name, with a hash if others have it too, and any shift.
     "setting": object,  # The backbone and the protocol, as the end of a title.
     "is_plain": bool,  # Whether the protocol is the papers' own.
+    "test_split": object,  # Under shift, `split` is that of the dataset that gave the shots.
     "condition": object,
     "details": object,  # The end of `condition`, which tells it from the dataset's others.
     "latest": bool,  # Whether this is the dataset's condition that the overall table uses.
@@ -148,7 +149,8 @@ def _find_conditions(oldest_first: Sequence[Series], setups: Setups) -> None:
         for one in group:
             peers = [peer["facts"] for peer in group if peer["test_subset"] == one["test_subset"]]
             split = "test_split" if "test_split" in one["facts"] else "split"
-            told = [f"{split} {one['facts'][split]}"] if one["test_subset"] else []
+            one["test_split"] = one["facts"][split]
+            told = [f"{split} {one['test_split']}"] if one["test_subset"] else []
             told = list(dict.fromkeys(told + _telling_facts(one["facts"], peers)))
             one["details"] = f" ({', '.join(told)})" if told else ""
             one["condition"] = title + one["details"]

@@ -24,7 +24,7 @@ _NOTE = (
 def base_to_new(study: Study) -> Iterator[tuple[Table, LineChart]]:
     """For each dataset, and for the mean over the datasets that ran with every method."""
     for setting, pairs in _pairs(study).groupby("setting", sort=False):
-        groups = dict(iter(pairs.groupby("source", sort=False)))
+        groups = dict(iter(pairs.groupby(pairs["source"] + pairs["details"], sort=False)))
         if len(groups) > 1:
             datasets = pairs.groupby(["label", "shots"])["source"].transform("nunique")
             groups[f"the mean of {len(groups)} datasets"] = pairs[datasets == len(groups)]

@@ -19,7 +19,7 @@ from lira_pl.storage.spreadsheets import from_text, write_csv
 
 PREDICTIONS, PROBABILITIES = ".predictions.csv", ".probabilities.npz"  # For `ResultStore.path`.
 _NAMING = ["dataset", "backbone", "method", "shots", "seed"]
-_USUAL = {"variant": "", "calibrator": "none", "classes": "all"}
+_USUAL = {"variant": "", "calibrator": "none", "classes": "all", "imbalance": 1, "label_noise": 0}
 
 
 def save_predictions(

@@ -110,7 +110,7 @@ def shot_tables(study: Study, condition: str, summary: pd.DataFrame) -> Iterator
             for column in columns
         ]
         cells.append(_mean_cells(complete, measure))
-        note = f"The split is {summary['split'].iloc[0]}.{error_note(episodes)}"
+        note = f"The split is {summary['test_split'].iloc[0]}.{error_note(episodes)}"
         if metric in COVERAGE_METRICS and summary[f"{metric}_failed"].any():
             note += f" {_FAILED_NOTE} (2✗) says that two seeds failed."
         yield _table(f"{condition}: {measure.title}", note, [*header, "Mean"], methods, cells)

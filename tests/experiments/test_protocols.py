@@ -14,7 +14,7 @@ from PIL import Image
 from lira_pl import FewShotDataModule, FewShotModule, create_adapter
 from lira_pl.adapters.zero_shot import ZeroShot
 from lira_pl.callbacks.result_files import ResultFiles
-from lira_pl.datamodules.support import noisy_labels, uneven_shots
+from lira_pl.datamodules.support import noisy_order, uneven_shots
 from lira_pl.errors import LiraError
 from lira_pl.report import drawing
 from tests.helpers import REPOSITORY, World, rows, wandb_runs, write_bank
@@ -104,6 +104,10 @@ def test_the_mean_under_shift_leaves_the_source_out(lira, bank):
     assert list(line) == ["Method", "toy to far", "toy to near", "Mean"]
     assert float(line["Mean"]) == pytest.approx(fmean([tip["far"], tip["near"]]), abs=0.01)
     assert float(table("overall")[0]["Accuracy (%)"]) == pytest.approx(tip["toy"], abs=0.01)
+    np.savez("far.npz", **dict(np.load("far.npz")), split="abroad")
+    printed = lira("eval --data toy.npz --test-data far.npz --shots 2 --seeds 1 --methods tip")
+    assert "split abroad" in printed
+    assert "The split is abroad" in Path("runs/eval/tables.md").read_text()
 
 
 def test_a_folder_is_tested_whole_but_for_the_training_images(lira, shapes, vit):
@@ -215,9 +219,44 @@ def test_uneven_shots_are_nested_and_drawn_afresh_for_each_seed(bank):
 @pytest.mark.parametrize("shots", [1, 4, 16])
 def test_label_noise_has_the_share_asked_for_and_empties_no_class(shots):
     labels = np.arange(10).repeat(shots)
-    drawn = np.array([noisy_labels(labels, 0.1, seed) for seed in range(400)])
+    drawn = np.array([labels[noisy_order(labels, 0.1, seed)] for seed in range(400)])
     assert (drawn != labels).mean() == pytest.approx(0.1, abs=0.015)
     assert (np.sort(drawn) == labels).all()
+
+
+def test_an_images_place_does_not_tell_its_true_class(bank):
+    clean, noisy = (FewShotDataModule("toy.npz", label_noise=x).task() for x in (0, 0.5))
+    assert noisy.labels.equal(clean.labels)
+    moved = (noisy.support["original"] != clean.support["original"]).flatten(1).any(1)
+    assert moved.sum() == 8
+
+
+def test_a_target_is_not_tested_on_the_images_that_tune_a_method(bank):
+    arrays = dict(np.load("toy.npz"))
+    both = {
+        f"test_{part}": np.concatenate([arrays[f"val_{part}"], arrays[f"test_{part}"]])
+        for part in ("features", "labels")
+    }
+    np.savez("both.npz", **arrays | both | {"val_features": arrays["val_features"] + 1})
+    data = FewShotDataModule("toy.npz", test_data=["both.npz"])
+    assert data.sampler.query_sets["test"][1].rows.tolist() == [*range(100, 200)]
+
+
+def test_zero_shot_is_calibrated_on_new_classes_unless_it_stands_in(lira, bank):
+    lira(
+        "eval --data toy.npz --base-to-new --methods zero-shot tip --shots 4 --seeds 1",
+        "--calibrators none temperature --max-test 80",
+    )
+    new = [row["nll"] for row in rows(RESULTS) if row["classes"] == "new"]
+    assert new[1] != new[0] == new[2] == new[3]
+    assert table("base-to-new-on-toy-*test80*")
+
+
+def test_any_measured_column_can_be_the_objective(lira, bank):
+    command = "eval --data toy.npz --methods tip tip:alpha=3 --shots 2 --seeds 1 --objective ece15"
+    assert "ece15" in lira(command, status=1)
+    lira(command, "--bins 15")
+    assert "Validation ECE (%), 15 bins" in table("toy-chosen-on-validation")[0]
 
 
 def test_no_table_ranks_two_settings_together(lira, bank):

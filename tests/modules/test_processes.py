@@ -13,7 +13,7 @@ import pytest
 
 from lira_pl.errors import LiraError
 from lira_pl.modules.processes import cluster_layout
-from tests.helpers import LIRA, rows, run, without_times, write_shapes
+from tests.helpers import LIRA, rows, run, without_times, write_bank, write_shapes
 
 pytestmark = pytest.mark.usefixtures("no_report")
 
@@ -51,6 +51,18 @@ def test_two_processes_give_the_results_of_one(lira, command, launcher):
     assert printed.count("Results are in") == 1
     assert sorted(cached_keys("cache-two")) == sorted(cached_keys("cache-one"))
     assert len(rows("two/predictions.csv")) == 21 * len(rows("two/results.csv"))
+
+
+def test_two_processes_share_out_a_sweep_under_shift(lira):
+    write_bank("near.npz")
+    write_bank("far.npz", train=5)
+    command = "train --data near.npz --test-data far.npz --shots 4 --seeds 1 --imbalance 2"
+    command += " --methods lira-f:epochs=2 lira-f:epochs=3 --calibrators temperature"
+    command += " --coverage 0.8 --metrics torchmetrics.CohenKappa --wandb disabled --out"
+    lira(f"{command} one")
+    run(*LIRA, *command.split(), "two", "--devices", "2", "--accelerator", "cpu")
+    assert_same_results("two", "one")
+    assert {"val_CohenKappa", "set80_size"} < {*rows("two/results.csv")[3]}
 
 
 def test_slurm_is_joined_only_under_srun(monkeypatch):
