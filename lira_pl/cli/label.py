@@ -9,12 +9,11 @@ from functools import cache
 from pathlib import Path
 from threading import Thread
 
-from tqdm import tqdm
-
 from lira_pl.errors import listed, printable
+from lira_pl.labelling.intake import progress_bar
 from lira_pl.labelling.labeller import Labeller
 from lira_pl.labelling.opening import OF_THE_MACHINE, REMEMBERED
-from lira_pl.labelling.pile import Progress
+from lira_pl.labelling.pile import ENCODING, Progress
 from lira_pl.labelling.sheet import take_sheet, words, write_sheet
 from lira_pl.labelling.web.server import Server
 from lira_pl.settings.labelling import Labelling
@@ -43,7 +42,7 @@ def _sorting(labeller: Labeller, settings: Labelling) -> tuple[Path | None, bool
 
 
 def _catch_up(labeller: Labeller, settings: Labelling) -> None:
-    if outside := len(labeller.pile.pictures) - labeller.pile.size:
+    if outside := len(labeller.pile.pictures) - labeller.pile.listed:
         print(f"Also learning from {outside} labelled images outside the pile.")
     if (answers := take_sheet(labeller)) is not None:
         print(f"Saved {answers} answers.")
@@ -56,26 +55,33 @@ def _catch_up(labeller: Labeller, settings: Labelling) -> None:
 def _one_round(settings: Labelling) -> None:
     with _open(settings) as labeller:
         _catch_up(labeller, settings)
-        print(f"{labeller.status()}\n{labeller.finish(*_sorting(labeller, settings))}")
-        if sheet := write_sheet(labeller, settings.batch):
-            print(
-                f"Next: fill in the label column of {printable(sheet)}, and run this command "
-                f"again. Write {words(labeller)}.\nClasses: {listed(labeller.classes, 100)}"
-            )
+        if is_still_reading := bool(labeller.pile.rest):  # The person need not wait for that.
+            _ask(labeller, settings.batch)
+        written = labeller.finish(*_sorting(labeller, settings))
+        print(f"{written.status}\n{written}")
+        if not is_still_reading:
+            _ask(labeller, settings.batch)
+
+
+def _ask(labeller: Labeller, count: int) -> None:
+    if sheet := write_sheet(labeller, count):
+        print(
+            f"Next: fill in the label column of {printable(sheet)}, and run this command "
+            f"again. Write {words(labeller)}.\nClasses: {listed(labeller.classes, 100)}",
+            flush=True,
+        )
 
 
 def _serve(settings: Labelling) -> None:
-    with Server(settings.port) as server, tqdm(unit=" images", delay=2, leave=False) as bar:
+    with Server(settings.port) as server, progress_bar() as bar:
         # Once the encoding starts, so that a mistake in the arguments leaves no dead link behind.
         show_page = cache(lambda: _show_page(server, settings.browser))
 
         def progress(stage: str, done: int, total: int) -> None:
-            show_page()
+            if stage == ENCODING:
+                show_page()
             server.progress(stage, done, total)
-            bar.desc, bar.total = stage, total
-            bar.update(done - bar.n)
-            if not total:  # The encoding is over, and warnings may follow.
-                bar.close()
+            bar(stage, done, total)
 
         with _open(settings, progress) as labeller:
             _catch_up(labeller, settings)

@@ -154,6 +154,11 @@ class FeatureExtractor:
             progress(len(pictures), len(pictures))
         return features.of_readable(), dict(sorted(features.unreadable.items()))
 
+    def count_uncached(self, pictures: Sequence[Picture]) -> int:
+        """About how many of them `images` would have to encode."""
+        keys = [CENTRE[0].key(one.key) for one in pictures if one.digest_if_readable()]
+        return max(stream.cache.count_missing(keys) for stream in self._streams)
+
     def plain_encoders(self, sets: Collection[str] | None = None) -> list[PixelEncoder]:
         """The image encoders in plain float32 torch on the CPU, which `torch.export` can trace."""
         streams = self._streams_of(self._known(sets))

@@ -18,7 +18,7 @@ from lira_pl.storage.archives import is_packed, read_bytes
 
 log = logging.getLogger(__name__)
 
-_DIGEST_LENGTH = 32  # Hexadecimal digits, which is 128 bits.
+DIGEST_LENGTH = 32  # Hexadecimal digits, which is 128 bits.
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,7 +112,7 @@ def report_unreadable(
 
 
 def _hash(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:_DIGEST_LENGTH]
+    return hashlib.sha256(content).hexdigest()[:DIGEST_LENGTH]
 
 
 def _read(path: Path, size: int = -1) -> bytes:

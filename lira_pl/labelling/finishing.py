@@ -3,10 +3,11 @@
 import logging
 import os
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from lira_pl.classifier.model import Prediction
 from lira_pl.classifier.model_file import save_model
 from lira_pl.classifier.outputs import write_predictions
 from lira_pl.errors import LiraError, listed, printable
@@ -50,30 +51,32 @@ def keep_earlier(out: Path, absent: int) -> None:
         )
 
 
-def write_tables(snapshot: Snapshot, out: Path, earlier: Mapping[str, str]) -> dict[str, str]:
+def write_tables(
+    snapshot: Snapshot, results: Sequence[Prediction], out: Path, earlier: Mapping[str, str]
+) -> dict[str, str]:
     """Return their digests. The `earlier` ones serve a folder whose ledger lacks them."""
     tables = [out / PREDICTIONS, out / LABELS]
     for table in tables:
         if table.name in earlier and not recorded_digest(table):
             record_digest(table, earlier[table.name])
-    results = snapshot.pile.with_columns(snapshot.results())
     write_predictions(out / PREDICTIONS, results, columns=list(snapshot.pile.table.columns))
     _write_labels(out / LABELS, snapshot)
     write_text(out / SUMMARY, f"{snapshot.status}\n")
     return {table.name: file_digest(table) for table in tables}
 
 
-def sort_and_save(snapshot: Snapshot, out: Path, sort_into: Path | None, copy: bool) -> Written:
-    save_model(snapshot.classifier(), out / MODEL, snapshot.pile.reader.cache)  # Sorting may fail.
+def sort_and_save(
+    snapshot: Snapshot, results: Sequence[Prediction], out: Path, sort_into: Path | None, copy: bool
+) -> Written:
+    save_model(snapshot.classifier, out / MODEL, snapshot.pile.reader.cache)  # Sorting may fail.
     placed: Counter[str] = Counter()
-    if sort_into and not all(isinstance(one.source, Path) for one in snapshot.pile.listing):
+    if sort_into and not all(isinstance(one.source, Path) for one in snapshot.pile.table.pictures):
         raise LiraError(
             "The results are written, but not sorted, because the images are in memory. Give the "
             "pile as paths."
         )
     if sort_into:
-        rows = snapshot.results()
-        to_sort = ((snapshot.pile.place(row.path), row.predicted, row.decision) for row in rows)
+        to_sort = ((snapshot.pile.place(row.path), row.predicted, row.decision) for row in results)
         try:
             placed = sorting.sort_into(sort_into, snapshot.evidence.classes, to_sort, copy)
         except FileNotFoundError as error:

@@ -4,6 +4,7 @@ import logging
 import os
 import secrets
 import threading
+import weakref
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -13,15 +14,17 @@ import torch
 from lira_pl.classifier.model import Prediction
 from lira_pl.encoders.names import canonical_name
 from lira_pl.errors import LiraError, listed
+from lira_pl.images.picture import Picture
 from lira_pl.labelling import finishing, opening
 from lira_pl.labelling.evidence import Evidence, content_of
+from lira_pl.labelling.intake import Intake
 from lira_pl.labelling.journal import changes
 from lira_pl.labelling.journal.file import JOURNAL, Event, Journal, is_journal
 from lira_pl.labelling.journal.record import Answer, WorkRecord
 from lira_pl.labelling.learning.learner import Learner
 from lira_pl.labelling.moves import Moves
-from lira_pl.labelling.opening import Labels, Location
-from lira_pl.labelling.pile import Pile, Progress, absolute, list_pile
+from lira_pl.labelling.opening import Labels
+from lira_pl.labelling.pile import Listing, Location, Pile, Progress, absolute
 from lira_pl.labelling.snapshot import Snapshot
 from lira_pl.labelling.status import Status
 from lira_pl.sources.objects import image_inputs, is_dataset
@@ -41,8 +44,10 @@ class Labeller:
     you already have, or both. Every answer is saved in the work folder `out`, and a later
     `Labeller` on that folder resumes with its answers and settings. `target_accuracy` is 0.95 and
     `backbone` is siglip2+dinov2 unless you say otherwise. The other keywords are those of
-    `lira label`: `cache`, `accelerator`, `precision`, `framing`, `value_range`, `bands`,
-    `exclude`, `layout`, `encoding`, and those that name a manifest's columns, as `path_column`.
+    `lira label`: `sample_size`, `cache`, `accelerator`, `precision`, `framing`, `value_range`,
+    `bands`, `exclude`, `layout`, `encoding`, and a manifest's columns, such as `path_column`.
+
+    The first questions come from a random sample, while a thread encodes more of the pile.
     """
 
     NONE_OF_THESE, SKIP = Answer.NONE_OF_THESE, Answer.SKIP
@@ -90,6 +95,11 @@ class Labeller:
         return self._out.relative_to(here) if self._out.is_relative_to(here) else self._out
 
     @property
+    def pile(self) -> Pile:
+        """A larger one takes its place as more images are encoded."""
+        return self.intake.pile
+
+    @property
     def classes(self) -> list[str]:
         with self._answering:
             return list(self.record.classes.values())
@@ -107,7 +117,8 @@ class Labeller:
         """
         if not isinstance(count, int) or count < 1:
             raise LiraError(f"The number of suggestions is {count!r}. Ask for one or more.")
-        return [self.path(row) for row in self.offer(self.snapshot(), count)]
+        snapshot = self.snapshot()
+        return [self.path(snapshot.pile.pictures[row]) for row in self.offer(snapshot, count)]
 
     def label(self, answers: Mapping[Any, str | Answer], *, unprompted: bool = False) -> None:
         """Save an answer for each path: a class, a new class, `NONE_OF_THESE` or `SKIP`.
@@ -117,11 +128,9 @@ class Labeller:
         """
         if not hasattr(answers, "items"):
             raise LiraError('Give each answer with its path, as in {"a.jpg": "cat"}.')
-        rows = {self.pile.row(path): answer for path, answer in answers.items()}
-        given = [
-            changes.Given(self.pile.digests[row], self.pile.pictures[row].name, answer)
-            for row, answer in rows.items()
-        ]
+        self.intake.include(pictures=[self.picture(path) for path in answers])
+        pictures = {self.picture(path): answer for path, answer in answers.items()}
+        given = [changes.Given(one.digest, one.name, answer) for one, answer in pictures.items()]
         with self._answering:
             if given:
                 event = changes.answers(self.record, given, "chose" if unprompted else "offered")
@@ -148,27 +157,31 @@ class Labeller:
 
     def undo(self) -> list[Any]:
         """Take back the last answers or change of classes. Return the paths that it affects."""
-        return [self.path(row) for row in self.reverse("undo")]
+        return [self.path(picture) for picture in self.reverse("undo")]
 
     def redo(self) -> list[Any]:
         """Bring back what `undo` last took back. Return the paths that it affects."""
-        return [self.path(row) for row in self.reverse("redo")]
+        return [self.path(picture) for picture in self.reverse("redo")]
 
-    def reverse(self, kind: Literal["undo", "redo"], place: int = -1) -> list[int]:
-        """For the step at this place in the record's `steps` or `undone`. Return its rows."""
+    def reverse(self, kind: Literal["undo", "redo"], place: int = -1) -> list[Picture]:
+        """For the step at this place in the record's `steps` or `undone`. Return its images."""
         with self._answering:
             steps = self.record.steps if kind == "undo" else self.record.undone
             if not steps or not changes.can_reverse(steps, place):
                 raise LiraError(f"There is nothing to {kind}.")
             images = steps[place].replies
             self._commit({"event": kind, "place": place})
-        rows = {image: row for row, image in enumerate(self.pile.digests) if image in images}
-        return [rows[image] for image in images if image in rows]
+        pictures = {one.digest: one for one in self.pile.pictures if one.digest in images}
+        return [pictures[image] for image in images if image in pictures]
 
     def start_audit(self, certainty: float = 0.95) -> None:
-        """Freeze the guesses, and have `suggest` draw at random until they are certified."""
+        """Freeze the guesses, and have `suggest` draw at random until they are certified.
+
+        It waits until the whole pile has been encoded.
+        """
         if not 0 < certainty < 1:
             raise LiraError(f"certainty is {certainty!r}. Give a fraction under 1, such as 0.95.")
+        self.intake.grow(None, wait=True)
         with self._fitting, self._answering:
             if not (snapshot := self.snapshot()).evidence.audit:
                 if snapshot.evidence.lapsed:
@@ -187,44 +200,54 @@ class Labeller:
 
     def results(self, top_k: int | None = None) -> list[Prediction]:
         """The rows of `lira predict`. A person's answer has the decision `labelled`."""
-        return list(self.pile.with_columns(self.snapshot().results(top_k)))
+        with self._fitting:
+            return self._sort(top_k)[1]
 
     def finish(self, sort_into: Location | None = None, copy: bool = True) -> finishing.Written:
         """Write the predictions, the labels and a classifier, and perhaps sort copies or links."""
         self._journal.require_open()
         with self._fitting:
-            snapshot = self.snapshot()
+            snapshot, results = self._sort()
             with self._answering:
                 answered = set(self.record.replies)
             absent = len(answered - set(self.pile.digests))
             if absent - self.record.absent > opening.SLIGHT_CHANGE * len(answered):
                 finishing.keep_earlier(self.out, absent)
-            digests = finishing.write_tables(snapshot, self.out, self.record.tables)
+            digests = finishing.write_tables(snapshot, results, self.out, self.record.tables)
             self._commit({"event": "tables", "digests": digests, "absent": absent})
             folder = Path(sort_into).expanduser() if sort_into else None
             if self.sorted_folder:
                 self.moves.settle(self.sorted_folder)
-            written = finishing.sort_and_save(snapshot, self.out, folder, copy)
+            written = finishing.sort_and_save(snapshot, results, self.out, folder, copy)
             if folder:  # Relative, so that a copy of the project sorts into its own folder.
                 place = finishing.path_from(self.out, absolute(folder))
                 self._commit({"event": "sorting", "folder": place, "copy": bool(copy)})
             self.moves.look_in(self.sorted_folder)
             return written
 
-    def snapshot(self) -> Snapshot:
-        """The pile as the answers so far sort it. Other threads may answer during the fit."""
+    def snapshot(self, wait: bool = True) -> Snapshot:
+        """The pile as the answers so far sort it. Other threads may answer during the fit.
+
+        Without `wait`, it makes do with the images that have been encoded so far.
+        """
         with self._fitting:
-            if not self._snapshot or self._snapshot.evidence.revision != self.record.revision:
+            answered = map(self.record.replies.__contains__, self.pile.digests[: self.pile.listed])
+            self.intake.keep_pace(sum(answered), wait)
+            self._complete_the_period()
+            if not self._snapshot or not self.is_current(self._snapshot):
                 with self._answering:
-                    evidence = Evidence.of(self.record, self.pile)
-                target = self.record.settings["target_accuracy"]
-                self._snapshot = Snapshot(self.pile, self._learner, evidence, target)
+                    evidence = Evidence.of(self.record, pile := self.pile)
+                learner, target = self._learner_of(pile), self.record.settings["target_accuracy"]
+                self._snapshot = Snapshot(pile, learner, evidence, target)
             return self._snapshot
+
+    def is_current(self, snapshot: Snapshot) -> bool:
+        return snapshot.pile is self.pile and snapshot.evidence.revision == self.record.revision
 
     def offer(self, snapshot: Snapshot, count: int) -> list[int]:
         """The rows to suggest. Their guesses are recorded, for the answers to test."""
         rows = snapshot.suggest(count)
-        offers = {self.pile.digests[row]: snapshot.forecast(row) for row in rows}
+        offers = {snapshot.pile.digests[row]: snapshot.forecast(row) for row in rows}
         if not offers.items() <= self.record.offers.items():
             status = snapshot.status
             tested = None if status.untested else [status.accuracy, status.low, status.high]
@@ -232,14 +255,23 @@ class Labeller:
             self._commit(event | {"tested": tested})
         return rows
 
-    def path(self, row: int) -> Any:
+    def picture(self, path: Location) -> Picture:
+        if not (picture := self.pile.picture(path)):
+            raise LiraError(
+                f"{listed([path])} is not a readable image of the pile. Use the paths that "
+                "`suggest` and `results` give."
+            )
+        return picture
+
+    def path(self, picture: Picture) -> Any:
         """A `Path`, or the very item by which a list named the image."""
-        name = self.pile.pictures[row].name
-        return self._as_given.get(self.pile.place(name), Path(name))
+        return self._as_given.get(self.pile.place(picture.name), Path(picture.name))
 
     def close(self) -> None:
         """Let another process use the work folder."""
         self._journal.close()
+        if hasattr(self, "intake"):
+            self.intake.join()
 
     def __enter__(self) -> Self:
         return self
@@ -260,21 +292,26 @@ class Labeller:
         reader, settings = opening.open_reader(self.record, options)
         if self.sorted_folder:
             claim_new_subfolders(self.sorted_folder)
-        listing = list_pile(inputs, reader)
-        opening.check_same_pile(self.record, listing.pictures, self.out)
-        brought = opening.read_labels(labels, reader)
+        listing, brought = Listing(inputs, reader), opening.read_labels(labels, reader)
+        examples, journal = opening.examples(self.record, brought), weakref.ref(self._journal)
+
+        def is_open() -> bool:  # The background must not keep a forgotten Labeller's folder locked.
+            return bool((held := journal()) and held.is_open)
+
+        self.intake = Intake(listing, examples, settings["sample_size"], progress, is_open)
+        if self.record.periods:
+            opening.check_same_pile(self.record, self.intake.read_digests(), self.out)
         added, dropped = opening.class_changes(self.record, classes, brought)
         opening.check_names(self.record, added, brought, reader)
-        self.pile = Pile(listing, opening.examples(self.record, brought), reader, progress)
-        if period := opening.period_change(self.record, settings, self.pile):
-            self._commit(period)
-        groups, copies = map(torch.from_numpy, (self.pile.groups, self.pile.copies))
-        came = torch.tensor(opening.added_since_the_trials(self.record, self.pile))
-        self._learner = Learner(
-            self.pile.features, groups, self.pile.size, copies=copies, added=came
-        )
-        if change := opening.pile_change(self.record, self.pile):
-            self._commit(change)
+        self.intake.start({*self.record.replies, *self.record.offers}, bool(self.record.audit))
+        self._complete_the_period()
+        if (digests := self.intake.digests) is None:
+            self._commit(opening.first_period(self.pile))
+        else:
+            if period := opening.period_change(self.record, settings, digests):
+                self._commit(period)
+            if change := opening.pile_change(self.record, digests):
+                self._commit(change)
         if settings != self.record.settings:
             self._commit({"event": "settings", **settings})
         if added:
@@ -283,8 +320,35 @@ class Labeller:
             self._commit({"event": "drop", "numbers": dropped})
         if (event := opening.new_labels(self.record, brought, self.pile))["answers"]:
             self._commit(event)
-        self.moves = Moves(self.record, self.pile)
+        self.moves = Moves(self.record, self.intake)
         self.moves.look_in(self.sorted_folder)
+
+    def _complete_the_period(self) -> None:
+        is_due = self.record.period.files and self._journal.is_open
+        digests = self.intake.digests if is_due else None
+        if digests and (event := opening.completion(self.record, digests, len(self.pile.table))):
+            self._commit(event)
+
+    def _learner_of(self, pile: Pile) -> Learner:
+        if (earlier := self._snapshot) and earlier.pile is pile:
+            return earlier.learner
+        added = torch.tensor(opening.added_since_the_trials(self.record, pile))
+        if earlier and earlier.pile.is_first_look:  # It was too small to show every region.
+            added[:] = True
+        groups, copies = map(torch.from_numpy, (pile.groups, pile.copies))
+        return Learner(
+            *(pile.features, groups, pile.size),
+            copies=copies,
+            added=added,
+            beyond=len(pile.rest),
+            is_first_look=pile.is_first_look,
+        )
+
+    def _sort(self, top_k: int | None = None) -> tuple[Snapshot, list[Prediction]]:
+        """The whole pile, once what is left of it has been read."""
+        with self.intake.turn() as progress:
+            self.intake.read_the_rest()
+            return (snapshot := self.snapshot()), snapshot.results(top_k, progress)
 
     def _commit(self, event: Event, names: Sequence[str] = ()) -> None:
         """`names` are encoded first: a prompt that the backbone refuses would stop every run."""

@@ -1,7 +1,6 @@
 """Starting in a work folder, or resuming in it, from the arguments of a `Labeller`."""
 
 import logging
-import os
 from collections.abc import Mapping, Sequence, Set
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from lira_pl.images.picture import Picture
 from lira_pl.labelling.journal import changes
 from lira_pl.labelling.journal.file import Event
 from lira_pl.labelling.journal.record import Answer, Period, WorkRecord
-from lira_pl.labelling.pile import Pile, absolute
+from lira_pl.labelling.pile import Location, Pile, absolute
 from lira_pl.settings.common import ReadOptions
 from lira_pl.sources.listing import require_existing
 from lira_pl.sources.names import class_key, classes_called, tidy
@@ -25,18 +24,19 @@ from lira_pl.storage.hashing import plain
 
 log = logging.getLogger(__name__)
 
-Location = str | os.PathLike[str]
 Labels = Mapping[Any, str | Answer] | Location
 
 _DEFAULTS: dict[str, Any] = {
     "target_accuracy": 0.95,
     "backbone": DEFAULT_BACKBONE,
     "precision": "auto",
+    "sample_size": 2000,
 }
+_OF_THE_LABELLER = ("target_accuracy", "sample_size")  # The others are the reader's.
 OF_THE_MACHINE = ("cache", "accelerator")
 # The work folder remembers these, so that a later run need not give them again.
 REMEMBERED = (
-    "target_accuracy",
+    *_OF_THE_LABELLER,
     "template",
     "backbone",
     "precision",
@@ -46,9 +46,10 @@ REMEMBERED = (
     *ReadOptions.model_fields,
 )
 # Any other setting changes the guesses.
-_KEEP_THE_MODEL = ("target_accuracy", "precision", *ReadOptions.model_fields)
+_KEEP_THE_MODEL = (*_OF_THE_LABELLER, "precision", *ReadOptions.model_fields)
 # The share of a pile that may come or go before it counts as grown or shrunk.
 SLIGHT_CHANGE = 0.2
+_SMALLEST_SAMPLE = 200
 _SHORT_DIGEST = 10  # Characters. Enough to count the new images, and short in the journal.
 
 
@@ -63,7 +64,9 @@ def open_reader(
     target = settings["target_accuracy"]
     if not isinstance(target, float | int) or not 0 < target < 1:
         raise LiraError(f"target_accuracy is {target!r}. Give a fraction under 1, such as 0.95.")
-    reader = SourceReader.checked({k: v for k, v in settings.items() if k != "target_accuracy"})
+    if not isinstance(size := settings["sample_size"], int) or size < _SMALLEST_SAMPLE:
+        raise LiraError(f"sample_size is {size!r}. Give {_SMALLEST_SAMPLE} images or more.")
+    reader = SourceReader.checked({k: v for k, v in settings.items() if k not in _OF_THE_LABELLER})
     class_prompts([], reader.template or ())  # A bad template shows before the encoding.
     return reader, plain({name: settings[name] for name in REMEMBERED if name in settings})
 
@@ -137,12 +140,9 @@ def check_names(
         reader.extractor.text(class_prompts(prompted, reader.template or DEFAULT_TEMPLATES))
 
 
-def check_same_pile(record: WorkRecord, listing: Sequence[Picture], out: Path) -> None:
+def check_same_pile(record: WorkRecord, present: Set[str], out: Path) -> None:
     """A pile may grow or shrink. One that has done both is another, whatever the two share."""
-    if not record.periods:
-        return
     answered = record.replies.keys() - record.brought.keys()
-    present = {digest for picture in listing if (digest := picture.digest_if_readable())}
     images, shown = _short(present), answered.union(*(one.offers for one in record.periods))
     known = [record.pile, *(one.pile for one in record.periods)]
     is_known = any(_is_within(images, one) or _is_within(one, images) for one in known)
@@ -160,9 +160,23 @@ def check_same_pile(record: WorkRecord, listing: Sequence[Picture], out: Path) -
         )
 
 
-def period_change(record: WorkRecord, settings: Mapping[str, Any], pile: Pile) -> Event | None:
+def first_period(sample: Pile) -> Event:
+    """It begins before all the files have been read, so it knows only a sample and their number."""
+    images = _short(set(sample.digests[: sample.size]))
+    return {"event": "new_trials", "pile": sorted(images), "files": len(sample.table)}
+
+
+def completion(record: WorkRecord, digests: Set[str], files: int) -> Event | None:
+    """The first period's other images, unless the pile has changed since its sample was read."""
+    if record.period.files != files or not record.period.pile <= (images := _short(digests)):
+        return None
+    return {"event": "whole_pile", "others": sorted(images - record.period.pile)}
+
+
+def period_change(
+    record: WorkRecord, settings: Mapping[str, Any], digests: Set[str]
+) -> Event | None:
     """Only answers that tested this model on this pile test its estimate, so each has a period."""
-    digests = set(pile.digests[: pile.size])
     images = _short(digests)
 
     def has_this_model(period: Period) -> bool:
@@ -188,14 +202,15 @@ def period_change(record: WorkRecord, settings: Mapping[str, Any], pile: Pile) -
     return {"event": "new_trials", "pile": sorted(images)}
 
 
-def pile_change(record: WorkRecord, pile: Pile) -> Event | None:
-    images = _short(set(pile.digests[: pile.size]))
+def pile_change(record: WorkRecord, digests: Set[str]) -> Event | None:
+    images = _short(digests)
     came, went = sorted(images - record.pile), sorted(record.pile - images)
     return {"event": "pile", "came": came, "went": went} if came or went else None
 
 
 def added_since_the_trials(record: WorkRecord, pile: Pile) -> list[bool]:
-    return [one[:_SHORT_DIGEST] not in record.period.pile for one in pile.digests[: pile.size]]
+    known, is_sample = record.period.pile, bool(record.period.files)
+    return [not is_sample and one[:_SHORT_DIGEST] not in known for one in pile.digests[: pile.size]]
 
 
 def _short(digests: Set[str]) -> set[str]:

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,9 +12,8 @@ import torch
 from torch import Tensor
 
 from lira_pl.adapters.algebra import unit
-from lira_pl.classifier.model import Prediction
 from lira_pl.classifier.training_data import TrainingData
-from lira_pl.errors import LiraError, listed
+from lira_pl.errors import LiraError
 from lira_pl.images.picture import Picture, report_unreadable
 from lira_pl.images.related.groupings import numbered
 from lira_pl.images.related.pictures import group_pictures
@@ -24,77 +23,103 @@ from lira_pl.sources.items import Item, Items
 from lira_pl.sources.listing import Input
 from lira_pl.sources.opening import SourceReader
 
+Location = str | os.PathLike[str]
 Progress = Callable[[str, int, int], None]  # The stage, and how many of how many images are done.
 
+ENCODING = "Encoding images"
 
-def list_pile(inputs: Sequence[Input], reader: SourceReader) -> Items:
-    """Each file once, with the pixel rules that the whole pile calls for."""
-    found = reader.read_pile(inputs)
-    return found.take([*{absolute(path): row for row, path in enumerate(found.paths)}.values()])
+
+class Listing:
+    """Each file of the pile once, with the pixel rules that all of them call for."""
+
+    def __init__(self, inputs: Sequence[Input], reader: SourceReader):
+        self.reader, self._home, found = reader, Path.cwd(), reader.read_pile(inputs)
+        rows = {absolute(path): row for row, path in enumerate(found.paths)}
+        table = found.take([*rows.values()])
+        # They may be read long after the working directory has changed.
+        self.table = replace(table, pictures=[self._rooted(one) for one in table.pictures])
+        self.rows = {place: row for row, place in enumerate(rows)}
+        self.rules: PixelRules = table.pictures[0].rules
+
+    def place(self, name: Location) -> str:
+        """Where an image is, even if the working directory has changed since."""
+        return absolute(self._home / name)
+
+    def find(self, path: Location) -> int | None:
+        return self.rows.get(self.place(path), self.rows.get(absolute(path)))
+
+    def _rooted(self, picture: Picture) -> Picture:
+        if isinstance(source := picture.source, Path) and not source.is_absolute():
+            return Picture(picture.name, self._home / source, picture.rules)
+        return picture
 
 
 class Pile:
-    """Its rows are the readable images, and then the labelled `examples` that lie outside it.
+    """The readable images that the labeller studies, and the `rest` of the listing.
 
-    Rows are in the order of their content, so that renaming a file changes no result.
+    The first `size` rows are the whole pile, or a random sample of it. The rows up to `listed` are
+    further images of the pile that have been singled out, and the others are labelled examples from
+    outside it. Each part is in the order of its content, so that renaming a file changes no result.
     """
 
     def __init__(
         self,
-        listing: Items,
-        examples: Collection[Path],
-        reader: SourceReader,
-        progress: Progress | None,
+        listing: Listing,
+        parts: tuple[np.ndarray, np.ndarray],
+        examples: Collection[Picture],
+        unreadable: dict[str, str],
+        progress: Progress,
+        is_first_look: bool,
     ):
-        self.listing, self.reader, self._home = listing.pictures, reader, Path.cwd()
-        self.table = listing  # With a manifest's other columns, and a layout's.
-        self.rules: PixelRules = self.listing[0].rules
-        inside = {picture.digest_if_readable() for picture in self.listing} - {None}
-        others = [Picture(str(path), path, self.rules) for path in examples]
-        outside = [one for one in others if one.digest_if_readable() not in inside]
-        named = (
-            {}
-            if listing.group_names is None
-            else dict(zip(listing.paths, listing.group_names, strict=True))
-        )
-        pictures = [*sorted(self.listing, key=_content), *sorted(outside, key=_content)]
-        wanted = Items.of(Item(one, group=named.get(one.name, "")) for one in pictures).numbered()
+        """`parts` are the listing's rows. A first look is a sample too small for an estimate."""
+        self.listing, self.reader, self.is_first_look = listing, listing.reader, is_first_look
+        self.table, self.place = listing.table, listing.place  # With a manifest's other columns.
+        sample, further = (_by_content(self.table, rows, unreadable) for rows in parts)
+        inside = {item.picture.digest_if_readable() for item in (*sample, *further)} - {None}
+        outside = [
+            Item(one)
+            for one in sorted(examples, key=_content)
+            if one.name not in unreadable and one.digest_if_readable() not in inside
+        ]
+        wanted = Items.of([*sample, *further, *outside]).numbered()
 
-        report = progress and partial(progress, "Encoding images")
-        if report:
-            report(0, len(wanted))
-        readable, reasons = wanted.encoded(reader.extractor, progress=report)
-        if progress:
-            progress("Finding related images and neighbours", 0, 0)
+        report = partial(progress, ENCODING)
+        report(0, len(wanted))
+        readable, reasons = wanted.encoded(self.reader.extractor, progress=report)
+        progress("Finding related images and neighbours", 0, 0)
         self.features, self.pictures = readable.features, readable.pictures
-        self.size = int((readable.rows < len(listing)).sum())
-        self.unreadable = wanted.by_path(reasons)
-        report_unreadable(self.unreadable, skip=True)
+        self.size = int((readable.rows < len(sample)).sum())
+        self.listed = int((readable.rows < len(sample) + len(further)).sum())
+        report_unreadable(wanted.by_path(reasons), skip=True)
+        self.unreadable = unreadable | wanted.by_path(reasons)
         if not self.size:
             raise LiraError("None of the pile's images could be read.")
+        is_left = np.array([name not in self.unreadable for name in self.table.paths])
+        is_left[parts[0]] = False
+        self.rest = self.table.take(is_left)  # The further images are among these.
         self.digests = [picture.digest for picture in self.pictures]
-        self.rows = {absolute(picture.name): row for row, picture in enumerate(self.pictures)}
+        self.rows = {self.place(picture.name): row for row, picture in enumerate(self.pictures)}
+        # The first row of each set of copies.
+        self.firsts = {image: row for row, image in reversed([*enumerate(self.digests)])}
         self.copies = numbered(np.array(self.digests))
-        related = group_pictures(self.pictures, reader.cache, cut_films=True)
+        related = group_pictures(self.pictures, self.reader.cache, cut_films=True)
         self.groups: np.ndarray = replace(readable, related=related).groups
         self._text: tuple[Sequence[str], Tensor] | None = None
         self._reading_text = threading.Lock()
 
-    def place(self, name: str | os.PathLike[str]) -> str:
-        """Where an image of the listing is, even if the working directory has changed since."""
-        return absolute(self._home / name)
+    @property
+    def images(self) -> int:
+        """Those of the whole pile that are not known to be unreadable."""
+        return self.size + len(self.rest)
 
-    def row(self, path: str | os.PathLike[str]) -> int:
-        if (row := self.rows.get(self.place(path), self.rows.get(absolute(path)))) is None:
-            raise LiraError(
-                f"{listed([path])} is not a readable image of the pile. Use the paths that "
-                "`suggest` and `results` give."
-            )
-        return row
-
-    def with_columns(self, results: Iterable[Prediction]) -> Iterator[Prediction]:
-        """`results` has one for each image of the listing."""
-        return (one._replace(columns=self.table.cells(row)) for row, one in enumerate(results))
+    def picture(self, path: Location) -> Picture | None:
+        """A readable image of the whole pile, or an example."""
+        if (row := self.rows.get(self.place(path), self.rows.get(absolute(path)))) is not None:
+            return self.pictures[row]
+        row = self.listing.find(path)
+        picture = None if row is None else self.table.pictures[row]
+        is_readable = picture and picture.name not in self.unreadable and _content(picture)
+        return picture if is_readable else None
 
     def text(self, classes: Sequence[str]) -> Tensor:
         """classes × prompts × D"""
@@ -106,7 +131,7 @@ class Pile:
 
     def training_data(self, classes: list[str]) -> TrainingData:
         """All that a classifier of this pile needs, apart from its images."""
-        scale, origin = self.reader.extractor.logit_scale, self.reader.origin(self.rules)
+        scale, origin = self.reader.extractor.logit_scale, self.reader.origin(self.listing.rules)
         return TrainingData(classes, self.text(classes), scale, origin)
 
     def text_logits(self, classes: Sequence[str]) -> Tensor:
@@ -115,9 +140,16 @@ class Pile:
         return self.reader.extractor.logit_scale * dots(images, names) / lengths
 
 
-def absolute(path: str | os.PathLike[str]) -> str:
+def absolute(path: Location) -> str:
     """Links are not followed, since two links to one file are two images of the pile."""
     return os.path.abspath(path)  # noqa: PTH100
+
+
+def _by_content(table: Items, rows: np.ndarray, unreadable: Collection[str]) -> list[Item]:
+    groups = [""] * len(table) if table.group_names is None else table.group_names
+    items = (Item(table.pictures[row], group=groups[row]) for row in np.sort(rows).tolist())
+    readable = (item for item in items if item.picture.name not in unreadable)
+    return sorted(readable, key=lambda item: _content(item.picture))
 
 
 def _content(picture: Picture) -> str:

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lira_pl.errors import LiraError, listed, printable
+from lira_pl.images.picture import Picture
 from lira_pl.labelling.finishing import path_from
 from lira_pl.labelling.journal import changes
 from lira_pl.labelling.journal.record import Answer, WorkRecord
 from lira_pl.labelling.labeller import SHEET, Labeller
-from lira_pl.labelling.pile import absolute
 from lira_pl.sources.manifest_tables import read_table
 from lira_pl.storage.hashing import fingerprint
 from lira_pl.storage.spreadsheets import write_csv
@@ -40,7 +40,8 @@ class _Id(NamedTuple):
 
 def write_sheet(labeller: Labeller, count: int) -> Path | None:
     """Write the next round, if there is anything to ask."""
-    status, snapshot, record = labeller.status(), labeller.snapshot(), labeller.record
+    snapshot, record = labeller.snapshot(), labeller.record
+    status, pile = snapshot.status, snapshot.pile
     names = [*snapshot.evidence.classes, Answer.NONE_OF_THESE.word]
     asked: dict[int, tuple[str, object, str]] = {}  # The guess, its confidence and the note.
     for row in [] if status.done else labeller.offer(snapshot, count):
@@ -53,15 +54,15 @@ def write_sheet(labeller: Labeller, count: int) -> Path | None:
             asked[row] = "", "", "Drawn at random for the audit"
     if status.blocked_by_skips:
         asked |= dict.fromkeys(snapshot.skipped.nonzero()[:, 0].tolist(), ("", "", _SKIPPED))
-    for row, to in labeller.moves.offered().items():
+    for picture, to in labeller.moves.offered().items():
         name = to if isinstance(to, str) else record.classes.get(to) or Answer(to).word
-        asked[row] = name, "", f"{_MOVED} to this class's folder"
+        asked[pile.firsts[picture.digest]] = name, "", f"{_MOVED} to this class's folder"
     if not asked:
         return None
     lines: list[list[object]] = [[*COLUMNS]]
     for row, (guess, sureness, note) in asked.items():
-        path = path_from(labeller.out, labeller.pile.place(labeller.pile.pictures[row].name))
-        row_id = _Id(_id(labeller.pile.digests[row]), _seal(guess), _seal(path))
+        path = path_from(labeller.out, pile.place(pile.pictures[row].name))
+        row_id = _Id(_id(pile.digests[row]), _seal(guess), _seal(path))
         lines.append([path, guess, sureness, "", note, "-".join(row_id)])
     write_csv(labeller.out / SHEET, lines, encoding="utf-8-sig")
     return labeller.out / SHEET
@@ -81,21 +82,21 @@ def take_sheet(labeller: Labeller) -> int | None:
     answers, notes = _read_sheet(labeller, file)
     # To give an answer twice stands by it, which a sheet that is merely read twice must not do.
     new = [
-        row
-        for row, answer in answers.items()
-        if notes[row].startswith((_ASKED_AGAIN, _MOVED))
-        or answer != labeller.record.answer(labeller.pile.digests[row])
+        picture
+        for picture, answer in answers.items()
+        if notes[picture].startswith((_ASKED_AGAIN, _MOVED))
+        or answer != labeller.record.answer(picture.digest)
     ]
     for was_moved in (False, True):  # The person picked those that they moved.
-        rows = [row for row in new if notes[row].startswith(_MOVED) == was_moved]
-        given = {labeller.path(row): labeller.record.name(answers[row]) for row in rows}
+        some = [one for one in new if notes[one].startswith(_MOVED) == was_moved]
+        given = {labeller.path(one): labeller.record.name(answers[one]) for one in some}
         labeller.label(given, unprompted=was_moved)
     file.unlink()
     return len(new)
 
 
-def _read_sheet(labeller: Labeller, file: Path) -> tuple[dict[int, int], dict[int, str]]:
-    """The answers and the notes, by the pile's rows."""
+def _read_sheet(labeller: Labeller, file: Path) -> tuple[dict[Picture, int], dict[Picture, str]]:
+    """Each image's answer and note."""
     encoding = labeller.pile.reader.encoding
     table = read_table(file, lambda cells: sum(one.lower() in COLUMNS for one in cells), encoding)
     header = [name.lower() for name in table.header]
@@ -106,18 +107,18 @@ def _read_sheet(labeller: Labeller, file: Path) -> tuple[dict[int, int], dict[in
     is_verbatim = any(
         _respelled(name) != name.replace(",", ".") for name in names if _NUMBER.fullmatch(name)
     )
-    by_id = {_id(image): row for row, image in enumerate(labeller.pile.digests)}
-    answers, notes, faults = dict[int, int](), dict[int, str](), []
+    by_id = {_id(picture.digest): picture for picture in labeller.pile.pictures}
+    answers, notes, faults = dict[Picture, int](), dict[Picture, str](), []
     for at, (cells, line) in enumerate(zip(lines, table.rows, strict=True)):
         others = [cell for name, cell in zip(header, line, strict=True) if name not in _READ]
         try:
             if (answer := _answer(labeller.record, cells, others, is_verbatim)) is None:
                 continue
-            row = _image(labeller, cells, by_id)
-            if answers.setdefault(row, answer) != answer:
+            picture = _image(labeller, cells, by_id)
+            if answers.setdefault(picture, answer) != answer:
                 raise LiraError(f"{cells['path']} has another label above. Keep one.")
-            is_its_own = row == by_id.get(_Id.of(cells["id"]).image, row)
-            notes[row] = cells["note"] if is_its_own else ""
+            is_its_own = picture is by_id.get(_Id.of(cells["id"]).image, picture)
+            notes[picture] = cells["note"] if is_its_own else ""
         except LiraError as error:
             faults.append(table.fault(at, str(error)))
     if faults:
@@ -125,21 +126,21 @@ def _read_sheet(labeller: Labeller, file: Path) -> tuple[dict[int, int], dict[in
     return answers, notes
 
 
-def _image(labeller: Labeller, cells: dict[str, str], by_id: dict[str, int]) -> int:
+def _image(labeller: Labeller, cells: dict[str, str], by_id: dict[str, Picture]) -> Picture:
     """A path that the person has typed decides. Otherwise the id does, which survives a move."""
     path, row_id = cells["path"], _Id.of(cells["id"])
-    named = labeller.pile.rows.get(absolute(labeller.out.resolve() / path))
+    named = labeller.pile.picture(labeller.out.resolve() / path)
     written = by_id.get(row_id.image)
-    images = {labeller.pile.digests[row] for row in (named, written) if row is not None}
+    images = {one.digest for one in (named, written) if one}
     if len(images) > 1 and not row_id.path:  # A sheet of version 1 has no seal to settle it.
         raise LiraError(f"{path} is not the image of this row's id. Clear one of the two.")
     # A spreadsheet saves a letter that its encoding lacks as "?".
     is_typed = (
         path and row_id.path not in ("", _seal(path)) and (named is not None or "?" not in path)
     )
-    if (row := named if is_typed or written is None else written) is None:
+    if (picture := named if is_typed or written is None else written) is None:
         raise LiraError(f"{path} is not in the pile. Correct it, or remove the row.")
-    return row
+    return picture
 
 
 def _answer(

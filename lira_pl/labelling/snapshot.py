@@ -9,13 +9,14 @@ from torch import Tensor
 
 from lira_pl.classifier.decisions.acceptance import Acceptance
 from lira_pl.classifier.decisions.decide import DECISIONS, decide
+from lira_pl.classifier.inputs import predictions, read_inputs
 from lira_pl.classifier.model import Decision, Model, Prediction
 from lira_pl.labelling.audit import Certificate
 from lira_pl.labelling.evidence import Evidence
 from lira_pl.labelling.journal.record import Forecast
 from lira_pl.labelling.learning.estimate import Estimate
 from lira_pl.labelling.learning.learner import SKIPPED, Learner
-from lira_pl.labelling.pile import Pile
+from lira_pl.labelling.pile import Pile, Progress
 from lira_pl.labelling.status import Status
 from lira_pl.labelling.teaching import Lesson
 
@@ -56,10 +57,10 @@ class Snapshot:
 
     @cached_property
     def status(self) -> Status:
-        seen, target, size = self.assessment, self.target, self.pile.size
+        seen, target, size, rest = self.assessment, self.target, self.pile.size, self.pile.rest
         audit, certificate = self.evidence.audit, self.certificate
         reached, searched_for, audit_left = seen.reaches(target), list[int](), None
-        done = not self.doubted and (seen.is_settled(target) or not seen.askable.any())
+        done = not self.doubted and (seen.is_settled(target) or not (seen.askable.any() or rest))
         lapsed = self.evidence.lapsed
         if audit and certificate:
             reached, done = certificate.passed, not self._draws(1)
@@ -74,9 +75,9 @@ class Snapshot:
         skipped = int(self.skipped[:size].sum())
         accuracy, low, high = self.estimate or (None, None, None)
         return Status(
-            images=size,
-            unreadable=len(self.pile.listing) - size,
-            labels=int(self.labelled[:size].sum()),
+            images=self.pile.images,
+            unreadable=len(self.pile.table) - self.pile.images,
+            labels=int(self.labelled[: self.pile.listed].sum()),
             accuracy=accuracy,
             low=low,
             high=high,
@@ -92,6 +93,8 @@ class Snapshot:
             doubted=len(self.doubted),
             audit_left=audit_left,
             lapsed=lapsed,
+            studied=size,
+            is_first_look=self.pile.is_first_look,
         )
 
     @cached_property
@@ -127,32 +130,46 @@ class Snapshot:
         guesses = [None if labelled else self.evidence.numbers[guess] for guess, labelled in pairs]
         return guesses[: self.pile.size]
 
-    def results(self, top_k: int | None = None) -> Iterator[Prediction]:
-        """In the order in which the pile was listed."""
+    def results(self, top_k: int | None, progress: Progress) -> list[Prediction]:
+        """In the order in which the pile was listed. The classifier sorts what was not studied."""
+        pile, studied = self.pile, list(self._studied(top_k))
+        found = {one.path: one for one in self._sorted_rest(top_k, progress)}
+        for picture in (*pile.pictures[: pile.size], *pile.rest.pictures):
+            if (row := pile.firsts.get(picture.digest_if_readable() or "")) is not None:
+                row = pile.rows.get(pile.place(picture.name), row)
+                found[picture.name] = studied[row]._replace(path=picture.name)
+        for name, reason in pile.unreadable.items():
+            found[name] = Prediction(name, None, None, None, "unreadable", reason=reason)
+        names = enumerate(pile.table.paths)
+        return [found[name]._replace(columns=pile.table.cells(row)) for row, name in names]
+
+    @cached_property
+    def classifier(self) -> Model:
+        """It sorts this pile as the labelling has, and new images in the same way."""
+        return self._lesson.classifier(self.acceptance)
+
+    def _studied(self, top_k: int | None) -> Iterator[Prediction]:
         names = self.evidence.classes
         best = self.assessment.probabilities[:, :-1].topk(min(top_k or 1, len(names)))
         chances, likeliest = best.values.tolist(), best.indices.tolist()
         outcomes, confidence = self.outcomes.tolist(), self.confidence.tolist()
         novelty, labelled = self._lesson.novelty.tolist(), self.labelled.tolist()
         decisions = self.decisions.tolist()
-        rows = {picture.name: row for row, picture in enumerate(self.pile.pictures)}
-        for name in (picture.name for picture in self.pile.listing):
-            if (row := rows.get(name)) is None:
-                yield Prediction(
-                    name, None, None, None, "unreadable", None, self.pile.unreadable[name]
-                )
-                continue
+        for row, picture in enumerate(self.pile.pictures):
             top = [(names[at], p) for at, p in zip(likeliest[row], chances[row], strict=True)]
             predicted = [*names, None][outcomes[row]]
             decision = cast(Decision, "labelled" if labelled[row] else DECISIONS[decisions[row]])
             answer = {"labelled": (predicted, 1.0), "unknown": top[0]}.get(
                 decision, (predicted, confidence[row])
             )
-            yield Prediction(name, *answer, novelty[row], decision, top if top_k else None)
+            yield Prediction(picture.name, *answer, novelty[row], decision, top if top_k else None)
 
-    def classifier(self) -> Model:
-        """It sorts this pile as the labelling has, and new images in the same way."""
-        return self._lesson.classifier(self.acceptance)
+    def _sorted_rest(self, top_k: int | None, progress: Progress) -> Iterator[Prediction]:
+        if rest := self.pile.rest.pictures:
+            chunks = read_inputs(self.classifier, lambda: self.pile.reader.extractor, rest)
+            for done, one in enumerate(predictions(self.classifier, chunks, top_k), 1):
+                progress("Sorting the rest of the pile", done, len(rest))
+                yield one
 
     @cached_property
     def _lesson(self) -> Lesson:

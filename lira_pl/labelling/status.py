@@ -11,7 +11,7 @@ _NAMES_SHOWN = 5
 
 @dataclass(frozen=True)
 class Status:
-    images: int  # Readable ones.
+    images: int  # Readable ones, as far as is known while the pile is still being read.
     unreadable: int
     labels: int  # Images of the pile that a person has labelled.
     # The estimate for the whole pile, where a person's labels count as right. All three are None
@@ -31,6 +31,8 @@ class Status:
     doubted: int  # Answers that look wrong, and wait to be seen again.
     audit_left: int | None  # The draws that an audit seems to need yet. None if it cannot pass.
     lapsed: str | None  # Why a certificate no longer holds.
+    studied: int  # The images that the questions come from. A large pile's are a random sample.
+    is_first_look: bool  # That sample is still too small for an estimate.
 
     def __str__(self) -> str:
         figures = f"{self.labels} of {self.images} images are labelled."
@@ -57,6 +59,11 @@ class Status:
         if self.searching:
             names = listed(self.searching, _NAMES_SHOWN)
             return f"{target} seems to be met. Now looking for missed images of: {names}."
+        if self.is_first_look:
+            return (
+                "The accuracy is not known yet, so no guess is accepted. Go on answering while "
+                "more of the pile is read."
+            )
         if self.untested:
             return (
                 f"The accuracy is not known yet, so no guess is accepted. Answer {self.untested} "

@@ -27,6 +27,8 @@ class Labelling(Pixels, ReadOptions, Machine):
     """The work folder, which keeps your answers and settings, and receives the results."""
     target_accuracy: Fraction | None = None
     """The accuracy wanted of the whole sorted pile. By default 0.95."""
+    sample_size: PositiveInt | None = None
+    """The images of a large pile that the questions come from. By default 2,000."""
     template: Several[str] | None = None
     """Prompt templates, with {} for the class name. By default, "a photo of a {}." """
     sort_into: Location | None = None

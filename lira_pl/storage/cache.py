@@ -72,6 +72,10 @@ class FeatureCache:
                     missing.remove(key)
                     yield key, vector
 
+    def count_missing(self, keys: Iterable[str]) -> int:
+        """By the index alone, which is quick, and takes the odd key for a stored one."""
+        return self._current_index().count_missing(set(keys).difference(self._remembered))
+
     def write(self, vectors: Mapping[str, np.ndarray]) -> None:
         """If the folder cannot be written, the vectors stay in memory and the run goes on."""
         if not vectors:
@@ -143,16 +147,23 @@ class _Index:
         entries.sort(kind="stable")  # This kind is quick on what is nearly sorted.
         return _Index([*kept, *new], entries, self.unsaved + len(new))
 
+    def count_missing(self, keys: Iterable[str]) -> int:
+        return int(np.equal(*self._spans(keys)).sum())
+
     def shards_that_may_hold(self, keys: Iterable[str]) -> list[str]:
-        hashes = _hashes([key.encode() for key in keys])
-        starts = np.searchsorted(self.entries, hashes)
-        ends = np.searchsorted(self.entries, hashes | _SHARD_MASK, side="right")
+        starts, ends = self._spans(keys)
         numbers: set[int] = set()
         while (left := starts < ends).any():  # One round, unless a hash is in several shards.
             starts, ends = starts[left], ends[left]
             numbers.update((self.entries[starts] & _SHARD_MASK).tolist())
             starts += 1
         return [self.shards[number] for number in sorted(numbers)]
+
+    def _spans(self, keys: Iterable[str]) -> tuple[np.ndarray, np.ndarray]:
+        """Where the entries with each key's hash start and end."""
+        hashes = _hashes([key.encode() for key in keys])
+        ends = np.searchsorted(self.entries, hashes | _SHARD_MASK, side="right")
+        return np.searchsorted(self.entries, hashes), ends
 
 
 @cache

@@ -98,7 +98,7 @@ def test_an_agreement_that_is_overturned_lowers_the_estimate(start, truth):
     labeller = start()
     before = run(labeller, truth)
     rows = labeller.snapshot().evidence.agreements.unchecked[:5]
-    paths = [labeller.path(row) for row in rows]
+    paths = [labeller.path(labeller.pile.pictures[row]) for row in rows]
     labeller.label(dict.fromkeys(paths, Labeller.NONE_OF_THESE), unprompted=True)
     assert labeller.snapshot().evidence.agreements.overturned == 5
     assert labeller.status().accuracy < before.accuracy - 0.03
@@ -135,7 +135,9 @@ def test_skips_are_shown_never_accepted_and_can_be_named(start, truth):
 
     skipped = review.browse(labeller.snapshot(), Labeller.SKIP)
     assert len(skipped) == status.skipped
-    labeller.label({labeller.path(row): "red" for row in skipped}, unprompted=True)
+    labeller.label(
+        {labeller.path(labeller.pile.pictures[row]): "red" for row in skipped}, unprompted=True
+    )
     assert run(labeller, truth).reached
 
 
@@ -311,7 +313,9 @@ def test_a_class_that_a_draw_brings_to_light_is_an_error_of_the_audit(start):
 def test_a_certificate_does_not_outlive_more_errors_than_it_allowed_for(certified, answer):
     labeller, _ = certified
     audit, answers = labeller.snapshot().evidence.audit, labeller.snapshot().evidence.answers
-    undrawn = [labeller.path(row) for row in audit.order if row not in answers]
+    undrawn = [
+        labeller.path(labeller.pile.pictures[row]) for row in audit.order if row not in answers
+    ]
     labeller.label(dict.fromkeys(undrawn[-2:], answer), unprompted=True)
     assert labeller.status().certificate.passed
     labeller.label(dict.fromkeys(undrawn[-27:], answer), unprompted=True)

@@ -62,8 +62,12 @@ class Journal:
                 if line.strip():
                     apply(json.loads(line))
 
+    @property
+    def is_open(self) -> bool:
+        return self._lock.is_locked
+
     def require_open(self) -> None:
-        if not self._lock.is_locked:
+        if not self.is_open:
             raise LiraError(
                 f"This Labeller is closed, or a newer one has opened {self.path.parent}. "
                 "Use the newer one, or make one."

@@ -63,6 +63,7 @@ class Period:
 
     pile: frozenset[str] = frozenset()  # Its short digests, from when the period began.
     settings: dict[str, Any] = field(default_factory=dict)
+    files: int | None = None  # Of the pile, for as long as `pile` holds only a sample of it.
     offers: dict[str, Forecast] = field(default_factory=dict)
     trials: dict[str, Forecast] = field(default_factory=dict)  # Offers that were then answered.
     history: dict[int, list[float]] = field(default_factory=dict)  # Estimates, by labels given.
@@ -105,7 +106,7 @@ class WorkRecord:
     def apply(self, event: Event) -> None:
         content = dict(event)
         kind = content.pop("event")
-        self.revision += kind not in ("offers", "tables", "sorting")
+        self.revision += kind not in ("offers", "tables", "sorting", "whole_pile")
         getattr(self, f"_on_{kind}")(**content)
 
     def current(self, number: int) -> int:
@@ -138,11 +139,15 @@ class WorkRecord:
         self.settings |= settings
         self.period.settings = dict(self.settings)
 
-    def _on_new_trials(self, pile: list[str]) -> None:
+    def _on_new_trials(self, pile: list[str], files: int | None = None) -> None:
         """The forecasts so far were another model's, or were about another pile."""
         self.pile = frozenset(pile)
-        self.period = Period(self.pile, dict(self.settings))
+        self.period = Period(self.pile, dict(self.settings), files)
         self.periods.append(self.period)
+
+    def _on_whole_pile(self, others: list[str]) -> None:
+        self.pile = self.period.pile = self.period.pile.union(others)
+        self.period.files = None
 
     def _on_earlier_trials(self, period: int) -> None:
         self.period = self.periods[period]

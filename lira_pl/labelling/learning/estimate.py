@@ -91,19 +91,22 @@ class Calibration:
         self,
         leads: Tensor,
         clumps: Tensor,
-        images: int,
+        images: float,
         wrong_answers: float = 0.0,
         unseen: float = 0.0,
+        weights: Tensor | None = None,
     ) -> Estimate:
         """`leads` are the guesses'. Each is right or wrong with as many images as `clumps` says.
 
-        The share `unseen` of the trials were passed without a look, and so hid as many errors.
+        The share `unseen` of the trials were passed without a look, and so hid as many errors. In a
+        sample of the pile, each guess stands for as many as `weights` says.
         """
+        weights = torch.ones(len(leads)) if weights is None else weights
         centres, bins = _binned(leads)
         chances = self._chances(centres)
-        errors = (1 + unseen) * (1 - chances) @ bins.bincount(minlength=len(centres)).float()
+        errors = (1 + unseen) * (1 - chances) @ bins.bincount(weights, len(centres)).float()
         together = torch.zeros(len(centres)).index_add_(
-            0, bins, clumps.float().clamp(min=_CLUMPING)
+            0, bins, weights * clumps.float().clamp(min=_CLUMPING)
         )
         deviation = (chances * (1 - chances) @ together + _CLUMPING * wrong_answers).sqrt()
         counts, order = (errors[:, None] + deviation[:, None] * _QUANTILES).flatten().sort()
@@ -115,7 +118,7 @@ class Calibration:
         most, fewest = interval(self.posterior)
         most = most.maximum(_OF_THE_LONG_MEMORY * interval(self._long_memory)[0])
         wrong = torch.stack([self.posterior @ errors, most, fewest])
-        wrong = (wrong.double() + wrong_answers).clamp(0, len(leads) + 2 * wrong_answers)
+        wrong = (wrong.double() + wrong_answers).clamp(0, float(weights.sum()) + 2 * wrong_answers)
         accuracy, low, high = (1 - wrong / max(images, 1)).clamp(min=0).tolist()
         return Estimate(accuracy, min(low, accuracy), max(high, accuracy))
 

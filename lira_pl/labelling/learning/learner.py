@@ -105,7 +105,8 @@ class Learner:
     """Images with the same number in `groups` are related, and in `copies` identical.
 
     The first `size` rows are the pile. Any others only serve as labelled examples. `added` marks
-    the pile's images that have come since the trials began.
+    the pile's images that have come since the trials began. If those rows are a random sample,
+    `beyond` counts the pile's other images. A first look at a pile gives no estimate.
     """
 
     def __init__(
@@ -116,7 +117,10 @@ class Learner:
         seed: int = 0,
         copies: Tensor | None = None,
         added: Tensor | None = None,
+        beyond: int = 0,
+        is_first_look: bool = False,
     ):
+        self.beyond, self.is_first_look = beyond, is_first_look
         rows = torch.arange(len(features["original"]))
         self.geometry, self.seed, self.size = Geometry(features), seed, size or len(rows)
         self.scorer, self.in_pile = Scorer(self.geometry), rows < self.size
@@ -167,10 +171,14 @@ class Learner:
         suspects = Suspects.of(scores.final, probabilities, labels, known, agreed)
         late = predating or {}
         suspects = suspects.with_outdated(self.geometry.points, labels, late)
-        guessed, others = askable & ~set_aside, self.size - int(set_aside.sum())
-        clumps = self._erring_together(guesses, answers)
+        others, clumps = self.size - int(set_aside.sum()), self._erring_together(guesses, answers)
+        # Every image of a sample stands for some beyond it, a labelled one by its held-out guess.
+        unseen_each = self.beyond / self.size
+        weights = (askable + unseen_each * self.in_pile) * ~set_aside
+        guessed, scale = weights > 0, 1 + unseen_each
         rest = calibration.estimate(
-            log_odds[guessed], clumps[guessed], others, suspects.unnoticed, suspects.unseen
+            *(log_odds[guessed], scale * clumps[guessed], scale * others),
+            *(suspects.unnoticed, suspects.unseen, weights[guessed]),
         )
         outcomes = answers.where(~askable, guesses).masked_fill(set_aside, SKIPPED)
         pile = slice(self.size)
@@ -182,7 +190,8 @@ class Learner:
         unvisited = self.regions.unvisited(
             askable[: self.size], None if missing > 0 else self.added
         )
-        untested = max(missing, len(unvisited))
+        untested = min(max(missing, len(unvisited)), len(self.copies[askable].unique()))
+        answered = int((answers[: self.size] >= 0).sum()) - suspects.unnoticed
         return Assessment(
             labels=labels,
             guesses=guesses,
@@ -198,8 +207,8 @@ class Learner:
             search=search,
             unvisited=unvisited,
             others=rest,
-            trials_needed=min(untested, len(self.copies[askable].unique())),
-            answered=(int((answers[: self.size] >= 0).sum()) - suspects.unnoticed) / self.size,
+            trials_needed=max(untested, _RANDOM_EVERY) if self.is_first_look else untested,
+            answered=answered / (self.size + self.beyond),
             attainable=others / self.size,
         )
 

@@ -12,6 +12,7 @@ from typing import Literal
 from pydantic import BaseModel, StrictInt, StrictStr
 
 from lira_pl.errors import LiraError
+from lira_pl.images.picture import Picture
 from lira_pl.labelling.journal import changes
 from lira_pl.labelling.journal.record import Answer
 from lira_pl.labelling.labeller import Labeller
@@ -39,8 +40,10 @@ class Page:
     """Whatever is slow runs in a thread of its own, so no answer ever waits for a refit."""
 
     def __init__(self, labeller: Labeller, sort_into: str, copy: bool):
-        self.labeller, self.pile, self.record = labeller, labeller.pile, labeller.record
-        self._screen = Screen(labeller)
+        self.labeller, self.record, self._screen = labeller, labeller.record, Screen(labeller)
+        # An image's id is its place here. Its row changes as more of the pile is encoded.
+        self._pictures = list(self._screen.pile.pictures)
+        self._ids = {picture: place for place, picture in enumerate(self._pictures)}
         self._refit: asyncio.Task[None] | None = None
         self._authors: dict[int, str] = {}  # The tab that made each revision.
         self._finishing: Json = {"sort_into": sort_into, "copy": copy, "attempt": 0}
@@ -48,11 +51,13 @@ class Page:
 
     async def version(self) -> str:
         """It changes whenever the screen does."""
-        fitted, finishing = self._screen.snapshot.evidence.revision, self._finishing
-        return f"{self.record.revision} {fitted} {finishing['attempt']} {'outcome' in finishing}"
+        fitted = self._screen.snapshot.evidence.revision, len(self._screen.pile.pictures)
+        now = self.record.revision, len(self.labeller.pile.pictures), self._reading()
+        return str((now, fitted, self._finishing["attempt"], "outcome" in self._finishing))
 
     async def why(self, id: int) -> Json:
-        return self._screen.why(self.checked(id))
+        likeliest, nearest = self._screen.why(self.picture(id))
+        return {"likeliest": likeliest, "nearest": [self._card(one, False) for one in nearest]}
 
     async def screen(self, tab: Tab, refit: bool) -> Json:
         if refit:
@@ -69,10 +74,10 @@ class Page:
     async def browse(self, tab: Tab, number: int, other: int | None, more: bool) -> Json:
         """With `more`, the images that follow those which the tab has."""
         await self._catch_up()
-        tab.browsing, shown = True, set(tab.shown if more else ())
-        rows = [row for row in self._screen.browse(number, other) if row not in shown]
-        reply = await self._reply(tab, rows[:_BROWSED_AT_ONCE])
-        return reply | {"has_more": len(rows) > _BROWSED_AT_ONCE}
+        tab.browsing, shown = True, set(map(self.picture, tab.shown if more else ()))
+        found = [one for one in self._screen.browse(number, other) if one not in shown]
+        reply = await self._reply(tab, found[:_BROWSED_AT_ONCE])
+        return reply | {"has_more": len(found) > _BROWSED_AT_ONCE}
 
     async def moves(self, tab: Tab) -> Json:
         """Look for images that the person has dragged to another of the sorted folders."""
@@ -83,15 +88,13 @@ class Page:
         """Classes' numbers, or typed names. None overrules an answer that the tab has not seen."""
         await self._encode([one for one in answers.values() if isinstance(one, str)])
         given, kept = {}, 0
-        for row, answer in answers.items():
-            if self._has_seen(
-                tab, self.record.changed.get(self.pile.digests[self.checked(row)], 0)
-            ):
-                given[self.labeller.path(row)] = (
+        for picture, answer in zip(map(self.picture, answers), answers.values(), strict=True):
+            if self._has_seen(tab, self.record.changed.get(picture.digest, 0)):
+                given[self.labeller.path(picture)] = (
                     answer if isinstance(answer, str) else self._name(answer)
                 )
             else:
-                kept += self._screen.answer(row) != answer
+                kept += self._screen.answer(picture) != answer
         with self._by(tab):
             self.labeller.label(given, unprompted=tab.browsing)
         notice = f"Another tab has just answered for {kept} of these images. Its answer stands."
@@ -112,12 +115,12 @@ class Page:
             _ask(tab, f"Another tab made the last change: {steps[place].what}. {kind.title()} it?")
         step = steps[place]
         with self._by(tab):
-            rows = self.labeller.reverse(kind, place)
+            pictures = self.labeller.reverse(kind, place)
         self._authors[step.revision] = tab.id
-        if not rows or not set(rows) <= set(tab.shown):
+        if not pictures or not set(pictures) <= set(map(self.picture, tab.shown)):
             await self._catch_up()
         notice = f"{'Took' if kind == 'undo' else 'Brought'} back {step.what}."
-        return await self._reply(tab, rows) | {"notice": notice}
+        return await self._reply(tab, pictures) | {"notice": notice}
 
     async def add(self, tab: Tab, name: StrictStr) -> Json:
         await self._ask_if_audited(tab, "Adding a class")
@@ -147,11 +150,15 @@ class Page:
         return await self._reply(tab)
 
     async def audit(self, tab: Tab) -> Json:
+        unread = len(self.labeller.pile.rest)
+        wait = f" It must first encode the pile's other {unread:,} images." if unread else ""
         _ask(
             tab,
             "Start an audit? It freezes the guesses, and asks about random images, often a hundred "
-            "or more. Each takes longer than the last, so start it once the target is reached.",
+            "or more. Each takes longer than the last, so start it once the target is reached."
+            + wait,
         )
+        await asyncio.to_thread(self.labeller.intake.grow, None, wait=True)
         await self._catch_up()
         with self._by(tab, up_to_date=True):
             self.labeller.start_audit()
@@ -174,25 +181,51 @@ class Page:
             self._finish = asyncio.create_task(self._write(self._finishing))
         return await self._reply(tab)
 
-    def checked(self, row: int) -> int:
-        if not 0 <= row < len(self.pile.pictures):
-            raise LiraError(f"The pile has no image {row}. Reload the page.")
-        return row
+    @property
+    def pile(self) -> "Page":
+        return self
 
-    async def _reply(self, tab: Tab, found: Sequence[int] = ()) -> Json:
+    @property
+    def pictures(self) -> list[Picture]:
+        return self._pictures
+
+    def checked(self, id: int) -> int:
+        return self._ids[self.picture(id)]
+
+    def picture(self, id: int) -> Picture:
+        if not 0 <= id < len(self._pictures):
+            raise LiraError(f"The pile has no image {id}. Reload the page.")
+        return self._pictures[id]
+
+    async def _reply(self, tab: Tab, found: Sequence[Picture] = ()) -> Json:
         """It has the cards that the tab shows, and those that it has asked for."""
+        if not self._screen.holds(found):
+            await self._catch_up()
         moves = self.labeller.moves.offered()
 
-        def card(row: int) -> Json:
-            return self._screen.card(self.checked(row), tab.browsing) | {"moved": moves.get(row)}
+        def card(picture: Picture) -> Json:
+            return self._card(picture, tab.browsing) | {"moved": moves.get(picture)}
 
         return self._screen.overview() | {
             "version": await self.version(),
+            "reading": self._reading(),
             "finishing": self._finishing,
             "moves": len(moves),
-            "cards": [card(row) for row in tab.shown],
-            "found": [card(row) for row in found],
+            "cards": [card(self.picture(id)) for id in tab.shown],
+            "found": [card(picture) for picture in found],
         }
+
+    def _card(self, picture: Picture, browsing: bool) -> Json:
+        if (id := self._ids.setdefault(picture, len(self._pictures))) == len(self._pictures):
+            self._pictures.append(picture)
+        return self._screen.card(picture, browsing) | {"id": id}
+
+    def _reading(self) -> tuple[str, int | None] | None:
+        """What is being done to the pile's images, and the percentage of it that is done."""
+        if not (doing := self.labeller.intake.doing):
+            return None
+        stage, done, total = doing
+        return stage, 100 * done // total if total else None
 
     def _has_seen(self, tab: Tab, revision: int) -> bool:
         return revision <= tab.revision or self._authors.get(revision) == tab.id
@@ -230,7 +263,7 @@ class Page:
     async def _encode(self, names: Sequence[str]) -> None:
         """A new name may load the text encoder, which takes seconds."""
         if names:
-            await asyncio.to_thread(self.pile.text, [tidy(name) for name in names])
+            await asyncio.to_thread(self.labeller.pile.text, [tidy(name) for name in names])
 
     async def _write(self, finishing: Json) -> None:
         arguments = self.labeller, finishing["sort_into"], finishing["copy"]

@@ -1,12 +1,14 @@
 """What the page shows: the record as it is now, with the guesses of the latest fit.
 
-An image goes by its row, and a class by its number, which it keeps when it is renamed.
+A class goes by its number, which it keeps when it is renamed.
 """
 
+from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
 from lira_pl.classifier.decisions.decide import UNSURE
+from lira_pl.images.picture import Picture
 from lira_pl.labelling import review
 from lira_pl.labelling.labeller import Labeller
 
@@ -20,7 +22,9 @@ class Screen:
     """Making one fits the model, which may be slow. Its methods are quick."""
 
     def __init__(self, labeller: Labeller):
-        self.record, self.pile, self.snapshot = labeller.record, labeller.pile, labeller.snapshot()
+        self._labeller, self.record = labeller, labeller.record
+        self.snapshot = labeller.snapshot(wait=False)
+        self.pile = self.snapshot.pile
         snapshot, evidence = self.snapshot, self.snapshot.evidence
         self._queue = labeller.offer(snapshot, ROUND * _ROUNDS_AHEAD)
         self._names: dict[int, review.Name] = dict(
@@ -32,7 +36,7 @@ class Screen:
 
     @property
     def is_fresh(self) -> bool:
-        return self.snapshot.evidence.revision == self.record.revision
+        return self._labeller.is_current(self.snapshot)
 
     def overview(self) -> Json:
         record = self.record
@@ -45,48 +49,55 @@ class Screen:
             "can_redo": bool(record.undone),
         }
 
-    def waiting(self) -> list[int]:
-        """The suggested rows that still need an answer."""
-        return [row for row in self._queue if self.answer(row) is None or self._is_doubted(row)]
+    def waiting(self) -> list[Picture]:
+        """The suggested images that still need an answer."""
+        queue = self._pictures(self._queue)
+        return [one for one in queue if self.answer(one) is None or self._is_doubted(one)]
 
-    def browse(self, number: int, other: int | None) -> list[int]:
+    def browse(self, number: int, other: int | None) -> list[Picture]:
         if number not in self._names or other not in (*self._names, None):
             return []
         second = None if other is None else self._names[other]
-        return review.browse(self.snapshot, self._names[number], second)
+        return self._pictures(review.browse(self.snapshot, self._names[number], second))
 
-    def answer(self, row: int) -> int | None:
-        return self.record.answer(self.pile.digests[row])
+    def answer(self, picture: Picture) -> int | None:
+        return self.record.answer(picture.digest)
 
-    def card(self, row: int, browsing: bool) -> Json:
+    def holds(self, pictures: Iterable[Picture]) -> bool:
+        return all(picture.digest in self.pile.firsts for picture in pictures)
+
+    def card(self, picture: Picture, browsing: bool) -> Json:
         snapshot, is_tested = self.snapshot, bool(self.snapshot.estimate)
+        row = self.pile.firsts[picture.digest]
         is_blind = snapshot.evidence.audit and not browsing  # A guess would sway the answer.
         likeliest = snapshot.assessment.probabilities[row].topk(_LIKELIEST).indices.tolist()
         return {
-            "id": row,
-            "name": self.pile.pictures[row].name,
+            "name": picture.name,
             "guess": None if is_blind else snapshot.evidence.numbers[snapshot.guesses[row]],
             "likeliest": [] if is_blind else [snapshot.evidence.numbers[at] for at in likeliest],
             "confidence": float(snapshot.confidence[row]) if is_tested else None,
             "unsure": browsing and is_tested and int(snapshot.decisions[row]) == UNSURE,
-            "answer": self.answer(row),
-            "doubted": self._is_doubted(row),
+            "answer": self.answer(picture),
+            "doubted": self._is_doubted(picture),
         }
 
-    def why(self, row: int) -> Json:
-        likeliest, nearest = review.explain(self.snapshot, row)
+    def why(self, picture: Picture) -> tuple[list[tuple[int, float | None]], list[Picture]]:
+        """The likeliest classes, and the nearest images that have an answer."""
+        likeliest, nearest = review.explain(self.snapshot, self.pile.firsts[picture.digest])
         is_tested = bool(self.snapshot.estimate)
-        cards = [self.card(one, browsing=False) for one in nearest]
-        return {
-            "likeliest": [(self._numbers[name], p if is_tested else None) for name, p in likeliest],
-            "nearest": [card for card in cards if card["answer"] is not None],
-        }
-
-    def _is_doubted(self, row: int) -> bool:
         return (
-            row in self.snapshot.doubted
-            and self.answer(row) == self.snapshot.evidence.answers[row]
-            and not self.record.replies[self.pile.digests[row]].confirmed
+            [(self._numbers[name], chance if is_tested else None) for name, chance in likeliest],
+            [one for one in self._pictures(nearest) if self.answer(one) is not None],
+        )
+
+    def _pictures(self, rows: Iterable[int]) -> list[Picture]:
+        return [self.pile.pictures[row] for row in rows]
+
+    def _is_doubted(self, picture: Picture) -> bool:
+        return (
+            (row := self.pile.firsts[picture.digest]) in self.snapshot.doubted
+            and self.answer(picture) == self.snapshot.evidence.answers[row]
+            and not self.record.replies[picture.digest].confirmed
         )
 
     def _summarise(self) -> Json:

@@ -2,6 +2,7 @@
 
 import { $, counted, element, say, toast } from "./elements.js";
 import { record, send } from "./record.js";
+import { drawReading } from "./sidebar.js";
 
 export const isFinishing = () => record.finishing.attempt > 0 && !record.finishing.outcome;
 
@@ -24,6 +25,7 @@ export function drawFinish() {
   const { outcome = {} } = record.finishing, { status } = record;
   const { summary, folder, sorted = [], files = [], warnings = [] } = outcome.revision === record.revision ? outcome : {};
   const failure = outcome.failure && `Could not finish. ${outcome.failure}`;
+  drawReading($("finish-reading"));
   $("write").disabled = isFinishing();
   $("untested").hidden = !status.untested || !!status.certificate?.passed;
   say("failure", failure);

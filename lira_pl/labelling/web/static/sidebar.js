@@ -8,7 +8,16 @@ const OTHER_KEYS = { [NONE_OF_THESE]: "N", [SKIPPED]: "S" };
 
 let drawn;
 
+export function drawReading(line) {
+  const [stage, percentage] = record.reading ?? [], [text, bar] = line.children;
+  line.hidden = !stage;
+  text.textContent = stage ?? "";
+  if (percentage == null) bar.removeAttribute("value");
+  else bar.value = percentage;
+}
+
 export function drawSidebar(browse) {
+  drawReading($("reading"));
   const { status, history, classes, tallies, confused } = record;
   const content = JSON.stringify([status, history, classes, tallies, confused]);
   if (content === drawn) return; // A row that is replaced loses a click that is under way.
@@ -44,7 +53,8 @@ function drawEstimate(status, history) {
   const low = Math.floor(1000 * status.low) / 1000; // Rounded up, it could seem to reach the target.
   say("interval", isTested && `likely ${percent(low, 1)} to ${percent(status.high, 1)}`);
   $("tally").textContent = `${counted(status.labels, "label")} for ${counted(status.images, "image")}`
-    + (status.unreadable ? `, and ${status.unreadable} unreadable` : "");
+    + (status.unreadable ? `, and ${status.unreadable} unreadable` : "")
+    + (status.studied < status.images ? `. The classes below are those of a random ${status.studied.toLocaleString("en")}.` : "");
   $("chart").replaceChildren();
   if (history.length > 1) drawChart(history.map(([labels, accuracy, low, high]) => ({ labels, accuracy, low, high })), status.target);
 }
