@@ -15,7 +15,7 @@ from torch import Tensor
 
 COVERAGE = 0.8  # Of the interval, so the accuracy is under its lower end one time in ten.
 
-# These were chosen on the design piles of docs/labelling.md, to stop early but seldom too early.
+# These were chosen on the design piles of docs/measurements.md, to stop early but seldom too early.
 _SHIFTS = torch.linspace(-2, 4, 25)
 _SHIFT_PRIOR = torch.distributions.StudentT(df=4, loc=0.15, scale=0.25)
 # The slope's prior. In the odd pile, many errors are confident ones, and the slope is low.
