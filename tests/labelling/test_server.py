@@ -5,7 +5,7 @@ import threading
 import time
 from http.client import HTTPConnection
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import urljoin, urlsplit
 
 import pytest
 
@@ -94,7 +94,7 @@ def test_only_the_piles_images_and_the_results_are_served(server):
 
 def test_the_browsers_link_works_once(server):
     link = server.one_time_link()
-    assert server.link.endswith(ask(link).getheader("Location"))
+    assert urljoin(link, ask(link).getheader("Location")) == server.link
     assert ask(link).status == 403
 
 

@@ -1,9 +1,8 @@
-"""Serving the page to this machine's browser, and to nobody else."""
+"""Serving the page to the browser that has its link, and to nobody else."""
 
 import asyncio
 import io
 import secrets
-import socket
 import threading
 from collections.abc import Awaitable, Callable
 from json import JSONDecodeError
@@ -17,24 +16,35 @@ from lira_pl.errors import LiraError, UnreadableImageError
 from lira_pl.images.picture import Picture
 from lira_pl.labelling.finishing import FILES
 from lira_pl.labelling.labeller import Labeller
+from lira_pl.labelling.web.address import OPTION, Address
 from lira_pl.labelling.web.page import NeedsConsentError, Page
 
-_LOOPBACK, _OWN_NAMES = "127.0.0.1", ("127.0.0.1", "localhost")
 _STATIC = Path(__file__).parent / "static"
 _TYPES = {".js": "text/javascript", ".css": "text/css"}  # Windows may know them by other types.
 _SMALL, _LARGE = 448, 2048  # The long sides of the images that are sent.
-_READS = ("version", "why")
+_READS = ("version", "why", "counts")
 _CHANGES = (
-    *("screen", "round", "browse", "moves", "answers", "reverse"),
+    *("screen", "round", "browse", "search", "moves", "answers", "reverse"),
     *("add", "rename", "merge", "delete", "audit", "end-audit", "finish"),
 )
 _ARGUMENTS = TypeAdapter(dict[str, Any])
+_POLICY = "default-src 'self'; img-src 'self' data:"
 _HEADERS = {
-    "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'",
+    "Cache-Control": "no-store",
     "Cross-Origin-Resource-Policy": "same-origin",
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
+    "X-Lira": "page",  # By this the page tells our replies from a proxy's own.
 }
+_LONGEST_HEADER = 2**16  # A notebook's or a proxy's cookies come here too.
+_OTHER_SITE = (
+    "Only the labelling page itself may ask this. If you reach it through a proxy or from another "
+    f"machine, name the address that your browser uses with {OPTION}."
+)
+_OTHER_TOKEN = (
+    "The page has been started again, or this link is incomplete. Every saved answer is safe. Go "
+    "on in the link that `lira label` last printed, or in the cell that last called show()."
+)
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
@@ -42,19 +52,19 @@ Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 class Server:
     """It runs in a thread of its own, and shows `progress` until it is given a labeller to `serve`.
 
-    The token is the first part of every path. A cookie would be sent to this machine's other ports.
+    The token is a part of every path. A cookie would be sent to this machine's other ports, and
+    withheld from a notebook's frame. No site can frame the page without knowing the token, so
+    `in_frame` allows any: a notebook's own address is unknown, and may be an editor's.
     """
 
-    def __init__(self, port: int = 0):
-        try:
-            self._socket = socket.create_server((_LOOPBACK, port))
-        except OSError as error:
-            raise LiraError(
-                f"Could not listen on port {port}: {error.strerror}. Choose another --port."
-            ) from error
+    def __init__(self, port: int = 0, public_url: str | None = None, in_frame: bool = False):
+        self.address = Address(port, public_url)
+        self._socket = self.address.listen()
+        self.port: int = self._socket.getsockname()[1]
         self._token, self._tickets = secrets.token_urlsafe(24), set[str]()
-        self._address = f"http://{_LOOPBACK}:{self._socket.getsockname()[1]}"
-        self.link = f"{self._address}/{self._token}/"
+        self.link = f"{self.address.url(self.port)}/{self._token}/"
+        policy = _POLICY if in_frame else f"{_POLICY}; frame-ancestors 'none'"
+        self._headers = _HEADERS | {"Content-Security-Policy": policy}
         self._state: dict[str, Any] = {"stage": "Reading the pile and loading the backbone"}
         self._page: Page | None = None
         self._loop, self._stop = asyncio.new_event_loop(), asyncio.Event()
@@ -65,13 +75,19 @@ class Server:
     def one_time_link(self) -> str:
         """For a browser's command line, which the other users of a machine can read."""
         self._tickets.add(ticket := secrets.token_urlsafe(24))
-        return f"{self._address}/{ticket}/"
+        return f"{self.address.url(self.port)}/{ticket}/"
 
     def progress(self, stage: str, done: int, total: int) -> None:
         self._state = {"stage": stage, "done": done, "total": total}
 
-    def serve(self, labeller: Labeller, sort_into: Path | None = None, copy: bool = True) -> None:
-        self._page = Page(labeller, str(sort_into or labeller.out / "sorted"), copy)
+    def serve(
+        self, labeller: Labeller, sort_into: Path | None = None, copy: bool | None = None
+    ) -> None:
+        """Finish proposes these, or else to sort as last time. A notebook may change directory."""
+        folder = sort_into or labeller.sorted_folder or labeller.out.absolute() / "sorted"
+        if copy is None:
+            copy = labeller.record.sorting["copy"] if labeller.record.sorting else True
+        self._page = Page(labeller, str(folder), copy)
         self._state = {"ready": True}
 
     def __enter__(self) -> Self:
@@ -85,18 +101,22 @@ class Server:
 
     async def _run(self) -> None:
         app = web.Application(middlewares=[self._guard])
+        app.on_response_prepare.append(self._add_headers)
+        base = "/{base:.+}"  # The token, after a proxy's prefix if that has not been taken off.
         app.add_routes(
             [
-                web.get("/{token}/", self._static),
-                web.get("/{token}/static/{name}", self._static),
-                web.get(r"/{token}/image/{row:\d{1,12}}", self._image),
-                web.get("/{token}/download/{name}", self._download),
-                web.get("/{token}/api/progress", self._progress),
-                web.get("/{token}/api/{name:" + "|".join(_READS) + "}", self._api),
-                web.post("/{token}/api/{name:" + "|".join(_CHANGES) + "}", self._api),
+                web.get(base + "/", self._static),
+                web.get(base + "/static/{name}", self._static),
+                web.get(base + r"/image/{id:\d{1,12}}", self._image),
+                web.get(base + "/download/{name}", self._download),
+                web.get(base + "/api/progress", self._progress),
+                web.get(base + "/api/{name:" + "|".join(_READS) + "}", self._api),
+                web.post(base + "/api/{name:" + "|".join(_CHANGES) + "}", self._api),
             ]
         )
-        runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+        runner = web.AppRunner(
+            app, access_log=None, shutdown_timeout=1, max_field_size=_LONGEST_HEADER
+        )
         await runner.setup()
         await web.SockSite(runner, self._socket).start()
         await self._stop.wait()
@@ -105,27 +125,27 @@ class Server:
 
     @web.middleware
     async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        """Any port is allowed in the host, since SSH may forward the page to another."""
-        host, token = request.headers.get("Host", ""), request.path[1:].partition("/")[0]
-        own_origin = f"http://{host}"
-        if (
-            host.rsplit(":", 1)[0] not in _OWN_NAMES
-            or request.headers.get("Origin", own_origin) != own_origin
-        ):
-            raise web.HTTPForbidden(text="Only the labelling page itself may ask this.")
-        if token in self._tickets:
-            self._tickets.remove(token)
-            raise web.HTTPFound(f"/{self._token}/")
-        if not secrets.compare_digest(token.encode(errors="replace"), self._token.encode()):
-            raise web.HTTPForbidden(text="Open the link that `lira label` printed.")
+        host, origin = request.headers.get("Host", ""), request.headers.get("Origin")
+        if request.match_info.handler == self._static:
+            origin = None  # The scripts must load, to show why all else is refused.
+        if not self.address.admits(self.port, host, origin):
+            raise web.HTTPForbidden(text=_OTHER_SITE)
+        parts, token = request.path.split("/"), self._token.encode()
+        if ticket := self._tickets.intersection(parts):
+            self._tickets -= ticket
+            raise web.HTTPFound(f"../{self._token}/")
+        if not any(secrets.compare_digest(one.encode(errors="replace"), token) for one in parts):
+            raise web.HTTPForbidden(text=_OTHER_TOKEN)
         try:
-            response = await handler(request)
+            return await handler(request)
         except (LiraError, OSError) as error:
-            response = web.Response(
+            return web.Response(
                 status=400, body=str(error).encode(errors="replace"), content_type="text/plain"
             )
-        response.headers.update(_HEADERS)
-        return response
+
+    async def _add_headers(self, _: web.Request, response: web.StreamResponse) -> None:
+        for name, value in self._headers.items():
+            response.headers.setdefault(name, value)
 
     async def _static(self, request: web.Request) -> web.StreamResponse:
         files = {file.name: file for file in _STATIC.iterdir()}
@@ -149,9 +169,8 @@ class Server:
             raise web.HTTPBadRequest(text="That request is not one of the page's.") from error
 
     async def _image(self, request: web.Request) -> web.StreamResponse:
-        """The pixels that the model saw, by row. No request names a file."""
-        page = self._ready()
-        picture = page.pile.pictures[page.checked(int(request.match_info["row"]))]
+        """The pixels that the model saw, by the image's id. No request names a file."""
+        picture = self._ready().picture(int(request.match_info["id"]))
         try:
             jpeg = await asyncio.to_thread(
                 _jpeg, picture, _LARGE if "large" in request.query else _SMALL
@@ -164,10 +183,7 @@ class Server:
     async def _download(self, request: web.Request) -> web.StreamResponse:
         if (name := request.match_info["name"]) not in FILES:
             raise web.HTTPNotFound
-        headers = {
-            "Content-Disposition": f"attachment; filename={name}",
-            "Cache-Control": "no-store",
-        }
+        headers = {"Content-Disposition": f"attachment; filename={name}"}
         return web.FileResponse(self._ready().labeller.out / name, headers=headers)
 
     def _ready(self) -> Page:

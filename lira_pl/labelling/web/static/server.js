@@ -1,9 +1,7 @@
-// Talking to `lira label`. Every address is relative, so it carries the link's token.
+// Talking to `lira label`. Every address is relative, so it carries the link's token and any proxy's prefix.
 
 const STOPPED = "lira label has stopped, or cannot be reached. Every saved answer is safe. "
-  + "If you run the command again, go on in the new link that it prints.";
-const RESTARTED = "lira label has been started again, so this tab is out of date. "
-  + "Every saved answer is safe. Go on in the new link that the command printed.";
+  + "If you run the command or show() again, go on in the new page.";
 
 export class Disconnection extends Error {}
 
@@ -16,8 +14,9 @@ export const post = (path, content) => request(`api/${path}`, {
 });
 
 async function request(address, options) {
-  const response = await fetch(address, options).catch(() => { throw new Disconnection(STOPPED); });
-  if (response.status === 403) throw new Disconnection(RESTARTED);
+  const response = await fetch(address, options).catch(() => null);
+  if (!response?.headers.has("X-Lira")) throw new Disconnection(STOPPED); // A proxy may reply in its place.
+  if (response.status === 403) throw new Disconnection(await response.text());
   if (!response.ok) throw new Error(await response.text());
   return response.json();
 }
