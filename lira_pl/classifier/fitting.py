@@ -149,6 +149,7 @@ def fit_classifier(
         torch.device(device),
         Texture.of(support.features["original"] if novelty else data.text),
         class_counts=task.counts.tolist(),
+        templates=data.templates,
     )
     if validation:
         model.validated = _certify(model, validation, certainty)

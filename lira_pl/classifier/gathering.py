@@ -69,7 +69,8 @@ class Gatherer:
             source.report_short_classes(shots)
         _warn_if_cut_for_eval(source)
         return self._completed(
-            replace(gathered, support=support, validation=own), source.class_names
+            replace(gathered, support=support, validation=own, templates=source.templates),
+            source.class_names,
         )
 
     def from_arrays(
@@ -122,6 +123,7 @@ class Gatherer:
             validation=sets[-1] if validation else None,
             unlabelled=self._unlabelled(data.origin),
             encoder_adapter=self.reader.loaded_adapter,
+            templates=data.templates or self.reader.template,
             raw_prototypes=self.reader.evaluation_protocol.raw_prototypes,
         )
 

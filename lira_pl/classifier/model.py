@@ -61,6 +61,9 @@ class Model:
     validated: Scorecard | None = None  # the results on the validation images,
     reference: Reference | None = None  # what the promise was made for,
     set_evidence: SetEvidence | None = None  # and what prediction sets need.
+    # For a labelling that starts from this classifier: its prompts, and `Examples.packed`.
+    templates: list[str] | None = None
+    examples: dict[str, Tensor] = field(default_factory=dict)
     set_rule: SetRule | None = None  # Only while sets are asked for. It is not stored.
 
     def with_sets(self, coverage: float) -> "Model":

@@ -28,7 +28,9 @@ KIND, FORMAT_VERSION = "lira-pl classifier", 3
 
 Part = TypeVar("Part", bound=Fitted)
 
-_NEW_IN_VERSION_3 = dict.fromkeys(["class_counts", "validated", "reference", "set_evidence"])
+_NEW_IN_VERSION_3 = dict.fromkeys(
+    ["class_counts", "validated", "reference", "set_evidence", "templates"]
+)
 
 
 def check_model_path(path: Path, *suffixes: str, inputs: Iterable[Path | None] = ()) -> None:
@@ -43,6 +45,7 @@ def save_model(model: Model, path: Path, cache: Path | None = None) -> None:
         "adapter": model.adapter.state(),
         "novelty": model.novelty.state() if model.novelty else {},
         "memory": model.memory.state() if model.memory else {},
+        "examples": model.examples,
         "encoder_adapter": inner.state_dict() if inner else {},
     }
     state = {f"{part}.{key}": v for part, values in parts.items() for key, v in values.items()}
@@ -59,6 +62,7 @@ def save_model(model: Model, path: Path, cache: Path | None = None) -> None:
         "validated": model.validated and asdict(model.validated),
         "reference": model.reference and asdict(model.reference),
         "set_evidence": model.set_evidence and asdict(model.set_evidence),
+        "templates": model.templates,
         "encoder_adapter": inner and inner.header,
         "state": {key: value for key, value in state.items() if key not in tensors},
     }
@@ -102,6 +106,8 @@ def load_model(path: Path, device: torch.device, allowed_modules: Collection[str
         header["validated"] and Scorecard.from_stored(header["validated"]),
         header["reference"] and Reference.from_stored(header["reference"]),
         header["set_evidence"] and SetEvidence(**header["set_evidence"]),
+        templates=header["templates"],
+        examples=_part(state, "examples"),
     )
 
 

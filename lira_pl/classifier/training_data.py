@@ -24,3 +24,4 @@ class TrainingData:
     unlabelled: Features | None = None  # Images × D.
     encoder_adapter: EncoderAdapter | None = None
     raw_prototypes: bool = False  # CLAP's rule for averaging a class's prompts.
+    templates: list[str] | None = None  # That made `text`, if they are known.

@@ -9,7 +9,7 @@ from torch import Tensor
 from lira_pl.labelling.learning.geometry import Geometry
 from lira_pl.labelling.learning.scoring import Scores
 
-# A logistic regression on the design piles of docs/labelling.md: `benchmarks.labelling_weights`.
+# A logistic regression on the design piles of docs/measurements.md: `benchmarks.labelling_weights`.
 WEIGHTS = {
     "constant": 1.62,
     "margin": 2.82,
@@ -21,6 +21,9 @@ WEIGHTS = {
     "new_class": 1.67,
     "unseen_classes": -0.47,
 }
+# An earlier classifier saw the same features, so its errors are the process's too, and its backing
+# makes a guess look surer than it is. This keeps the promise as often as a fresh start does.
+_SHARED_ERRORS = {"earlier": -0.5}
 
 SHARPNESS = 10.0  # Turns scores into odds among the outcomes.
 
@@ -51,11 +54,13 @@ def signs(
         "new_class": _NEW_CLASS_LABELS / (_NEW_CLASS_LABELS + class_labels[guesses]),
         # A class with no label yet may be hiding inside another.
         "unseen_classes": (class_labels[:-1] == 0).float().mean() * constant,
+        "earlier": _at(scores.earlier, guesses),
     }
 
 
 def weigh(signs: dict[str, Tensor]) -> Tensor:
-    return torch.stack([weight * signs[name] for name, weight in WEIGHTS.items()]).sum(0)
+    weights = WEIGHTS | _SHARED_ERRORS
+    return torch.stack([weight * signs[name] for name, weight in weights.items()]).sum(0)
 
 
 def margin(scores: Tensor, outcomes: Tensor) -> Tensor:

@@ -1,12 +1,14 @@
 """Each image's score for each outcome, from the names, the labels and the rest of the pile.
 
 The outcomes are the classes, and then "none of these". A Gaussian process regresses their one-hot
-codes around a prior mean. That mean is first the zero-shot guess. Then a linear head learns the
-process's own guesses over the whole pile, and becomes part of the mean, so that the boundaries
-move into the gaps between the pile's clusters.
+codes around a prior mean. That mean is first the zero-shot guess, with any earlier classifier's,
+each weighted by how well it explains the labels. Then a linear head learns the process's own
+guesses over the whole pile, and becomes part of the mean, so that the boundaries move into the
+gaps between the pile's clusters.
 """
 
 import math
+from itertools import product
 from typing import NamedTuple
 
 import torch
@@ -16,20 +18,24 @@ from torch import Tensor
 from lira_pl.adapters.algebra import centred
 from lira_pl.adapters.lira_plus.pile.shares import evening_bias
 from lira_pl.labelling.learning.geometry import Geometry
+from lira_pl.labelling.learning.opinion import Opinion
 from lira_pl.matrices import dots
 
-# These were chosen for the fewest labels on the design domains of docs/labelling.md, where nearby
-# values do about as well.
+# These were chosen for the fewest labels on the design domains of docs/measurements.md, where
+# nearby values do about as well.
 _DECAY = 1.5  # The kernel is exp(decay · (cosine − 1)).
 _NOISE = 0.15  # The variance of a label, where the process's own is 1.
 _NAME_BIAS = 0.7  # The share of a name's mean logit over the pile that is taken to be its bias.
-_NAME_TRUST, _NAME_TRUST_FIRMNESS = 0.3, 30.0  # The prior on the zero-shot guess's weight.
+_NAME_TRUST, _TRUST_FIRMNESS = 0.3, 30.0  # The prior on the zero-shot guess's weight.
 _HEAD_COMPONENTS, _HEAD_RIDGE, _HEAD_WEIGHT, _HEAD_ROUNDS = 128, 0.6, 0.9, 2
 _NAMES_KEPT = 0.4  # Of the zero-shot guess's weight, once the head is there.
 _SHARPNESS, _HEAD_SHARPNESS = 15.0, 6.0  # Turn the process's and the head's scores into logits.
+# An earlier classifier's prior weight, what the head keeps of it, and its weight in the kernel.
+_EARLIER_TRUST, _EARLIER_KEPT, _EARLIER_LIKENESS = 0.3, 0.5, 0.5
 
 _MOST_ANCHORS = 1000  # The process is exact up to this many labels, and Nyström's beyond.
 _EVENING_IMAGES = 4000  # Enough to see the classes' shares.
+_SWEEPS = 5  # Of coordinate descent, on three weights at the most.
 _JITTER = 1e-3  # Keeps the kernel matrix of near-copies invertible in float32.
 
 
@@ -38,6 +44,7 @@ class Scores(NamedTuple):
     named: Tensor  # The zero-shot probabilities.
     held_out: Tensor  # For each labelled image, `final` as if it had no label.
     familiarity: float  # The mean cosine of the other images to their nearest labelled one.
+    earlier: Tensor  # An earlier classifier's probabilities times their weight, or zeros.
 
 
 class Scorer:
@@ -50,28 +57,41 @@ class Scorer:
         self._whitened = _divided(inputs, torch.linalg.cholesky(scatter))
         self._leverage = self._whitened.square().sum(1, keepdim=True)
 
-    def __call__(self, text_logits: Tensor, rows: Tensor, labels: Tensor) -> Scores:
+    def __call__(
+        self, text_logits: Tensor, rows: Tensor, labels: Tensor, opinion: Opinion | None = None
+    ) -> Scores:
         """`rows` are the labelled images, and `labels` their outcomes."""
-        named = self._zero_shot(text_logits)
-        names = centred(named)
-        if not len(rows):
-            scores = _NAME_TRUST * names
-            return Scores(scores, named, scores[:0], 0.0)
-        process = _Process(self.geometry, rows)
-        known = F.one_hot(labels, names.shape[1]).float()
-        targets = centred(known)
-        names = process.weight_of(names, targets) * names
-        final = process.posterior(names, targets)
+        named = F.pad(self._unbiased(text_logits), (0, 1))  # No name speaks for "none of these".
+        guesses, weights, likeness = [named], [_NAME_TRUST], None
+        if opinion:  # As it is, for more of the same images, and unbiased, for another kind.
+            readings = opinion.logits.softmax(1), self._unbiased(opinion.logits)
+            guesses += [opinion.as_outcomes(one, named.shape[1]) for one in readings]
+            weights += [_EARLIER_TRUST] * len(readings)
+            likeness = _EARLIER_LIKENESS * torch.lerp(*readings, 0.5)
+        known = F.one_hot(labels, named.shape[1]).float()
+        targets, process = (
+            centred(known),
+            _Process(self.geometry, rows, likeness) if len(rows) else None,
+        )
+        if process:
+            weights = process.weights_of([*map(centred, guesses)], weights, targets)
+        names = weights[0] * centred(named)
+        earlier = sum(map(torch.mul, guesses[1:], weights[1:]), torch.zeros_like(named))
+        prior = names + centred(earlier)
+        if not process:
+            return Scores(prior, named, prior[:0], 0.0, earlier)
+        kept = _NAMES_KEPT * names + _EARLIER_KEPT * centred(earlier)
+        final = process.posterior(prior, targets)
         for _ in range(_HEAD_ROUNDS):
             soft = _soft_labels(final).index_copy_(0, rows, known)
-            mean = _NAMES_KEPT * names + _HEAD_WEIGHT * self._head(soft)
+            mean = kept + _HEAD_WEIGHT * self._head(soft)
             final = process.posterior(mean, targets)
-        return Scores(final, named, process.held_out(mean, targets), process.familiarity)
+        return Scores(final, named, process.held_out(mean, targets), process.familiarity, earlier)
 
-    def _zero_shot(self, logits: Tensor) -> Tensor:
+    def _unbiased(self, logits: Tensor) -> Tensor:
+        """Probabilities without the lean that the whole pile shares, and agreed with neighbours."""
         own = (logits - _NAME_BIAS * logits.mean(0)).softmax(1)
-        agreed = (own + self.geometry.around((own + self.geometry.around(own)) / 2)) / 2
-        return F.pad(agreed, (0, 1))  # No name speaks for "none of these".
+        return (own + self.geometry.around((own + self.geometry.around(own)) / 2)) / 2
 
     def _head(self, soft: Tensor) -> Tensor:
         """Ridge regression on the whole pile, with each image's own soft label left out."""
@@ -85,7 +105,7 @@ class Scorer:
 class _Process:
     """A Gaussian process as ridge regression on the features Φ = K(·, anchors) · L⁻ᵀ."""
 
-    def __init__(self, geometry: Geometry, rows: Tensor):
+    def __init__(self, geometry: Geometry, rows: Tensor, likeness: Tensor | None = None):
         spaced = torch.linspace(0, len(rows) - 1, min(len(rows), _MOST_ANCHORS))
         anchors = rows[spaced.round().long()]
         self.rows, self.kernel = rows, kernel(geometry.points, geometry.points[anchors], _DECAY)
@@ -93,6 +113,8 @@ class _Process:
         self.familiarity = float(nearest.sum()) / max(1, len(nearest) - len(rows))
         # Outliers resemble one another in being outliers, so "none of these" carries over.
         self.kernel.addr_(geometry.strangeness, geometry.strangeness[anchors])
+        if likeness is not None:  # So a few labels mend a whole class that had the wrong name.
+            self.kernel.addmm_(likeness, likeness[anchors].T)
         identity = torch.eye(len(anchors))
         self.factor = torch.linalg.cholesky(self.kernel[anchors] + _JITTER * identity)
         self.features = _divided(self.kernel[rows], self.factor)
@@ -107,11 +129,19 @@ class _Process:
         leverage = _divided(self.features, self.ridge).square().sum(1, keepdim=True)
         return targets - self._unexplained(targets - mean[self.rows]) / (1 - leverage)
 
-    def weight_of(self, mean: Tensor, targets: Tensor) -> Tensor:
-        """The likeliest multiple of `mean` to centre the process on. Useless names get none."""
-        scaled = self._unexplained(mean[self.rows]) / _NOISE * mean.shape[1]
-        agreement = (scaled * targets).sum() + _NAME_TRUST_FIRMNESS * _NAME_TRUST
-        return (agreement / ((scaled * mean[self.rows]).sum() + _NAME_TRUST_FIRMNESS)).clamp(min=0)
+    def weights_of(self, means: list[Tensor], usual: list[float], targets: Tensor) -> list[float]:
+        """The likeliest multiples of `means` to centre the process on. A useless one gets none.
+
+        This is non-negative least squares with a prior at `usual`, by coordinate descent.
+        """
+        means, weights = [mean[self.rows] for mean in means], list(usual)
+        scaled = [self._unexplained(mean) / _NOISE * mean.shape[1] for mean in means]
+        for _, at in product(range(_SWEEPS), range(len(means))):
+            others = sum(weights[one] * means[one] for one in range(len(means)) if one != at)
+            agreement = (scaled[at] * (targets - others)).sum() + _TRUST_FIRMNESS * usual[at]
+            precision = (scaled[at] * means[at]).sum() + _TRUST_FIRMNESS
+            weights[at] = max(float(agreement / precision), 0.0)
+        return weights
 
     def _weights(self, residuals: Tensor) -> Tensor:
         return torch.cholesky_solve(self.features.T @ residuals, self.ridge)

@@ -1,0 +1,15 @@
+"""What an earlier classifier says of a pile. The answers decide how far it is believed."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class Opinion(NamedTuple):
+    logits: Tensor  # images × the earlier classes
+    successors: Tensor  # The outcome that each of those has become, or -1 if it was deleted.
+
+    def as_outcomes(self, chances: Tensor, outcomes: int) -> Tensor:
+        """From the earlier classes' probabilities. Classes that were merged add up."""
+        return chances @ (self.successors[:, None] == torch.arange(outcomes)).float()

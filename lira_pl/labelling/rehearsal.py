@@ -1,0 +1,104 @@
+"""An earlier classifier's images, taught again beside a new pile so that they are not forgotten."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from lira_pl.adapters.algebra import class_means, unit
+from lira_pl.adapters.task import QUERIES_PER_BATCH, Features, take
+from lira_pl.classifier.decisions.novelty import Novelty
+from lira_pl.classifier.examples import NO_CLASS, Examples
+from lira_pl.classifier.model import Model
+from lira_pl.encoders.extractor import ADAPTED, ORIGINAL
+from lira_pl.labelling.learning.opinion import Opinion
+from lira_pl.matrices import dots
+
+_IMAGINED, _FEWEST_IMAGINED, _IMAGINED_IN_ALL = 32, 4, 1000  # The first two are for one class.
+_SAME_IMAGE = 0.9995  # A cosine, which allows for the rounding of stored features.
+_MOSTLY = 0.5
+
+
+def earlier_logits(model: Model, features: Features) -> Tensor:
+    """Without its memory, whose floor hides the order of the classes in images of another kind."""
+    return replace(model, novelty=None, memory=None).scores(features)[0].float().cpu()
+
+
+def remembers_images(model: Model) -> bool:
+    return bool(model.examples) or isinstance(model.novelty, Novelty)
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    model: Model
+    opinion: Opinion  # Of the new pile.
+
+    def examples(self, pile: Examples, fit: Callable[[Examples], Model]) -> Examples | None:
+        """With today's classes. Where they disagree with the sorted `pile`, the pile is right."""
+        if not remembers_images(self.model) or not (pile.labels != NO_CLASS).any():
+            return None
+        stored = self.model.examples
+        old = Examples.unpacked(stored) if stored else self._imagined(pile)
+        labels = self.opinion.successors[old.labels].masked_fill(old.labels == NO_CLASS, NO_CLASS)
+        is_deleted = (labels == NO_CLASS) & (old.labels != NO_CLASS)
+        kept = ~is_deleted & ~_is_among(old, pile)
+        old = old._replace(labels=labels, ages=old.ages + 1).take(kept.nonzero()[:, 0])
+        return self._mended(old, pile, fit) if len(old.labels) else None
+
+    def _mended(self, old: Examples, pile: Examples, fit: Callable[[Examples], Model]) -> Examples:
+        """A class that the classifier mostly missed is new, or was mislabelled in its examples.
+
+        So it takes the examples that the pile alone would put in it, except from an absent class.
+        """
+        is_found = self.opinion.successors[self.opinion.logits.argmax(1)] == pile.labels
+        present = pile.labels[pile.labels != NO_CLASS].unique()
+        missed = [one for one in present if is_found[pile.labels == one].float().mean() < _MOSTLY]
+        if not missed:
+            return old
+        logits, novelty = fit(pile).scores(old.features)
+        assert novelty is not None  # The pile has an image in a class.
+        guesses = logits.argmax(1)
+        may_move = torch.isin(old.labels, present) | (old.labels == NO_CLASS)
+        moves = may_move & (novelty <= 0) & torch.isin(guesses, torch.stack(missed))
+        return old._replace(labels=guesses.where(moves, old.labels))
+
+    def _imagined(self, pile: Examples) -> Examples:
+        """For a file with no examples: its class means, plus the pile's spread around its own.
+
+        This is feature translation (FeTrIL; Petit et al., 2023).
+        """
+        novelty = self.model.novelty
+        assert isinstance(novelty, Novelty)
+        seen = (novelty.absent == 0).nonzero()[:, 0].cpu()
+        each = min(max(_IMAGINED_IN_ALL // len(seen), _FEWEST_IMAGINED), _IMAGINED)
+        known = (pile.labels != NO_CLASS).nonzero()[:, 0]
+        drawn = torch.randperm(len(known), generator=torch.Generator().manual_seed(0))
+        rows = known[drawn[: each * len(seen)]]
+        turns = torch.arange(each * len(seen)) % len(rows)
+        labels, owners, means = seen.repeat(each), pile.labels[rows], self._means(novelty)
+        features = {}
+        for name, values in take(pile.features, rows).items():
+            points = unit(values)
+            spread = points - class_means(points, owners, int(owners.max()) + 1)[owners]
+            spread = spread[turns].unflatten(0, (each, -1))
+            centres = means[name][seen] if name in means else points.mean(0)
+            imagined = unit((centres + spread - spread.mean(0)).flatten(0, 1))
+            features[name] = imagined * values.norm(dim=1).mean()
+        chances = torch.cat([*self.model.probabilities(features)]).float()
+        confidence = chances.gather(1, labels[:, None])[:, 0]
+        numbers = torch.arange(len(labels))
+        return Examples(features, labels, confidence, numbers, torch.zeros_like(numbers))
+
+    def _means(self, novelty: Novelty) -> dict[str, Tensor]:
+        """Of each class's unit features, by set."""
+        signs = novelty.signs
+        joined = (signs.means / signs.scale + signs.centre).cpu()
+        widths = [self.model.widths[name] for name in signs.sets]
+        means = dict(zip(signs.sets, joined.split(widths, 1), strict=True))
+        return {ADAPTED: means[ORIGINAL]} | means
+
+
+def _is_among(old: Examples, pile: Examples) -> Tensor:
+    points, batches = unit(old.features[ORIGINAL]), pile.features[ORIGINAL].split(QUERIES_PER_BATCH)
+    return torch.stack([dots(points, unit(one)).amax(1) for one in batches]).amax(0) > _SAME_IMAGE
