@@ -55,6 +55,10 @@ def _catch_up(labeller: Labeller, settings: Labelling) -> None:
 def _one_round(settings: Labelling) -> None:
     with _open(settings) as labeller:
         _catch_up(labeller, settings)
+        if not (status := labeller.status()).has_guesses:
+            print(status)
+            _ask(labeller, settings.batch)
+            return
         if is_still_reading := bool(labeller.pile.rest):  # The person need not wait for that.
             _ask(labeller, settings.batch)
         written = labeller.finish(*_sorting(labeller, settings))
@@ -65,9 +69,10 @@ def _one_round(settings: Labelling) -> None:
 
 def _ask(labeller: Labeller, count: int) -> None:
     if sheet := write_sheet(labeller, count):
+        classes = listed(labeller.classes, 100) or "none yet"
         print(
             f"Next: fill in the label column of {printable(sheet)}, and run this command "
-            f"again. Write {words(labeller)}.\nClasses: {listed(labeller.classes, 100)}",
+            f"again. Write {words(labeller)}.\nClasses: {classes}",
             flush=True,
         )
 

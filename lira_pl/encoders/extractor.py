@@ -148,7 +148,8 @@ class FeatureExtractor:
         if not features.is_complete:
             if keep and not self._trimming:  # Only at the end is it known what the run needed.
                 self._trimming = weakref.finalize(self, self._trim)
-            self._text.unload()  # Its memory goes to the image towers.
+            if keep:  # Its memory goes to the image towers, unless the images are only a few.
+                self._text.unload()
             features.encode_missing(self.device, keep, progress)
         elif progress:
             progress(len(pictures), len(pictures))

@@ -76,8 +76,9 @@ class CachedText:
         keys = {prompt: fingerprint(prompt) for row in prompts for prompt in row}
         found = dict(self._features.read(keys.values()))
         if missing := [prompt for prompt, key in keys.items() if key not in found]:
-            self._tower = self._tower or TextTower(self.checkpoint, self.device)
-            encoded = self._tower.encode(missing)
+            # Another thread may unload it at any moment.
+            self._tower = tower = self._tower or TextTower(self.checkpoint, self.device)
+            encoded = tower.encode(missing)
             shown = tqdm(encoded, "Encoding prompts", len(missing), unit=" prompts", delay=1)
             new = {keys[prompt]: feature for prompt, feature in shown}
             self._features.write(new)

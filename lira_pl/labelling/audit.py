@@ -51,6 +51,7 @@ class Audit:
     certainty: float
     number: int = 1  # Among the audits of this work folder.
     withdrawn: int = 0  # Answers that it took to be right, and that have been changed since.
+    overruled: Sequence[int] = ()  # Rows. An unchecked answer has replaced their guess.
 
     @cached_property
     def order(self) -> list[int]:
@@ -108,7 +109,8 @@ class Audit:
 
     def _accuracy(self, wrong_guesses: int) -> float:
         """One of the two answers to a withdrawn image was wrong, and it may be the present one."""
-        return (len(self.guesses) - wrong_guesses - self.withdrawn) / len(self.guesses)
+        wrong = wrong_guesses + self.withdrawn + len(self.overruled)
+        return max(len(self.guesses) - wrong, 0) / len(self.guesses)
 
 
 @lru_cache(1024)

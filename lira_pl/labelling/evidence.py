@@ -1,6 +1,6 @@
 """The record, read against the pile's rows: what the learner is given at one moment."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import torch
@@ -23,11 +23,14 @@ class Evidence:
     classes: list[str]
     numbers: list[int]  # The record's number for each of the learner's outcomes.
     answers: dict[int, int]  # The record's number, by row.
+    checked: dict[int, int]  # Without those that were only given to hits. An audit takes these.
     taught: dict[int, int]  # An audit certifies the guesses as they were, so its answers wait.
     confirmed: set[int]  # Rows.
     trials: Trials
     agreements: Agreements
+    found: Agreements  # The answers to hits, which agreed with a query.
     predating: dict[int, list[int]]  # By outcome, the rows that were answered before it existed.
+    has_names: bool  # Whether the classes were listed, and not named as they were met.
     audit: Audit | None
     lapsed: str | None  # Why the record's audit no longer stands.
 
@@ -37,32 +40,38 @@ class Evidence:
             (row, image) for row, image in enumerate(pile.digests) if image in record.replies
         ]
         answers = {row: record.current(record.replies[image].answer) for row, image in answered}
+        unchecked = {row: image for row, image in answered if record.is_unchecked(image)}
+        checked = {row: answer for row, answer in answers.items() if row not in unchecked}
+        firsts = {row: record.current(record.replies[one].first) for row, one in unchecked.items()}
         tested = {  # One for each set of copies. A skip leaves its guess unconfirmed, so wrong.
             image: (
                 forecast.lead,
-                record.current(forecast.guess) == answers[row],
+                record.current(forecast.guess) == firsts.get(row, answers[row]),
                 forecast.labels,
                 pile.groups[row],
             )
             for row, image in answered
             if (forecast := record.trials.get(image))
         }
-        audit, lapsed = _audit(record, pile, answers)
+        audit, lapsed = _audit(record, pile, answers, checked)
         taught = dict(answers)
         for row in audit.order if audit else ():
             taught.pop(row, None)
-            if record.audited_answers.get(pile.digests[row]) == Answer.SKIP:
-                taught[row] = Answer.SKIP
+            if (earlier := record.audited_answers.get(pile.digests[row])) is not None:
+                taught[row] = record.current(earlier)
         return cls(
             record.revision,
             list(record.classes.values()),
             [*record.classes, Answer.NONE_OF_THESE],
             answers,
+            checked,
             taught,
             {row for row, image in answered if record.replies[image].confirmed},
             Trials.of(list(tested.values())),
             _agreements(record, pile, taught),
+            _found(record, pile, taught),
             _predating(record, pile, taught),
+            record.has_names,
             audit,
             lapsed,
         )
@@ -87,14 +96,28 @@ def content_of(pile: Pile) -> str:
 
 
 def _agreements(record: WorkRecord, pile: Pile, taught: Mapping[int, int]) -> Agreements:
-    firsts = {pile.digests[row]: row for row in sorted(taught, reverse=True)}  # Copies count once.
     return Agreements.of(
         (row, taught[row] != record.current(reply.first), reply.confirmed)
-        for image, row in firsts.items()
+        for image, row in _distinct(pile, taught).items()
         if taught[row] != Answer.SKIP
+        and not record.is_unchecked(image)
         and (forecast := record.trials.get(image))
         and record.current(forecast.guess) == record.current((reply := record.replies[image]).first)
     )
+
+
+def _found(record: WorkRecord, pile: Pile, taught: Mapping[int, int]) -> Agreements:
+    replies = ((row, record.replies[image]) for image, row in _distinct(pile, taught).items())
+    return Agreements.of(
+        (row, record.current(one.answer) != record.current(one.as_a_hit), one.origin != "found")
+        for row, one in replies
+        if one.as_a_hit is not None and one.answer != Answer.SKIP
+    )
+
+
+def _distinct(pile: Pile, rows: Iterable[int]) -> dict[str, int]:
+    """Copies count once."""
+    return {pile.digests[row]: row for row in sorted(rows, reverse=True)}
 
 
 def _predating(record: WorkRecord, pile: Pile, taught: Mapping[int, int]) -> dict[int, list[int]]:
@@ -108,7 +131,7 @@ def _predating(record: WorkRecord, pile: Pile, taught: Mapping[int, int]) -> dic
 
 
 def _audit(
-    record: WorkRecord, pile: Pile, answers: Mapping[int, int]
+    record: WorkRecord, pile: Pile, answers: Mapping[int, int], checked: Mapping[int, int]
 ) -> tuple[Audit | None, str | None]:
     """The record's audit, or else why it no longer stands."""
     if not (stored := record.audit):
@@ -122,12 +145,18 @@ def _audit(
         for image, guess in zip(pile.digests, guesses, strict=False)
         if guess is None
     )
-    audit = Audit(guesses, stored["seed"], stored["certainty"], record.audits, withdrawn)
+    # An answer in bulk may have spoiled a right guess.
+    overruled = [
+        row
+        for row, guess in enumerate(guesses)
+        if guess is not None and row not in checked and answers.get(row, guess) != guess
+    ]
+    audit = Audit(guesses, stored["seed"], stored["certainty"], record.audits, withdrawn, overruled)
     # A sheet's new class is added first, and answers a draw next. That is an error like any other.
-    drawn = {answers[row] for row in audit.sample(answers)}
+    drawn = {answers[row] for row in audit.sample(checked)}
     if record.classes.keys() - record.audited_classes - drawn:
         return _lapsed("a class has been added, to which earlier answers may belong")
-    if audit.is_refuted(answers):
+    if audit.is_refuted(checked):
         return _lapsed("you have corrected or skipped more guesses than its draws allow for")
     return audit, None
 

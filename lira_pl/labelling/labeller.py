@@ -28,6 +28,7 @@ from lira_pl.labelling.pile import Listing, Location, Pile, Progress, absolute
 from lira_pl.labelling.snapshot import Snapshot
 from lira_pl.labelling.status import Status
 from lira_pl.sources.objects import image_inputs, is_dataset
+from lira_pl.sources.search_index import Query, is_words
 from lira_pl.storage.ledger import LEDGER
 from lira_pl.storage.outputs import claim_output_folder
 from lira_pl.storage.sorting import claim_new_subfolders
@@ -40,9 +41,9 @@ SHEET = "to_label.csv"
 class Labeller:
     """Sorts a pile of images at a known accuracy, and asks for as few labels as will do.
 
-    `pile` is any images that `predict` takes. Name the `classes`, or give the `labels` that
-    you already have, or both. Every answer is saved in the work folder `out`, and a later
-    `Labeller` on that folder resumes with its answers and settings. `target_accuracy` is 0.95 and
+    `pile` is any images that `predict` takes. List the `classes`, give the `labels` that you
+    already have, or name each class in the first answer that needs it. Every answer is saved in the
+    work folder `out`, and a later `Labeller` there resumes. `target_accuracy` is 0.95 and
     `backbone` is siglip2+dinov2 unless you say otherwise. The other keywords are those of
     `lira label`: `sample_size`, `cache`, `accelerator`, `precision`, `framing`, `value_range`,
     `bands`, `exclude`, `layout`, `encoding`, and a manifest's columns, such as `path_column`.
@@ -120,11 +121,33 @@ class Labeller:
         snapshot = self.snapshot()
         return [self.path(snapshot.pile.pictures[row]) for row in self.offer(snapshot, count)]
 
+    def search(self, query: Query, count: int = 30) -> list[Any]:
+        """The paths that best fit some words, or are most like a path's image or a PIL image.
+
+        It waits until the whole pile has been encoded. Answers to the hits teach the model and do
+        not test it. They may be given in bulk, so `suggest` asks about some of them again.
+        """
+        self.intake.grow(None, wait=True)
+        is_path = isinstance(query, str | os.PathLike) and not is_words(query)
+        own = self.pile.picture(Path(query)) if is_path else None  # type: ignore[arg-type]
+        with self.intake.turn():
+            hits = self.pile.find(Path(own.name) if own else query, count)
+        self.note_hits(hits, unprompted=False)
+        return [self.path(picture) for picture in hits]
+
+    def note_hits(self, hits: Sequence[Picture], unprompted: bool) -> None:
+        """`unprompted` says whether the answers to them will be marked so."""
+        with self._answering:
+            record = self.record
+            noted = record.hits if unprompted else record.new_hits.difference(record.offers)
+            if images := [one.digest for one in hits if one.digest not in noted]:
+                self._commit({"event": "hits", "images": images, "unprompted": unprompted})
+
     def label(self, answers: Mapping[Any, str | Answer], *, unprompted: bool = False) -> None:
         """Save an answer for each path: a class, a new class, `NONE_OF_THESE` or `SKIP`.
 
         Set `unprompted` if you picked the images after seeing their guesses, as when you correct
-        errors. They then teach the model, but are no fair test of it.
+        errors. They then teach the model, but are no fair test of it. Hits of `search` never are.
         """
         if not hasattr(answers, "items"):
             raise LiraError('Give each answer with its path, as in {"a.jpg": "cat"}.')
@@ -181,6 +204,7 @@ class Labeller:
         """
         if not 0 < certainty < 1:
             raise LiraError(f"certainty is {certainty!r}. Give a fraction under 1, such as 0.95.")
+        self.snapshot().require_guesses()
         self.intake.grow(None, wait=True)
         with self._fitting, self._answering:
             if not (snapshot := self.snapshot()).evidence.audit:
@@ -248,7 +272,7 @@ class Labeller:
         """The rows to suggest. Their guesses are recorded, for the answers to test."""
         rows = snapshot.suggest(count)
         offers = {snapshot.pile.digests[row]: snapshot.forecast(row) for row in rows}
-        if not offers.items() <= self.record.offers.items():
+        if snapshot.has_guesses and not offers.items() <= self.record.offers.items():
             status = snapshot.status
             tested = None if status.untested else [status.accuracy, status.low, status.high]
             event = {"event": "offers", "offers": offers, "labels": status.labels}
@@ -301,7 +325,7 @@ class Labeller:
         self.intake = Intake(listing, examples, settings["sample_size"], progress, is_open)
         if self.record.periods:
             opening.check_same_pile(self.record, self.intake.read_digests(), self.out)
-        added, dropped = opening.class_changes(self.record, classes, brought)
+        added, dropped = opening.class_changes(self.record, classes)
         opening.check_names(self.record, added, brought, reader)
         self.intake.start({*self.record.replies, *self.record.offers}, bool(self.record.audit))
         self._complete_the_period()
@@ -346,6 +370,7 @@ class Labeller:
 
     def _sort(self, top_k: int | None = None) -> tuple[Snapshot, list[Prediction]]:
         """The whole pile, once what is left of it has been read."""
+        self.snapshot(wait=False).require_guesses()
         with self.intake.turn() as progress:
             self.intake.read_the_rest()
             return (snapshot := self.snapshot()), snapshot.results(top_k, progress)

@@ -83,9 +83,7 @@ def read_labels(labels: Labels | None, reader: SourceReader) -> dict[Path, str |
     return dict(labels_by_path(source.absolute(), reader))
 
 
-def class_changes(
-    record: WorkRecord, classes: Sequence[str] | None, labels: Mapping[Path, Any]
-) -> tuple[list[str], list[int]]:
+def class_changes(record: WorkRecord, classes: Sequence[str] | None) -> tuple[list[str], list[int]]:
     """The names to add, and the numbers of the classes to drop.
 
     A class that has been renamed or merged does not come back when the command is run again.
@@ -100,13 +98,10 @@ def class_changes(
     names = [one for one in given if not (isinstance(one, str) and tidy(one) in known)]
     added, dropped = changes.free_names(record, names), _left_out(record, known)
     kept = [name for number, name in record.classes.items() if number not in dropped]
-    named = dict(enumerate([*kept, *added]))
-    others = {one for one in set(labels.values()) if changes.find(named, one) is None}
-    if len(named) + len({class_key(str(one)) for one in others}) < 2:
+    if not kept and len(added) == 1 and "," in added[0]:
         raise LiraError(
-            "Labelling takes at least two classes. Name them with spaces between them and no "
-            'commas, as in --classes cat "guinea pig", or give the labels that you already have, '
-            "as --labels."
+            f"{added[0]!r} would be the only class. Name the classes with spaces between them and "
+            'no commas, as in --classes cat "guinea pig".'
         )
     if dropped:
         names = [record.classes[number] for number in dropped]

@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +22,7 @@ from lira_pl.matrices import dots
 from lira_pl.sources.items import Item, Items
 from lira_pl.sources.listing import Input
 from lira_pl.sources.opening import SourceReader
+from lira_pl.sources.search_index import Query, SearchIndex
 
 Location = str | os.PathLike[str]
 Progress = Callable[[str, int, int], None]  # The stage, and how many of how many images are done.
@@ -90,6 +91,7 @@ class Pile:
         self.features, self.pictures = readable.features, readable.pictures
         self.size = int((readable.rows < len(sample)).sum())
         self.listed = int((readable.rows < len(sample) + len(further)).sum())
+        self._searched = readable.take(slice(self.listed))
         report_unreadable(wanted.by_path(reasons), skip=True)
         self.unreadable = unreadable | wanted.by_path(reasons)
         if not self.size:
@@ -129,12 +131,23 @@ class Pile:
                 self._text = classes, self.reader.extractor.text(prompts)
             return self._text[1]
 
+    def find(self, query: Query, count: int) -> list[Picture]:
+        """The best hits among the pile's own images that have been encoded."""
+        with self._reading_text:
+            return [self.pictures[hit.row] for hit in self._index.find(query, count)]
+
+    @cached_property
+    def _index(self) -> SearchIndex:
+        return SearchIndex(self._searched, self.reader, self.listing.rules)
+
     def training_data(self, classes: list[str]) -> TrainingData:
         """All that a classifier of this pile needs, apart from its images."""
         scale, origin = self.reader.extractor.logit_scale, self.reader.origin(self.listing.rules)
         return TrainingData(classes, self.text(classes), scale, origin)
 
     def text_logits(self, classes: Sequence[str]) -> Tensor:
+        if not classes:
+            return torch.zeros(len(self.pictures), 0)
         images, names = self.features["original"], unit(unit(self.text(classes)).mean(1))
         lengths = torch.linalg.vector_norm(images, dim=1, keepdim=True).clamp(min=1e-12)
         return self.reader.extractor.logit_scale * dots(images, names) / lengths

@@ -66,7 +66,7 @@ def tallies(snapshot: Snapshot) -> list[Tally]:
 
 
 def confusions(snapshot: Snapshot) -> list[Confusion]:
-    if not snapshot.estimate:
+    if not (snapshot.estimate and snapshot.has_guesses):
         return []
     names, guessed = snapshot.evidence.names, _guessed(snapshot)
     expected = torch.zeros(len(names), len(names)).index_add_(
@@ -94,7 +94,7 @@ def browse(snapshot: Snapshot, name: Name, other: Name | None = None) -> list[in
 
 def explain(snapshot: Snapshot, row: int) -> Explanation:
     names, points = snapshot.evidence.names, snapshot.learner.geometry.points
-    best = snapshot.assessment.probabilities[row].topk(_LIKELIEST)
+    best = snapshot.assessment.probabilities[row].topk(min(_LIKELIEST, len(names)))
     pairs = zip(best.indices.tolist(), best.values.tolist(), strict=True)
     others = snapshot.labelled.nonzero()[:, 0]
     others = others[others != row]
@@ -114,6 +114,7 @@ def _parts(snapshot: Snapshot) -> list[Name]:
 def _part_of_each(snapshot: Snapshot) -> Tensor:
     """Each image's place in `_parts`. While no guess is accepted, all are shown in their class."""
     names = _parts(snapshot)
-    unsure = (snapshot.decisions == decide.UNSURE) & ~snapshot.labelled & bool(snapshot.estimate)
+    unsure = (snapshot.decisions == decide.UNSURE) & bool(snapshot.estimate)
+    unsure = (unsure | (not snapshot.has_guesses)) & ~snapshot.labelled
     parts = snapshot.outcomes.masked_fill(unsure, names.index(UNSURE))
     return parts.masked_fill(snapshot.skipped, names.index(Answer.SKIP))[: snapshot.pile.size]

@@ -25,6 +25,8 @@ _SKIPPED = 'You skipped it. Name its class, with --classes if it is new, or writ
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d{1,2})?", re.IGNORECASE)
 _DATE_OR_AMOUNT = re.compile(r"[\W\d]*\d[\W\d]*")
 
+_Given = int | str  # The record's number for an answer, or a new class's name.
+
 
 class _Id(NamedTuple):
     """A row's image, and seals that show whether its guess and path have been changed."""
@@ -49,7 +51,10 @@ def write_sheet(labeller: Labeller, count: int) -> Path | None:
         asked[row] = guess, confidence if snapshot.estimate else "", ""
         if row in snapshot.doubted:  # Agreeing stands by the person's answer, as on the page.
             said = names[snapshot.labels[row]]
-            asked[row] = said, "", f"{_ASKED_AGAIN} {said}. Or is it {guess}?"
+            question = "Is that right?" if guess == said else f"Or is it {guess}?"
+            asked[row] = said, "", f"{_ASKED_AGAIN} {said}. {question}"
+        if not snapshot.has_guesses:
+            asked[row] = "", "", ""
         if snapshot.evidence.audit:  # A guess would sway the answer.
             asked[row] = "", "", "Drawn at random for the audit"
     if status.blocked_by_skips:
@@ -72,7 +77,10 @@ def words(labeller: Labeller) -> str:
     """What the label column takes. A class that has one of these names comes first."""
     meanings = {AGREED: f'"{AGREED}" for the guess'} | {word: f'"{word}"' for word in changes.WORDS}
     taken = {name.casefold() for name in labeller.classes}
-    return " or ".join(["a class", *(text for word, text in meanings.items() if word not in taken)])
+    if not labeller.status().has_guesses:
+        del meanings[AGREED]
+    first = "a class" if labeller.record.has_names else "a class or a new class's name"
+    return " or ".join([first, *(text for word, text in meanings.items() if word not in taken)])
 
 
 def take_sheet(labeller: Labeller) -> int | None:
@@ -86,16 +94,21 @@ def take_sheet(labeller: Labeller) -> int | None:
         for picture, answer in answers.items()
         if notes[picture].startswith((_ASKED_AGAIN, _MOVED))
         or answer != labeller.record.answer(picture.digest)
+        or labeller.record.is_unchecked(picture.digest)
     ]
     for was_moved in (False, True):  # The person picked those that they moved.
         some = [one for one in new if notes[one].startswith(_MOVED) == was_moved]
-        given = {labeller.path(one): labeller.record.name(answers[one]) for one in some}
+        given = {labeller.path(one): _name(labeller.record, answers[one]) for one in some}
         labeller.label(given, unprompted=was_moved)
     file.unlink()
     return len(new)
 
 
-def _read_sheet(labeller: Labeller, file: Path) -> tuple[dict[Picture, int], dict[Picture, str]]:
+def _name(record: WorkRecord, answer: _Given) -> str | Answer:
+    return answer if isinstance(answer, str) else record.name(answer)
+
+
+def _read_sheet(labeller: Labeller, file: Path) -> tuple[dict[Picture, _Given], dict[Picture, str]]:
     """Each image's answer and note."""
     encoding = labeller.pile.reader.encoding
     table = read_table(file, lambda cells: sum(one.lower() in COLUMNS for one in cells), encoding)
@@ -108,7 +121,7 @@ def _read_sheet(labeller: Labeller, file: Path) -> tuple[dict[Picture, int], dic
         _respelled(name) != name.replace(",", ".") for name in names if _NUMBER.fullmatch(name)
     )
     by_id = {_id(picture.digest): picture for picture in labeller.pile.pictures}
-    answers, notes, faults = dict[Picture, int](), dict[Picture, str](), []
+    answers, notes, faults = dict[Picture, _Given](), dict[Picture, str](), []
     for at, (cells, line) in enumerate(zip(lines, table.rows, strict=True)):
         others = [cell for name, cell in zip(header, line, strict=True) if name not in _READ]
         try:
@@ -145,7 +158,7 @@ def _image(labeller: Labeller, cells: dict[str, str], by_id: dict[str, Picture])
 
 def _answer(
     record: WorkRecord, cells: dict[str, str], others: list[str], is_verbatim: bool
-) -> int | None:
+) -> _Given | None:
     classes, label, guess = record.classes, cells["label"], cells["guess"]
     seal = _Id.of(cells["id"]).guess
     written = _guess_as_written(record, guess, seal)
@@ -159,8 +172,8 @@ def _answer(
     return None
 
 
-def _class(record: WorkRecord, cell: str, is_verbatim: bool) -> int:
-    """A name that is no class is refused, since it is more often a slip than a new class.
+def _class(record: WorkRecord, cell: str, is_verbatim: bool) -> _Given:
+    """If the classes were listed, any other name is refused, since it is most often a slip.
 
     Unless the sheet has kept its spellings, 1.1 may have been typed as 1.10. [1.10] is safe.
     """
@@ -176,6 +189,10 @@ def _class(record: WorkRecord, cell: str, is_verbatim: bool) -> int:
     for name in filter(None, (cell, cell.removeprefix("[").removesuffix("]").strip())):
         if (number := changes.find(classes, name)) is not None:
             return number
+    if not record.has_names:
+        if cell.lower() == AGREED:
+            raise LiraError("This row has no guess to agree with. Write its class's name.")
+        return cell
     problem = changes.no_such_class(cell, classes.values())
     raise LiraError(f"{problem} Correct it, or add it with --classes.")
 

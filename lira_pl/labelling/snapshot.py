@@ -11,13 +11,14 @@ from lira_pl.classifier.decisions.acceptance import Acceptance
 from lira_pl.classifier.decisions.decide import DECISIONS, decide
 from lira_pl.classifier.inputs import predictions, read_inputs
 from lira_pl.classifier.model import Decision, Model, Prediction
+from lira_pl.errors import LiraError
 from lira_pl.labelling.audit import Certificate
 from lira_pl.labelling.evidence import Evidence
-from lira_pl.labelling.journal.record import Forecast
+from lira_pl.labelling.journal.record import Answer, Forecast
 from lira_pl.labelling.learning.estimate import Estimate
-from lira_pl.labelling.learning.learner import SKIPPED, Learner
+from lira_pl.labelling.learning.learner import FEWEST_CLASSES, SKIPPED, Learner
 from lira_pl.labelling.pile import Pile, Progress
-from lira_pl.labelling.status import Status
+from lira_pl.labelling.status import TOO_FEW_CLASSES, Status
 from lira_pl.labelling.teaching import Lesson
 
 _NEVER = 2.0  # A threshold that no confidence reaches.
@@ -36,14 +37,21 @@ class Snapshot:
             evidence.agreements,
             self.labels,
             evidence.predating,
+            found=evidence.found,
+            has_names=evidence.has_names,
         )
         frozen = evidence.outcomes(dict(enumerate(audit.guesses)) if audit else {}, rows)
         self.guesses = frozen.where(frozen >= 0, self.assessment.guesses)
         self.confidence = self.assessment.probabilities.gather(1, self.guesses[:, None])[:, 0]
         self.outcomes = self.labels.where(self.labelled, self.guesses)
         self.unknown = self.outcomes == len(evidence.classes)
-        suspects = [] if audit else self.assessment.suspects.tolist()
+        self.has_guesses = len(evidence.classes) >= FEWEST_CLASSES
+        suspects = [] if audit or not self.has_guesses else self.assessment.suspects.tolist()
         self.doubted = [row for row in suspects if row not in evidence.confirmed]
+
+    def require_guesses(self) -> None:
+        if not self.has_guesses:
+            raise LiraError(TOO_FEW_CLASSES)
 
     @property
     def estimate(self) -> Estimate | None:
@@ -53,7 +61,7 @@ class Snapshot:
     @cached_property
     def certificate(self) -> Certificate | None:
         audit = self.evidence.audit
-        return audit.certificate(self.evidence.answers, self.target) if audit else None
+        return audit.certificate(self.evidence.checked, self.target) if audit else None
 
     @cached_property
     def status(self) -> Status:
@@ -61,6 +69,8 @@ class Snapshot:
         audit, certificate = self.evidence.audit, self.certificate
         reached, searched_for, audit_left = seen.reaches(target), list[int](), None
         done = not self.doubted and (seen.is_settled(target) or not (seen.askable.any() or rest))
+        if not self.has_guesses:
+            reached, done = False, not (seen.askable.any() or rest)
         lapsed = self.evidence.lapsed
         if audit and certificate:
             reached, done = certificate.passed, not self._draws(1)
@@ -95,6 +105,7 @@ class Snapshot:
             lapsed=lapsed,
             studied=size,
             is_first_look=self.pile.is_first_look,
+            has_guesses=self.has_guesses,
         )
 
     @cached_property
@@ -125,9 +136,15 @@ class Snapshot:
         return Forecast(self.evidence.numbers[guess], round(lead, 2), self.assessment.taught)
 
     def unchecked_guesses(self) -> list[int | None]:
-        """For an audit: the record's number of each guess, and None for a labelled image."""
-        pairs = zip(self.guesses.tolist(), self.labelled.tolist(), strict=True)
-        guesses = [None if labelled else self.evidence.numbers[guess] for guess, labelled in pairs]
+        """For an audit: the record's number of each guess, and None for a labelled image.
+
+        An answer to a hit may have been given without a look, so it is audited as a guess is.
+        """
+        numbers, checked = self.evidence.numbers, self.evidence.checked
+        guesses = [
+            None if checked.get(row, Answer.SKIP) != Answer.SKIP else numbers[outcome]
+            for row, outcome in enumerate(self.outcomes.tolist())
+        ]
         return guesses[: self.pile.size]
 
     def results(self, top_k: int | None, progress: Progress) -> list[Prediction]:
@@ -180,8 +197,8 @@ class Snapshot:
     def _draws(self, count: int) -> list[int]:
         if not self.evidence.audit or (self.certificate and self.certificate.passed):
             return []
-        order = self.evidence.audit.order
-        return self._distinct((row for row in order if row not in self.evidence.answers), count)
+        order = chain(self.evidence.audit.overruled, self.evidence.audit.order)
+        return self._distinct((row for row in order if row not in self.evidence.checked), count)
 
     def _distinct(self, rows: Iterator[int], count: int) -> list[int]:
         """One answer serves all the copies of an image."""

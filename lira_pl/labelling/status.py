@@ -7,6 +7,10 @@ from lira_pl.errors import listed
 from lira_pl.labelling.audit import Certificate
 
 _NAMES_SHOWN = 5
+TOO_FEW_CLASSES = (
+    "Nothing is sorted until there are two classes. Name each class as you meet it. If you want "
+    'only one, name the rest "other".'
+)
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,7 @@ class Status:
     lapsed: str | None  # Why a certificate no longer holds.
     studied: int  # The images that the questions come from. A large pile's are a random sample.
     is_first_look: bool  # That sample is still too small for an estimate.
+    has_guesses: bool  # False until there are two classes.
 
     def __str__(self) -> str:
         figures = f"{self.labels} of {self.images} images are labelled."
@@ -47,6 +52,8 @@ class Status:
 
     @property
     def verdict(self) -> str:
+        if not self.has_guesses:
+            return TOO_FEW_CLASSES
         if self.certificate:
             return f"{self.certificate} {self._audit_advice(self.certificate)}".strip()
         target = f"The target of {100 * self.target:g}%"

@@ -20,7 +20,7 @@ class Labelling(Pixels, ReadOptions, Machine):
     pile: Annotated[list[Location], Field(min_length=1)]
     """The images to sort: folders, image files or manifests."""
     classes: Several[str] | None = None
-    """The class names. A later run may add more."""
+    """The class names. Without them, you name each class as you meet it."""
     labels: Location | None = None
     """Labels that you already have: a manifest, or a folder of class folders."""
     out: Location = Path("labelling")

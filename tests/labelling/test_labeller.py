@@ -143,7 +143,7 @@ def test_a_mistake_changes_nothing(start, mistake, message):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"classes": ["cat"]}, "at least two classes"),
+        ({"classes": ["cat,dog"]}, "no commas"),
         ({"classes": "cat dog"}, "Give a list"),
         ({"target_accuracy": 95}, "fraction"),
         ({"template": "a photo"}, "has no {}"),
@@ -251,8 +251,7 @@ def test_a_second_run_knows_its_classes_and_its_pile(start, paint):
     start(out="unanswered").suggest()
     with pytest.raises(LiraError, match="another pile"):
         start(["r.png"], ["car", "bus"], out="unanswered")
-    with pytest.raises(LiraError, match="at least two classes"):
-        start(classes=["blue"], labels={"r.png": "Blue"}, out="other")
+    assert start(classes=["blue"], labels={"r.png": "Blue"}, out="other").classes == ["blue"]
 
 
 def test_a_mistyped_class_goes_when_the_list_is_given_again_without_it(start):

@@ -447,3 +447,36 @@ def test_small_windows_hold_the_buttons_with_many_classes(open_tab, start):
         for part in ("#finish", "#confirm", ".card:last-child"):
             expect(tab.page.locator(part)).to_be_in_viewport(ratio=0.99)
         assert tab.page.evaluate("() => document.documentElement.scrollWidth") <= width
+
+
+def test_the_hits_of_a_search_are_answered_in_bulk(tab):
+    tab.press("f")
+    tab.page.keyboard.type(f"sun and {MARKUP}\n")  # None of these letters is taken for a key.
+    tab.expect("#title", MARKUP)
+    tab.page.locator("#more").click()
+    expect(tab.cards).to_have_count(60)
+    example = tab.paths()[30]
+    tab.press("m")
+    tab.expect("#title", f"Like {example.name}")
+    assert tab.paths()[0] == example
+    tab.press("a", "1")
+    tab.expect_saved(30)
+    assert tab.answers() == dict.fromkeys(tab.paths(), tab.labeller.classes[0])
+    assert tab.labeller.status().untested == 50
+    tab.press("Escape")
+    expect(tab.page.locator(".badge.warning").first).to_be_visible()
+
+
+def test_classes_are_named_as_they_are_met(open_tab, start, truth):
+    tab = open_tab(start(classes=None))
+    tab.expect("#title", "What is in this pile?")
+    tab.expect("#classes", "Unsure90")
+    tab.look_and_confirm()
+    expect(tab.toast).to_contain_text("needs your own answer")
+    for saved, path in enumerate(tab.paths(), 1):
+        tab.search(truth[path])
+        tab.expect_saved(saved)
+    tab.press("Enter")
+    tab.expect("#title", "most worth labelling")
+    assert sorted(tab.labeller.classes) == sorted({*truth.values()})
+    assert len(tab.shown()) == 10

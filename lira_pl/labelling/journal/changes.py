@@ -67,8 +67,8 @@ def rename(record: WorkRecord, name: str, to: str) -> Event:
 
 def merge(record: WorkRecord, name: str, into: str) -> Event:
     number, target = class_number(record, name), class_number(record, into)
-    if number == target or len(record.classes) <= 2:
-        raise LiraError("Merging takes two different classes, and must leave at least two.")
+    if number == target:
+        raise LiraError("Merging takes two different classes.")
     return {"event": "merge", "number": number, "into": target}
 
 
@@ -76,8 +76,6 @@ def delete(record: WorkRecord, name: str) -> Event:
     number = class_number(record, name)
     if any(record.answer(image) == number for image in record.replies):
         raise LiraError(f"Images are labelled {name!r}. Merge it into another class instead.")
-    if len(record.classes) <= 2:
-        raise LiraError("Labelling takes at least two classes. Add another first.")
     return {"event": "delete", "number": number}
 
 
@@ -110,6 +108,7 @@ def no_such_class(name: str, classes: Iterable[str]) -> str:
     names = list(classes)
     close = difflib.get_close_matches(name, names, 1)
     hint = f"Did you mean {close[0]!r}?" if close else f"The classes are {listed(names)}."
+    hint = hint if names else "None has been named yet."
     return f"There is no class {name!r}. {hint}"
 
 

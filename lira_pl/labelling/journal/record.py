@@ -28,8 +28,9 @@ class Answer(IntEnum):
 
 
 # An image that was `offered` tests the model fairly. One that a person `chose`, perhaps because it
-# was wrong, does not. Nor does a label that they `brought` with them.
-Origin = Literal["offered", "chose", "brought"]
+# was wrong, does not. Nor does a label that they `brought` with them, or a hit that a search
+# `found`, which may also have been answered in bulk and without a look.
+Origin = Literal["offered", "chose", "found", "brought"]
 
 
 class Forecast(NamedTuple):
@@ -46,6 +47,7 @@ class Reply(NamedTuple):
     origin: Origin
     first: int  # The image's first answer, other than a skip or one that a new class has replaced.
     classes: int  # A class with this number or a higher one did not exist yet.
+    as_a_hit: int | None = None  # The last answer that it was given as a search's hit.
 
 
 class Step(NamedTuple):
@@ -77,6 +79,7 @@ class WorkRecord:
     past_names: dict[str, int] = field(default_factory=dict)  # Every name that a class has had.
     next_number: int = 0
     listed: dict[int, str] = field(default_factory=dict)  # The arguments' classes, as named there.
+    has_names: bool = False  # Whether classes were listed at the start, and not named as they came.
     replies: dict[str, Reply] = field(default_factory=dict)
     changed: dict[str, int] = field(default_factory=dict)  # The revision of each last change.
     brought: dict[str, Event] = field(default_factory=dict)  # Their paths and labels, as given.
@@ -84,6 +87,8 @@ class WorkRecord:
     period: Period = field(default_factory=Period)
     periods: list[Period] = field(default_factory=list)
     seen: set[str] = field(default_factory=set)  # Images whose label the model has ever had.
+    hits: set[str] = field(default_factory=set)  # Images that a search has shown.
+    new_hits: set[str] = field(default_factory=set)  # Those since the last answers.
     audit: Event | None = None
     audits: int = 0
     audited_answers: dict[str, int] = field(default_factory=dict)  # From when the audit began.
@@ -106,7 +111,7 @@ class WorkRecord:
     def apply(self, event: Event) -> None:
         content = dict(event)
         kind = content.pop("event")
-        self.revision += kind not in ("offers", "tables", "sorting", "whole_pile")
+        self.revision += kind not in ("offers", "hits", "tables", "sorting", "whole_pile")
         getattr(self, f"_on_{kind}")(**content)
 
     def current(self, number: int) -> int:
@@ -129,6 +134,10 @@ class WorkRecord:
         past = list(self.past_names)
         numbers = {self.current(self.past_names[past[at]]) for at in classes_called(name, past)}
         return self.classes.get(numbers.pop(), name) if len(numbers) == 1 else name
+
+    def is_unchecked(self, image: str) -> bool:
+        """Whether its answer was given to a search's hit, and has not been asked for since."""
+        return image in self.replies and self.replies[image].origin == "found"
 
     def was_answered_here(self, image: str) -> bool:
         """Whether its label was given in this work folder, and did not merely come from a file."""
@@ -166,7 +175,19 @@ class WorkRecord:
             tested = estimate
         if tested:
             self.period.history[labels] = tested
-        self.offers.update({image: Forecast(*forecast) for image, forecast in offers.items()})
+        for image, forecast in offers.items():
+            if image in self.seen or image not in self.new_hits:
+                self.offers[image] = Forecast(*forecast)
+
+    def _on_hits(self, images: list[str], unprompted: bool = False) -> None:
+        """A person picks among hits, so none tests the model until a later round offers it.
+
+        Their offers may stand if answers to hits will be marked as `unprompted`.
+        """
+        self.hits.update(images)
+        for image in () if unprompted else images:
+            self.new_hits.add(image)
+            self.offers.pop(image, None)
 
     def _on_answers(self, origin: Origin, new_classes: list[str], answers: list[Event]) -> None:
         """Adding classes is this event too, so one undo takes back an answer and its new class."""
@@ -179,7 +200,9 @@ class WorkRecord:
             self.next_number += 1
         for one in answers:
             image, answer = one["image"], one["answer"]
-            if origin == "offered" and image in self.offers and image not in self.seen:
+            is_offered = origin == "offered" and image in self.offers
+            is_a_hit = image in self.hits and origin != "brought" and not is_offered
+            if is_offered and image not in self.seen:
                 self.trials[image] = self.offers[image]
                 if answer >= self.next_number - len(new_classes):
                     self.audited_classes.add(answer)
@@ -189,10 +212,17 @@ class WorkRecord:
             is_second = earlier and earlier.answer != Answer.SKIP and answer < earlier.classes
             first = earlier.first if earlier and is_second else answer
             is_confirmed = self.answer(image) == answer
-            self._reply(image, Reply(answer, is_confirmed, origin, first, self.next_number))
+            reply = Reply(answer, is_confirmed, origin, first, self.next_number)
+            if not is_a_hit or answer == Answer.SKIP:
+                self._reply(image, reply._replace(as_a_hit=earlier and earlier.as_a_hit))
+            elif not is_confirmed:  # To repeat an answer in bulk is no second look.
+                self._reply(image, reply._replace(origin="found", as_a_hit=answer))
             if origin == "brought":
                 self.brought[image] = one
+        if answers:
+            self.new_hits.clear()
         if origin == "brought":
+            self.has_names |= len(self.classes) > 1 and self.replies.keys() <= self.brought.keys()
             self._forget_steps()  # The command would only bring them again.
 
     def _on_rename(self, number: int, name: str) -> None:

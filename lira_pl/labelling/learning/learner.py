@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from lira_pl.adapters.task import QUERIES_PER_BATCH, Features
-from lira_pl.labelling.learning import leads
+from lira_pl.labelling.learning import leads, naming
 from lira_pl.labelling.learning.estimate import Calibration, Estimate, Trials
 from lira_pl.labelling.learning.geometry import Geometry
 from lira_pl.labelling.learning.herding import Herd
@@ -22,6 +22,7 @@ from lira_pl.labelling.learning.suspects import Agreements, Suspects
 from lira_pl.matrices import dots
 
 UNLABELLED, SKIPPED = -1, -2
+FEWEST_CLASSES = 2  # With fewer, there is nothing to guess.
 
 # One suggestion in so many is random, which tests the confident guesses too. Once the target seems
 # to be met, that test is most of what is missing.
@@ -139,10 +140,13 @@ class Learner:
         agreements: Agreements | None = None,
         answers: Tensor | None = None,
         predating: Mapping[int, list[int]] | None = None,
+        found: Agreements | None = None,
+        has_names: bool = True,
     ) -> Assessment:
         """`labels` teach the model. `answers` may hold more, which only need no guess.
 
         `predating` lists, for each class that came late, the rows that were answered before it.
+        `found` are the answers to hits of a search. Without `has_names`, a class may be missing.
         """
         answers, other = labels if answers is None else answers, text_logits.shape[1]
         rows, stand_ins = self._distinct(labels != UNLABELLED)
@@ -154,7 +158,8 @@ class Learner:
             scores.final[:, other] = scores.final.amin(1) - 1
         expected = scores.final.argmax(1)
         signs = leads.signs(scores, expected, rows, taught, self.geometry)
-        expected_leads = leads.weigh(signs)
+        has_guesses = other >= FEWEST_CLASSES
+        expected_leads = leads.weigh(signs) if has_guesses else torch.zeros(len(labels))
 
         # Where a skip is expected, the guess is the best class, and is at best even odds.
         near_a_skip = self._is_nearest_to_a_skip(labels, rows[taught == other])
@@ -169,6 +174,7 @@ class Learner:
         probabilities = _probabilities(scores.final, guesses, confidence)
         known, agreed = rows[labels[rows] != SKIPPED], agreements or Agreements.of([])
         suspects = Suspects.of(scores.final, probabilities, labels, known, agreed)
+        suspects = suspects.with_found(probabilities, labels, found) if found else suspects
         late = predating or {}
         suspects = suspects.with_outdated(self.geometry.points, labels, late)
         others, clumps = self.size - int(set_aside.sum()), self._erring_together(guesses, answers)
@@ -182,11 +188,17 @@ class Learner:
         )
         outcomes = answers.where(~askable, guesses).masked_fill(set_aside, SKIPPED)
         pile = slice(self.size)
+        sought = late if has_names else naming.late_classes(late)
         search = Search.of(
-            scores.final[pile], text_logits[pile], outcomes[pile], askable[pile], late
+            scores.final[pile], text_logits[pile], outcomes[pile], askable[pile], sought
         )
+        doubt, missing = (-expected_leads).sigmoid(), _FEWEST_TRIALS - len(trials.leads)
+        if not has_guesses:
+            doubt, missing = naming.even_doubt(len(labels), self.seed + len(rows)), _FEWEST_TRIALS
+        elif not has_names:
+            doubt += naming.doubt_of_unmet(self.geometry.points, rows, taught)
+            missing = max(missing, naming.trials_missing(trials, late))
         # Any change redraws the regions, so after the trials only those of new images need a visit.
-        missing = _FEWEST_TRIALS - len(trials.leads)
         unvisited = self.regions.unvisited(
             askable[: self.size], None if missing > 0 else self.added
         )
@@ -197,7 +209,7 @@ class Learner:
             guesses=guesses,
             signs=signs,
             leads=log_odds,
-            doubt=(-expected_leads).sigmoid(),
+            doubt=doubt,
             probabilities=probabilities,
             suspects=suspects.rows,
             askable=askable,
@@ -273,6 +285,7 @@ class Learner:
 def _probabilities(scores: Tensor, guesses: Tensor, confidence: Tensor) -> Tensor:
     """The runners-up share what the guess leaves, and none of them may pass it."""
     shares = (leads.SHARPNESS * scores).scatter(1, guesses[:, None], -math.inf).softmax(1)
+    shares = shares.nan_to_num()  # A lone outcome has no runner-up.
     second = shares.amax(1)
     confidence = torch.maximum(confidence, second / (1 + second) + 1e-4)[:, None]
     return (shares * (1 - confidence)).scatter_(1, guesses[:, None], confidence)

@@ -39,7 +39,7 @@ class Search(NamedTuple):
         is_small = sizes < _SMALL * sizes.sum().clamp(min=1) / classes
         is_small[list(late)] = True
         small = is_small.nonzero()[:, 0]
-        if not len(small):
+        if not len(small) or classes == 1:
             return cls([], [])
         members = outcomes[:, None] == small
         labels = (members & ~askable[:, None]).sum(0)

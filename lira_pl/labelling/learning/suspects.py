@@ -4,6 +4,9 @@ An answer that only agreed with the guess may have been given without a look. If
 share ρ of the cards, the odds that such an answer is wrong are ρ times the model's odds against it.
 The likeliest are asked again, and those that the person then overturns show what ρ is.
 
+The hits of a search are answered in bulk, and wrong ones among them support one another, so the
+model cannot judge them. Some are asked again, and the share that is overturned stands for the rest.
+
 An answer is also outdated if its image belongs to a class that was added later.
 """
 
@@ -22,6 +25,8 @@ _SUSPECT_ODDS, _SUSPECT_MARGIN = 0.02, 0.9
 _MOST_AGAINST = 5.0  # The tempered odds against an answer go no higher.
 _WORTH_ASKING = 0.25  # The chance of being wrong at which an agreement is asked again.
 _CHECKED_EVERY = 15  # Even of a person who seems careful, one in so many is, if it looks doubtful.
+# One answer to a hit in so many is asked again, and all are while this share has been overturned.
+_HITS_CHECKED_EVERY, _TOO_MANY_WRONG_HITS = 8, 0.05
 
 
 class Agreements(NamedTuple):
@@ -74,6 +79,22 @@ class Suspects(NamedTuple):
         # A second look is missed as often as a first, so some that were upheld are wrong too.
         unnoticed = float(wrong.sum()) + min(unseen, 1) * agreed.overturned
         return cls(found[odds[found].argsort()], min(unseen, 1), unnoticed)
+
+    def with_found(self, probabilities: Tensor, labels: Tensor, found: Agreements) -> "Suspects":
+        """The least likely and the random take turns. The former can only raise the share."""
+        if not found.unchecked:
+            return self
+        rows, checked = torch.tensor(found.unchecked), found.overturned + len(found.upheld)
+        share = found.overturned / (checked + 1)
+        due = (checked + len(rows)) // _HITS_CHECKED_EVERY - checked
+        least_likely = rows[probabilities[rows, labels[rows]].argsort(stable=True)]
+        shuffled = rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(checked))]
+        order = [*dict.fromkeys(torch.stack([least_likely, shuffled], 1).flatten().tolist())]
+        asked = rows.new_tensor(order if share >= _TOO_MANY_WRONG_HITS else order[: max(due, 0)])
+        return self._replace(
+            rows=torch.cat([self.rows, asked[~torch.isin(asked, self.rows)]]),
+            unnoticed=self.unnoticed + share * len(rows),
+        )
 
     def with_outdated(
         self, points: Tensor, labels: Tensor, predating: Mapping[int, list[int]]

@@ -7,6 +7,7 @@ reply is the whole screen as it now is. So a tab neither keeps nor acts on what 
 import asyncio
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel, StrictInt, StrictStr
@@ -19,9 +20,10 @@ from lira_pl.labelling.labeller import Labeller
 from lira_pl.labelling.web.finish import finish, unquoted
 from lira_pl.labelling.web.screen import ROUND, Json, Screen
 from lira_pl.sources.names import tidy
+from lira_pl.sources.search_index import is_words
 
 _PATIENCE = 1.0  # Seconds that a round waits for a refit, before it takes the model as it was.
-_BROWSED_AT_ONCE = 60
+_BROWSED_AT_ONCE, _HITS_AT_ONCE = 60, 30
 
 
 class Tab(BaseModel):
@@ -57,7 +59,7 @@ class Page:
 
     async def why(self, id: int) -> Json:
         likeliest, nearest = self._screen.why(self.picture(id))
-        return {"likeliest": likeliest, "nearest": [self._card(one, False) for one in nearest]}
+        return {"likeliest": likeliest, "nearest": [self._card(one, True) for one in nearest]}
 
     async def screen(self, tab: Tab, refit: bool) -> Json:
         if refit:
@@ -78,6 +80,25 @@ class Page:
         found = [one for one in self._screen.browse(number, other) if one not in shown]
         reply = await self._reply(tab, found[:_BROWSED_AT_ONCE])
         return reply | {"has_more": len(found) > _BROWSED_AT_ONCE}
+
+    async def search(self, tab: Tab, query: StrictInt | StrictStr, more: bool) -> Json:
+        """For words, or for more like the image with this id. It does not wait for a large pile."""
+        await self._catch_up()
+        pile, tab.browsing = self._screen.pile, True
+        wanted = query if isinstance(query, str) else Path(self.picture(query).name)
+        is_in_pile = isinstance(wanted, Path) and pile.listing.find(wanted) is not None
+        if not (is_in_pile or is_words(wanted)):  # No request names a file.
+            raise LiraError("Search for words, or press M on one of the pile's images.")
+        shown = set(map(self.picture, tab.shown if more else ()))
+        best = await asyncio.to_thread(pile.find, wanted, len(shown) + _HITS_AT_ONCE + 1)
+        found = [one for one in best if one not in shown]
+        self.labeller.note_hits(hits := found[:_HITS_AT_ONCE], unprompted=True)
+        reply = await self._reply(tab, hits) | {"has_more": len(found) > len(hits)}
+        if pile.rest:
+            await asyncio.to_thread(self.labeller.intake.grow, None, wait=False)
+            searched = f"Searched {pile.listed:,} of {pile.images:,} images."
+            reply["notice"] = f"{searched} Search again once the others have been read."
+        return reply
 
     async def moves(self, tab: Tab) -> Json:
         """Look for images that the person has dragged to another of the sorted folders."""
@@ -150,6 +171,8 @@ class Page:
         return await self._reply(tab)
 
     async def audit(self, tab: Tab) -> Json:
+        await self._catch_up()
+        self._screen.snapshot.require_guesses()
         unread = len(self.labeller.pile.rest)
         wait = f" It must first encode the pile's other {unread:,} images." if unread else ""
         _ask(

@@ -52,7 +52,7 @@ class Screen:
     def waiting(self) -> list[Picture]:
         """The suggested images that still need an answer."""
         queue = self._pictures(self._queue)
-        return [one for one in queue if self.answer(one) is None or self._is_doubted(one)]
+        return [one for one in queue if self._settled(one) is None or self._is_doubted(one)]
 
     def browse(self, number: int, other: int | None) -> list[Picture]:
         if number not in self._names or other not in (*self._names, None):
@@ -69,15 +69,17 @@ class Screen:
     def card(self, picture: Picture, browsing: bool) -> Json:
         snapshot, is_tested = self.snapshot, bool(self.snapshot.estimate)
         row = self.pile.firsts[picture.digest]
-        is_blind = snapshot.evidence.audit and not browsing  # A guess would sway the answer.
-        likeliest = snapshot.assessment.probabilities[row].topk(_LIKELIEST).indices.tolist()
+        # In an audit, a guess would sway the answer.
+        is_blind = not snapshot.has_guesses or (snapshot.evidence.audit and not browsing)
+        ranked = snapshot.assessment.probabilities[row].argsort(descending=True)
+        likeliest = ranked[:_LIKELIEST].tolist()
         return {
             "name": picture.name,
             "guess": None if is_blind else snapshot.evidence.numbers[snapshot.guesses[row]],
             "likeliest": [] if is_blind else [snapshot.evidence.numbers[at] for at in likeliest],
             "confidence": float(snapshot.confidence[row]) if is_tested else None,
             "unsure": browsing and is_tested and int(snapshot.decisions[row]) == UNSURE,
-            "answer": self.answer(picture),
+            "answer": self.answer(picture) if browsing else self._settled(picture),
             "doubted": self._is_doubted(picture),
         }
 
@@ -89,6 +91,11 @@ class Screen:
             [(self._numbers[name], chance if is_tested else None) for name, chance in likeliest],
             [one for one in self._pictures(nearest) if self.answer(one) is not None],
         )
+
+    def _settled(self, picture: Picture) -> int | None:
+        """An audit asks anew about an image that was only answered as a hit."""
+        is_asked = self.snapshot.evidence.audit and self.record.is_unchecked(picture.digest)
+        return None if is_asked else self.answer(picture)
 
     def _pictures(self, rows: Iterable[int]) -> list[Picture]:
         return [self.pile.pictures[row] for row in rows]

@@ -88,12 +88,21 @@ const nextRound = () => load(async () => {
   hasShownSkips = record.status.blocked_by_skips;
 });
 
-const browse = (part, other = null) => load(() =>
-  send("browse", { number: part, other, more: false }, ({ found, has_more }) => showCards(found, { part, other, has_more })));
+const list = (path, asked, browsed) => load(() =>
+  send(path, { ...asked, more: false }, ({ found, has_more }) => showCards(found, { ...browsed, path, asked, has_more })));
+const browse = (part, other = null) => list("browse", { number: part, other }, { part, other });
+const findLike = (card = view.cards[view.cursor]) => card && list("search", { query: card.id }, { like: card.name });
+
+$("finder").onsubmit = (event) => {
+  const words = $("query").value;
+  event.preventDefault();
+  $("query").blur();
+  act(() => list("search", { query: words }, { words }));
+};
 
 const showMore = () => load(async () => {
   const { browsed, cards: { length } } = view;
-  await send("browse", { number: browsed.part, other: browsed.other, more: true }, ({ found, has_more }) => {
+  await send(browsed.path, { ...browsed.asked, more: true }, ({ found, has_more }) => {
     addCards(found);
     browsed.has_more = has_more;
   });
@@ -189,6 +198,7 @@ const actions = {
   "select": toggleSelected,
   "enlarge": toggleLarge,
   "shrink": toggleLarge,
+  "alike": findLike,
   "previous": () => move(-1, 0),
   "next": () => move(1, 0),
   "why-button": () => { $("why").hidden = !$("why").hidden; },
@@ -218,6 +228,7 @@ const keys = {
   "enter": actions.confirm,
   "n": actions.none,
   "s": actions.skip,
+  "m": () => findLike(),
   "v": actions.enlarge,
   "w": actions["why-button"],
   "z": ({ shiftKey }) => reverse(shiftKey ? "redo" : "undo"),
@@ -248,12 +259,14 @@ document.addEventListener("keydown", (event) => {
   const isCovered = document.querySelector("dialog[open]") || event.defaultPrevented;
   const focused = event.target.closest("#app button"), isPressing = focused && (key === "enter" || key === " ");
   const isBrowsers = event.altKey || ((event.ctrlKey || event.metaKey) && key !== "z");
-  const isOurs = key === "/" || number != null || Object.hasOwn(keys, key);
+  const isOurs = key === "/" || key === "f" || number != null || Object.hasOwn(keys, key);
+  if (event.target === $("query")) return key === "escape" && $("query").blur();
   if (!isOurs || $("app").hidden || isCovered || isPressing || isBrowsers) return;
   event.preventDefault();
   focused?.blur();
   if ((focused && key === "escape") || (event.repeat && !key.startsWith("arrow"))) return;
   if (key === "/") search();
+  else if (key === "f") $("query").select(); // At once, as the words would be taken for keys.
   else act(() => (number == null ? keys[key](event) : answer(number)));
 });
 

@@ -43,7 +43,7 @@ export function chooseClass({ title, numbers, cards = [] }, chosen) {
   };
   $("chooser-title").textContent = title;
   $("chosen-for").replaceChildren(...cards.slice(0, MOST_PICTURES).map(picture));
-  $("search").value = "";
+  Object.assign($("search"), { value: "", placeholder: cards.length ? "Type a class, or a new name" : "" });
   $("search").oninput = search;
   $("search").onkeydown = (event) => {
     if (event.isComposing || !$("chooser").open) return; // It keeps the focus a moment longer.

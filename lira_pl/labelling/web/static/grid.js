@@ -72,6 +72,7 @@ function drawCard(card) {
 function badgeOf(card) {
   if (card.sent != null) return ["Saving…", "plain"];
   if (card.moved != null) return ["You moved it here", "warning"];
+  if (card.doubted && current(card.guess) === card.answer) return ["Is this right?", "warning"];
   if (card.doubted && current(card.guess) != null) return [`Or ${nameOf(current(card.guess))}?`, "warning"];
   if (card.answer != null) return ["✓ Saved", "saved"];
   if (hasChanged(card)) return [`Was ${nameOf(current(card.first))}`, "warning"];

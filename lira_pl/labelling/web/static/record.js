@@ -8,7 +8,8 @@ const NAMES = new Map([[NONE_OF_THESE, "None of these"], [SKIPPED, "Skipped"], [
 
 export const record = { revision: 0 };
 
-// A round, or else what is browsed: a `part` of the pile, perhaps with an `other`, or the `moves`.
+// A round, or else what is browsed: a `part` of the pile, perhaps with an `other`, the hits
+// of some `words` or of what is `like` an image, or the `moves`.
 export const view = { cards: [], cursor: 0, selected: new Set(), large: false, browsed: null };
 
 export const nameOf = (answer) => (typeof answer === "string" ? answer : record.names.get(answer));
