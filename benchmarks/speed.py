@@ -21,6 +21,7 @@ from benchmarks.commands import enlarge_bank
 from benchmarks.encoding import show
 from benchmarks.timing import command, processor, script, timed
 from lira_pl import create_adapter
+from lira_pl.adapters import TowerAdapter
 from lira_pl.adapters.algebra import unit
 from lira_pl.adapters.lira import student_t
 from lira_pl.configs import shipped
@@ -71,12 +72,13 @@ def fits(arguments, scratch):
 
 
 def everything(arguments, scratch):
-    """Every method that needs neither an encoder adapter nor unlabelled images."""
+    """Every method that needs no towers, no encoder adapter and no unlabelled images."""
     adapters = {name: create_adapter(name) for name in shipped("methods")}
     methods = [
         name
         for name, adapter in adapters.items()
         if not (adapter.needs_adapted or adapter.learns_from_unlabelled)
+        if not isinstance(adapter, TowerAdapter)
     ]
     bank = arguments.banks / "eurosat-RN50.npz"
     seconds, _ = command(

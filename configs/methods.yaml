@@ -26,6 +26,10 @@ taskres: {class: lira_pl.adapters.baselines.taskres.TaskRes}
 crossmodal: {class: lira_pl.adapters.baselines.crossmodal.CrossModal}
 lp++: {class: lira_pl.adapters.baselines.lp_plus_plus.LpPlusPlus}
 bayes-adapter: {class: lira_pl.adapters.baselines.bayes_adapter.BayesAdapter}
+clip-adapter: {class: lira_pl.adapters.baselines.clip_adapter.ClipAdapter}
+
+coop: {class: lira_pl.adapters.baselines.coop.Coop}
+clip-lora: {class: lira_pl.adapters.baselines.clip_lora.ClipLora}
 
 tip: {class: lira_pl.adapters.baselines.tip.Tip}
 tip-f: {class: lira_pl.adapters.baselines.tip_f.TipF}

@@ -1,7 +1,7 @@
 """Drawing the few-shot episodes of one dataset."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lira_pl.adapters import Features, Task
+from lira_pl.adapters import Adapter, Features, Task, TowerAdapter
 from lira_pl.adapters.recipes import Recipe
 from lira_pl.adapters.task import take
 from lira_pl.datamodules.query_sets import Classes, QuerySet, class_range, shifted_sets
@@ -83,6 +83,15 @@ class EpisodeSampler:
         """Some methods have another form for episodes that come with unlabelled images."""
         return recipe if self.unlabelled == "none" else recipe.with_unlabelled()
 
+    def require_raw_inputs(self, kind: type[Adapter]) -> None:
+        """Refuse a bank, if the method needs what only images or a named backbone can give."""
+        if issubclass(kind, TowerAdapter):
+            raw = self.source.raw_inputs
+            kind.require_raw_inputs(self.source.name, raw)
+            for queries in self.query_sets["test"]:
+                pictures = queries.source.splits["test"].pictures
+                kind.require_raw_inputs(queries.name, raw and replace(raw, pictures=pictures))
+
     def encode_share(self, rank: int, ranks: int, splits: Sequence[str] = ("test",)) -> None:
         """Do one process's part of the encoding that `setup` needs."""
         source = self.source
@@ -145,6 +154,7 @@ class EpisodeSampler:
         support = largest.take(np.isin(largest.rows, self.support_rows(shots, seed)))
         labels = support.labels
         support = support.take(noisy_order(labels, self.options.label_noise, seed))
+        raw = source.raw_inputs
         return Task.build(
             support.view_features,
             labels,
@@ -155,6 +165,7 @@ class EpisodeSampler:
             groups=train.groups[support.rows] if train.has_groups else None,
             validation=self.labelled("val") if self.with_validation else None,
             unlabelled=self._shuffled_test_images() if self.unlabelled == "test" else None,
+            raw=raw and replace(raw, class_names=self.class_names, pictures=support.pictures),
             device=device,
         )
 

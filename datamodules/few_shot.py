@@ -1,8 +1,8 @@
 """One few-shot episode, as a LightningDataModule."""
 
 import os
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -11,8 +11,8 @@ from lightning.pytorch import LightningDataModule
 from pydantic import PositiveInt
 from torch import Tensor
 
-from lira_pl.adapters import Features, Task
-from lira_pl.adapters.task import QUERIES_PER_BATCH, in_batches
+from lira_pl.adapters import Features, Task, TowerAdapter
+from lira_pl.adapters.task import PIXELS, QUERIES_PER_BATCH, take
 from lira_pl.datamodules.episodes import EpisodeSampler, Unlabelled
 from lira_pl.datamodules.query_sets import open_targets
 from lira_pl.errors import LiraError, listed
@@ -34,13 +34,16 @@ class QueryBatches:
     features: Features
     labels: Tensor
     batch_size: int
+    pixels: Callable[[slice], Tensor] | None = None  # Decodes these rows, if they are needed.
 
     def __len__(self) -> int:
         return -(-len(self.labels) // self.batch_size)
 
     def __iter__(self) -> Iterator[tuple[Features, Tensor]]:
-        labels = self.labels.split(self.batch_size)
-        return zip(in_batches(self.features, self.batch_size), labels, strict=True)
+        for start in range(0, len(self.labels), self.batch_size):
+            rows = slice(start, start + self.batch_size)
+            pixels = {PIXELS: self.pixels(rows)} if self.pixels else {}
+            yield {**take(self.features, rows), **pixels}, self.labels[rows]
 
 
 class _Choices(Settings):
@@ -183,6 +186,8 @@ class FewShotDataModule(LightningDataModule):
         trainer, has_validation = self.trainer, "val" in self.source.labels
         if stage == "validate" and not has_validation:
             raise LiraError(f"{self.source.name} has no validation split. Add one, or call `test`.")
+        if adapter := self._tower_adapter:
+            self.sampler.require_raw_inputs(type(adapter))
         validates = has_validation and not (trainer and trainer.limit_val_batches == 0)
         splits = ["val"] * validates if stage in ("fit", "validate") else ["test"]
         if trainer and trainer.world_size > 1:
@@ -215,7 +220,17 @@ class FewShotDataModule(LightningDataModule):
         return self.test_dataloader()
 
     def _batches(self, split: str, index: int = 0) -> QueryBatches:
-        return QueryBatches(*self.sampler.labelled(split, index), self._chosen.batch_size)
+        batches = QueryBatches(*self.sampler.labelled(split, index), self._chosen.batch_size)
+        if not ((adapter := self._tower_adapter) and adapter.reads_pixels()):
+            return batches
+        raw: Any = self.source.raw_inputs
+        items: Any = self.sampler.query_sets[split][index].items
+        return replace(batches, pixels=lambda rows: raw.towers.pixels(items.pictures[rows]))
+
+    @property
+    def _tower_adapter(self) -> TowerAdapter | None:
+        adapter = getattr(self.trainer and self.trainer.lightning_module, "adapter", None)
+        return adapter if isinstance(adapter, TowerAdapter) else None
 
 
 def _as_named(data: Any, otherwise: str) -> str | os.PathLike:

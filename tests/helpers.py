@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from PIL import Image, ImageDraw
 
-from lira_pl.adapters import Task
+from lira_pl.adapters import Task, TowerAdapter, list_adapters
 from lira_pl.adapters.recipes import method_recipes
+from lira_pl.adapters.registry import adapter_class
 from lira_pl.encoders.encoder_adapter import Design, EncoderAdapter
 from lira_pl.encoders.extractor import FeatureExtractor
 from lira_pl.images.picture import Picture
@@ -20,6 +21,8 @@ from lira_pl.sources.reading import read_dataset
 REPOSITORY = Path(__file__).parents[1]
 COLOURS = {"blue": (20, 40, 220), "green": (20, 180, 40), "red": (220, 30, 30)}
 LIRA = [sys.executable, "-m", "lira_pl"]
+# The others need a backbone, and are tested in adapters/test_through_towers.py.
+FEATURE_METHODS = [m for m in list_adapters() if not issubclass(adapter_class(m), TowerAdapter)]
 
 
 def picture(colour, index):

@@ -6,9 +6,8 @@ import torch
 from lira_pl.adapters.lira import student_t
 from lira_pl.adapters.registry import adapter_class
 from lira_pl.adapters.task import moved
-from lira_pl.configs import shipped
 from lira_pl.encoders.extractor import FeatureExtractor
-from tests.helpers import PICTURES, World, both_sets, fitted, rows
+from tests.helpers import FEATURE_METHODS, PICTURES, World, both_sets, fitted, rows
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
@@ -28,7 +27,7 @@ def test_features_equal_the_cpus(backbone, request, tmp_path):
     torch.testing.assert_close(*texts, atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("method", shipped("methods"))
+@pytest.mark.parametrize("method", FEATURE_METHODS)
 def test_adapters_equal_the_cpus(method):
     world = World()
     task, queries = world.task(4, views=2), both_sets(world.draw(5)[0])

@@ -16,11 +16,11 @@ from torch.utils._pytree import tree_leaves
 from lira_pl import FewShotClassifier, hardware
 from lira_pl.adapters.registry import adapter_class
 from lira_pl.adapters.task import moved
-from lira_pl.configs import shipped
-from tests.helpers import World, both_sets, fitted
+from tests.helpers import FEATURE_METHODS, World, both_sets, fitted
 
 GPU = torch.device("cuda:0")
 _FOLLOW_THE_FIRST = {"to", "cpu", "cuda", "copy_", "type_as", "new_tensor", "view_as", "expand_as"}
+_FOLLOW_THE_FIRST |= {"_has_compatible_shallow_copy_type"}  # `Module.to` asks this.
 _INDEXING = {"__getitem__", "__setitem__"}  # A GPU's tensor takes indices from the CPU too.
 
 
@@ -103,7 +103,7 @@ def test_the_pretence_refuses_what_cuda_does(gpu):
             mistake()
 
 
-@pytest.mark.parametrize("method", shipped("methods"))
+@pytest.mark.parametrize("method", FEATURE_METHODS)
 def test_every_method_keeps_to_the_gpu(method, gpu):
     world = World()
     task, queries = world.task(2, views=2, validation=2), both_sets(world.draw(2)[0])

@@ -15,7 +15,7 @@ from lira_pl.adapters import networks
 from lira_pl.adapters.algebra import unit
 from lira_pl.adapters.fitted import Fitted, learned, part, parts
 from lira_pl.adapters.settings import calibrated
-from lira_pl.adapters.task import Features, Task, copied, require_sets
+from lira_pl.adapters.task import Features, Task, copied, in_batches, require_sets, take
 from lira_pl.errors import LiraError
 from lira_pl.matrices import dots
 
@@ -85,6 +85,10 @@ class Adapter(Fitted):
         weights = unit(replace(task, text=text).prototypes)
         return lambda queries: task.logit_scale * dots(unit(queries["original"]), weights)
 
+    def held_out_queries(self, task: Task, rows: Tensor) -> Iterator[Features]:
+        """These support images as batches of queries."""
+        return in_batches(take(task.as_queries, rows))
+
     @classmethod
     def calibrate(cls, pool: Iterable[Any], settings: Mapping[str, Any], **options: Any) -> "Entry":
         """Choose the method's constants on a pool of tasks, keeping `settings` as they are."""
@@ -125,7 +129,7 @@ class Adapter(Fitted):
 
     @classmethod
     def seeded(cls, seed: int) -> AbstractContextManager[None]:
-        return nullcontext() if cls.is_built_in() else _global_generators_from(seed)
+        return nullcontext() if cls.is_built_in() else global_generators_from(seed)
 
     def _fit_afresh(self, fit: Callable[..., Any], /, task: Task, *args: Any, **kwargs: Any) -> Any:
         self._check(task)
@@ -181,7 +185,7 @@ def _can_hold(room: Tensor | None, tensor: Tensor) -> bool:
 
 
 @contextmanager
-def _global_generators_from(seed: int) -> Iterator[None]:
+def global_generators_from(seed: int) -> Iterator[None]:
     """Within this block, the generators of torch, NumPy and Python start from `seed`."""
     generators = [torch.default_generator, *torch.cuda.default_generators]
     torch_states = [generator.get_state() for generator in generators]

@@ -27,6 +27,7 @@ _BOOKKEEPING = {
     *vars(nn.Module()),
     *("__dict__", "_compiled_call_impl", "_is_hf_initialized"),
     *("_constructed_with", "_constructed_names", "_is_blank", "_is_inside_fit", "is_fitted"),
+    *("_towers", "_is_stale"),  # Of a `TowerAdapter`.
 }
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from lira_pl.adapters.base import Adapter
-from lira_pl.adapters.task import Task, in_batches, take
+from lira_pl.adapters.task import Task
 
 FOLDS = 5
 
@@ -25,7 +25,7 @@ class HeldOut(NamedTuple):
             adapter = build()
             adapter.fit(smaller)
             with torch.no_grad():
-                batches = in_batches(take(task.as_queries, held_out))
+                batches = adapter.held_out_queries(task, held_out)
                 logits += [adapter.checked_logits(batch, task.classes) for batch in batches]
             rows.append(held_out)
         return cls(torch.cat(rows), torch.cat(logits))

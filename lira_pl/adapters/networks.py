@@ -19,6 +19,7 @@ Layers = dict[str, Any]
 # and what `rebuilt` raises for a class that has since moved, or in the place of a setting.
 UNSTORABLE = AttributeError, ImportError, LookupError, SyntaxError, TypeError, ValueError
 
+_LOW_RANK = "lira_pl.low_rank"
 _BLANK = vars(nn.Module())
 _HOOKS = _BLANK.keys() - {"training", "_parameters", "_buffers", "_modules"}
 
@@ -70,11 +71,11 @@ def rebuilt(layers: Layers, state: Mapping[str, Any], path: str, owner: type) ->
 
 
 def _class_named(module: str, name: str, *, owner: type) -> type[nn.Module]:
-    """A file may name only adapters, torch's own layers, and classes from its adapter's file."""
-    if module.startswith("lira_pl.adapters."):
+    """A file may name only adapters, torch's layers, LoRA, and classes from its adapter's file."""
+    if module.startswith("lira_pl.adapters.") or module == _LOW_RANK:
         importlib.import_module(module)
     kind = vars(sys.modules[module])[name]
-    is_known = module.startswith("torch.nn.modules.") or module == owner.__module__
+    is_known = module.startswith("torch.nn.modules.") or module in (owner.__module__, _LOW_RANK)
     if not issubclass(kind, nn.Module if is_known else Fitted):
         raise LookupError(name)
     return kind

@@ -1,9 +1,9 @@
 """Everything that an adapter may see."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -13,11 +13,16 @@ from lira_pl.adapters.algebra import class_means, unit
 from lira_pl.adapters.folds import held_out_groups, held_out_images
 from lira_pl.errors import LiraError, listed
 
+if TYPE_CHECKING:
+    from lira_pl.encoders.towers import Towers
+    from lira_pl.images.picture import Picture
+
 # The name of a feature set. "original" is aligned with the text, "adapted" comes from an encoder
 # adapter, and a backbone may add others of any width.
 FeatureSet = str
 Features = Mapping[FeatureSet, Tensor]
 
+PIXELS = "pixels"  # Queries have these too, for a method that trains through the image tower.
 QUERIES_PER_BATCH = 1024  # Enough for fast products, while their scores stay a few megabytes.
 _LEAST_NORM = 1e-12  # torch cannot normalise a shorter vector.
 
@@ -82,6 +87,23 @@ def checked_features(values: np.ndarray, name: str, dimensions: tuple[int, ...])
 
 
 @dataclass(frozen=True)
+class RawInputs:
+    """What a task's features were made from. Nothing is loaded until it is used."""
+
+    towers: "Towers"
+    class_names: Sequence[str]
+    template: str
+    pictures: "Sequence[Picture]" = ()  # One for each support image, unless they are a bank's.
+    new_class_names: Sequence[str] = ()  # Only `for_new_classes` is given them.
+
+    def take(self, rows: Tensor) -> "RawInputs":
+        if not self.pictures:
+            return self
+        kept = torch.arange(len(self.pictures))[rows.cpu()].tolist()
+        return replace(self, pictures=[self.pictures[row] for row in kept])
+
+
+@dataclass(frozen=True)
 class Task:
     """A few-shot task with C classes and N support images."""
 
@@ -94,6 +116,7 @@ class Task:
     raw_prototypes: bool = False  # Average the templates without normalising them, as CLAP does.
     groups: Tensor | None = None  # N. Near-copies of one image share a number.
     unlabelled: Features | None = None  # M × D: images of these classes that have no label.
+    raw: RawInputs | None = None  # None, if it is not known which backbone made the features.
 
     @classmethod
     def build(
@@ -108,6 +131,7 @@ class Task:
         groups: Tensor | np.ndarray | None = None,
         validation: tuple[Features, Tensor] | None = None,
         unlabelled: Features | None = None,
+        raw: RawInputs | None = None,
         device: torch.device | str = "cpu",
     ) -> "Task":
         """A checked task with a fresh generator. Views and templates may each be left out."""
@@ -133,6 +157,7 @@ class Task:
             raw_prototypes,
             None if groups is None else torch.as_tensor(groups, dtype=torch.long),
             unlabelled,
+            raw,
         ).to(device)
 
     def outline(self) -> dict[str, Any]:
@@ -234,9 +259,8 @@ class Task:
 
     def subset(self, rows: Tensor) -> "Task":
         groups = None if self.groups is None else self.groups[rows]
-        return replace(
-            self, support=take(self.support, rows), labels=self.labels[rows], groups=groups
-        )
+        support, raw = take(self.support, rows), self.raw and self.raw.take(rows)
+        return replace(self, support=support, labels=self.labels[rows], groups=groups, raw=raw)
 
     def folds(self, count: int) -> Iterator[tuple["Task", Tensor]]:
         """Class-balanced cross-validation: yield a smaller task and the rows held out of it.

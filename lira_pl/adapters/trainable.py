@@ -1,9 +1,11 @@
 """Adapters that have parameters and a loss, which Lightning's Trainer or `fit` can train."""
 
+import logging
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 from functools import partial
+from time import perf_counter
 from typing import Any
 
 import torch
@@ -19,8 +21,13 @@ from lira_pl.adapters.fitted import afresh
 from lira_pl.adapters.task import Features, Task, take
 from lira_pl.errors import LiraError
 
+log = logging.getLogger(__name__)
+
 # A LightningModule's hooks, which nothing calls on an adapter, and what an adapter writes instead.
 _IN_PLACE_OF = {"training_step": "loss", "configure_optimizers": "optimizer"}
+
+_TIMED_STEPS = 2  # After the first, which also loads things.
+_LONG_SECONDS = 60  # A training that takes longer says so.
 
 
 @dataclass(eq=False, repr=False)
@@ -34,6 +41,10 @@ class TrainableAdapter(Adapter):
     @abstractmethod
     def prepare(self, task: Task) -> None:
         """Do what needs no gradient, and create the parameters that depend on the task."""
+
+    def epochs_for(self, task: Task) -> int:
+        """The setting, unless a method's schedule depends on the task."""
+        return self.epochs
 
     def training_batches(self, task: Task) -> Iterable[Any]:
         """What each epoch goes through. By default, every view of every image, shuffled."""
@@ -65,8 +76,8 @@ class TrainableAdapter(Adapter):
         with torch.inference_mode(False), torch.enable_grad():
             training = self.begin_training(task)
             optimizer = self.optimizer()
-            scheduler = self.scheduler(optimizer, self.epochs)
-            for epoch in range(self.epochs):
+            scheduler = self.scheduler(optimizer, training.epochs)
+            for epoch in range(training.epochs):
                 training.run_epoch(epoch, optimizer)
                 if scheduler:
                     scheduler.step()
@@ -82,6 +93,7 @@ class TrainableAdapter(Adapter):
                     f"{type(self).__name__} is an adapter, so its `{hook}` would never be called. "
                     f"Write `{ours}` instead."
                 )
+        self._before_prepare(task)
         self.prepare(task)
         self.to(task.text.device)
         if not any(parameter.requires_grad for parameter in self.parameters()):
@@ -90,10 +102,29 @@ class TrainableAdapter(Adapter):
                 "module or an nn.Parameter."
             )
         learning = [module for module in self.modules() if module.training]
-        return Training(self, self.training_batches(task), task.seed, learning)
+        batches = self.training_batches(task)
+        return Training(self, batches, task.seed, learning, self.epochs_for(task))
+
+    def _before_prepare(self, task: Task) -> None:
+        pass
 
     def _build_networks(self, task: Task) -> None:
         self.begin_training(task)
+
+
+class DivisibleBatch:
+    """A batch that is read only when its step comes, so that each process can read a part."""
+
+    def __init__(self, rows: Tensor, read: Callable[[Tensor], Any]):
+        self.rows, self.read = rows, read
+
+    def part(self, rank: int, ranks: int) -> tuple[Any, float]:
+        """With the weight that makes the mean of the parts' losses the whole batch's loss.
+
+        A process that is left no row takes one of no weight, since DDP waits for its gradients.
+        """
+        own = self.rows[rank::ranks]
+        return self.read(own if len(own) else self.rows[:1]), ranks * len(own) / len(self.rows)
 
 
 @dataclass
@@ -107,6 +138,10 @@ class Training:
     source: Iterable[Any]
     seed: int
     learning: list[nn.Module]  # The modules that the adapter has not put in evaluation mode.
+    epochs: int
+    rank: int = 0
+    ranks: int = 1
+    _started: list[float] = field(default_factory=list)  # When each of the first steps did.
 
     def batches(self, epoch: int) -> list[Any]:
         with self.adapter.seeded(hash((self.seed, epoch)) % 2**32):
@@ -121,7 +156,24 @@ class Training:
 
     def loss(self, batch: Any, epoch: int, step: int) -> Tensor:
         with self.adapter.seeded(hash((self.seed, epoch, step)) % 2**32):
-            return self.adapter.loss(batch)
+            if not isinstance(batch, DivisibleBatch):
+                return self.adapter.loss(batch)
+            self._forecast(epoch, step)
+            part, weight = batch.part(self.rank, self.ranks)
+            return weight * self.adapter.loss(part)
+
+    def _forecast(self, epoch: int, step: int) -> None:
+        if len(self._started) > _TIMED_STEPS + 1:
+            return
+        self._started.append(perf_counter())
+        if len(self._started) > _TIMED_STEPS + 1 and not self.rank:
+            left = (self.epochs - epoch) * len(self.batches(epoch)) - step
+            seconds = left * (self._started[-1] - self._started[1]) / _TIMED_STEPS
+            if seconds >= _LONG_SECONDS:
+                name = type(self.adapter).__name__
+                log.warning(
+                    "%s has %d steps to go, which will take %s.", name, left, about(seconds)
+                )
 
     def run_epoch(self, epoch: int, optimizer: Optimizer, counting: Any = None) -> list[Tensor]:
         """Take a step on each batch, and return the losses.
@@ -145,3 +197,10 @@ class Training:
             stepper = counting if counting and not step else optimizer
             stepper.step(partial(find_gradients, batch, step))  # L-BFGS calls it many times.
         return losses
+
+
+def about(seconds: float) -> str:
+    """A forecast, in the largest unit of which it has at least two."""
+    units = {"days": 86400, "hours": 3600, "minutes": 60}
+    unit = next((name for name, length in units.items() if seconds >= 2 * length), "seconds")
+    return f"about {max(2, round(seconds / units.get(unit, 1)))} {unit}"

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 import torch
 from torch import Tensor
+from torch.optim.lr_scheduler import LambdaLR
 
 Batch = TypeVar("Batch")
 Schedule = Callable[[int, int], float]  # The rate, from the epoch and the step within it.
@@ -45,6 +46,12 @@ def cosine(progress: float) -> float:
 def warm_cosine(rate: float, epochs: int) -> Schedule:
     """CLAP's schedule: one epoch of warm-up, then a cosine that is constant within an epoch."""
     return lambda epoch, step: rate * cosine((epoch - 1) / epochs) if epoch else _WARM_UP_RATE
+
+
+def warm_cosine_scheduler(optimizer: torch.optim.Optimizer, rate: float, epochs: int) -> LambdaLR:
+    """For an optimizer that was given this rate."""
+    schedule = warm_cosine(rate, epochs)
+    return LambdaLR(optimizer, lambda epoch: schedule(epoch, 0) / rate)
 
 
 def logit_gradient(logits: Tensor, labels: Tensor) -> Tensor:

@@ -12,7 +12,8 @@ from torch import Tensor
 
 from lira_pl.adapters.held_out import HeldOut
 from lira_pl.adapters.recipes import Recipe, method_recipes
-from lira_pl.adapters.task import Features, Task
+from lira_pl.adapters.task import Features, Task, take
+from lira_pl.adapters.through_towers import TowerAdapter
 from lira_pl.classifier.batches import reference_of_support, reference_of_unseen
 from lira_pl.classifier.decisions.acceptance import Acceptance, certify
 from lira_pl.classifier.decisions.novelty import Novelty
@@ -85,6 +86,12 @@ def choose_recipe(
     if has_unlabelled and not recipe.kind.learns_from_unlabelled:
         raise LiraError(f"{name} cannot learn from unlabelled images. Use {DEFAULT_METHOD}.")
     recipe.kind.require_unlabelled(has_unlabelled)
+    if issubclass(recipe.kind, TowerAdapter) and recipe.kind.reads_pixels():
+        raise LiraError(
+            f"{name} changes the image tower. A saved classifier scores the frozen backbone's "
+            "features, and finds unknown images by them, so it cannot hold this method. Run it "
+            "with `lira train`, or use coop or an --encoder-adapter."
+        )
     if constants and not recipe.constants:
         raise LiraError(
             f"--constants has none for {recipe.name}. Leave it out, or choose another --method."
@@ -125,6 +132,7 @@ def fit_classifier(
         raw_prototypes=data.raw_prototypes,
         groups=_groups_in_order(support),
         unlabelled=data.unlabelled and _only(data.unlabelled, sets),
+        raw=data.raw,
         device=device,
     )
     if not adapter.allows_empty_classes and not task.counts.all():
@@ -134,6 +142,9 @@ def fit_classifier(
             f"Add one, remove the class, or use {DEFAULT_METHOD}."
         )
     adapter.fit(task)
+    if isinstance(adapter, TowerAdapter):  # Fail now, if it cannot score as its file will have to.
+        adapter.attach(None)
+        adapter(take(task.as_queries, slice(1)))
     novelty = Novelty() if len(support) else None
     held_out = novelty.fit(task) if novelty else torch.empty(0)
     read = sets if novelty else adapter.feature_sets

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lira_pl.adapters.task import Features
+from lira_pl.adapters.task import Features, RawInputs
 from lira_pl.classifier.arrays import are_features, feature_rows, feature_table
 from lira_pl.classifier.independence import grouped_together
 from lira_pl.classifier.labels import (
@@ -23,6 +23,7 @@ from lira_pl.classifier.labels import (
 )
 from lira_pl.classifier.training_data import TrainingData
 from lira_pl.encoders.names import canonical_name
+from lira_pl.encoders.prompts import DEFAULT_TEMPLATES
 from lira_pl.errors import LiraError, listed
 from lira_pl.images.picture import report_unreadable
 from lira_pl.images.survey import settled_rules
@@ -117,13 +118,18 @@ class Gatherer:
                 "backbone to the one that made them, or give text_features."
             )
         sets = grouped_together(sets, self.reader.cache) if sets else []
+        towers, templates = self.reader.towers(data.origin), data.templates or self.reader.template
+        template = (templates or DEFAULT_TEMPLATES)[0]
+        # A learned prompt can tell classes apart only if their names differ.
+        distinct = [str(c) if n == NO_NAME else n for c, n in zip(data.classes, names, strict=True)]
         return replace(
             data,
             support=sets[0] if data.support else None,
             validation=sets[-1] if validation else None,
             unlabelled=self._unlabelled(data.origin),
             encoder_adapter=self.reader.loaded_adapter,
-            templates=data.templates or self.reader.template,
+            templates=templates,
+            raw=RawInputs(towers, distinct, template) if towers else None,
             raw_prototypes=self.reader.evaluation_protocol.raw_prototypes,
         )
 

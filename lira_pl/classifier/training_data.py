@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from lira_pl.adapters.task import Features
+from lira_pl.adapters.task import Features, RawInputs
 from lira_pl.encoders.encoder_adapter import EncoderAdapter
 from lira_pl.sources.items import Items
 from lira_pl.sources.origin import FeatureOrigin
@@ -25,3 +25,4 @@ class TrainingData:
     encoder_adapter: EncoderAdapter | None = None
     raw_prototypes: bool = False  # CLAP's rule for averaging a class's prompts.
     templates: list[str] | None = None  # That made `text`, if they are known.
+    raw: RawInputs | None = None  # Without pictures: a classifier's image tower is frozen.

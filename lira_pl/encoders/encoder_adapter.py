@@ -6,6 +6,7 @@ This is the intra-modal overlap correction of Kravets and Namboodiri (2024).
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,6 +18,7 @@ from lira_pl.encoders.backbone import locate_backbone
 from lira_pl.encoders.checkpoint import Checkpoint
 from lira_pl.encoders.names import display_name
 from lira_pl.errors import LiraError
+from lira_pl.low_rank import LowRankUpdate
 from lira_pl.storage.tensor_files import checksum, is_of_kind, load_tensors, save_tensors
 
 KIND, FORMAT_VERSION = "lira-pl encoder adapter", 1
@@ -49,27 +51,13 @@ class Bottleneck(nn.Module):
         return _BRANCH_SCALE * self.up(F.dropout(self.down(h).relu(), _DROPOUT, self.training))
 
 
-class LowRankUpdate(nn.Module):
-    """LoRA (Hu et al., 2022): adds B·A·x to each of attention's query, key and value."""
-
-    beside = "attention"
-
-    def __init__(self, width: int, rank: int):
-        super().__init__()
-        self.a = nn.Parameter(nn.init.kaiming_uniform_(torch.empty(3, rank, width), a=5**0.5))
-        self.b = nn.Parameter(torch.zeros(3, width, rank))
-
-    def forward(self, x: Tensor) -> Tensor:
-        narrow = F.linear(x, self.a.flatten(0, 1)).chunk(3, -1)
-        return torch.cat([F.linear(*pair) for pair in zip(narrow, self.b, strict=True)], -1)
-
-
 class EncoderAdapter(nn.Module):
     """One layer for each block. Untrained, it leaves every feature exactly as it was."""
 
     def __init__(self, design: Design):
         super().__init__()
-        layer = Bottleneck if design.kind == "bottleneck" else LowRankUpdate
+        low_rank = partial(LowRankUpdate, spread=design.size**-0.5)
+        layer = Bottleneck if design.kind == "bottleneck" else low_rank
         self.design = design
         self.layers = nn.ModuleList(layer(design.width, design.size) for _ in range(design.depth))
 

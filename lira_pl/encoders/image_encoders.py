@@ -22,6 +22,10 @@ from lira_pl.hardware import inference
 _CPU_BATCH, _GPU_BATCH = 4, 64  # A small batch stays in a CPU's cache. A GPU needs a large one.
 
 
+def batch_size_on(device: torch.device) -> int:
+    return _CPU_BATCH if device.type == "cpu" else _GPU_BATCH
+
+
 class ImageTower:
     """A checkpoint's image tower. Its design is kept in the cache, and its weights load late."""
 
@@ -91,8 +95,7 @@ class PixelEncoder(nn.Module):
 
     @cached_property
     def batch_size(self) -> int:
-        is_on_cpu = next(chain(self.buffers(), self.parameters())).is_cpu
-        return _CPU_BATCH if is_on_cpu else _GPU_BATCH
+        return batch_size_on(next(chain(self.buffers(), self.parameters())).device)
 
     def forward(self, pixels: Tensor) -> dict[str, Tensor]:
         """N × H × W × 3 bytes to N × D features, by the name of their set."""

@@ -22,6 +22,7 @@ from lira_pl.datamodules.episodes import EpisodeSampler
 from lira_pl.datamodules.few_shot import FewShotDataModule
 from lira_pl.datamodules.query_sets import open_targets
 from lira_pl.errors import LiraError, listed
+from lira_pl.experiments.forecast import Forecast
 from lira_pl.experiments.run_config import chosen_recipes, input_paths, resolved_config
 from lira_pl.hardware import adapter_device
 from lira_pl.modules.checkpoints import CHECKPOINT_KEY
@@ -132,7 +133,10 @@ class EpisodeGrid:
             log.warning("%s of %s. Do not choose by the test figures.", message, listed(choosing))
         support = SupportOptions.of(settings)
         targets = open_targets(source, data, settings.test_data or ())
-        return EpisodeSampler(source, settings.shots, settings.seeds, *options, support, targets)
+        sampler = EpisodeSampler(source, settings.shots, settings.seeds, *options, support, targets)
+        for recipe in self.recipes:
+            sampler.require_raw_inputs(recipe.kind)
+        return sampler
 
     def _choosing(self) -> list[str]:
         """The methods to score on validation: those with several settings, or a sweep's trial."""
@@ -204,6 +208,11 @@ class EpisodeGrid:
     def _run_jobs(self, sampler: EpisodeSampler, jobs: Sequence[Job]) -> None:
         if jobs:
             sampler.setup(_splits(jobs))
+        if self.fabric.is_global_zero:
+            forecast = Forecast(sampler, self.device)
+            for job in jobs:
+                forecast.add(job.recipe, job.options, job.shots, job.seed)
+            forecast.announce()
         quiet, collected = not self.fabric.is_global_zero, clock()
         for job in tqdm(jobs, "Episodes", delay=2, mininterval=1, disable=quiet):
             self._run_job(sampler, job)
@@ -221,7 +230,9 @@ class EpisodeGrid:
         if self._trains(recipe):
             folder = self._checkpoints(job)
             saver = TimedCheckpoint(folder, [CHECKPOINT_KEY], _SECONDS_PER_CHECKPOINT)
-            trainer = episode_trainer(self.device, [saver], max_epochs=module.adapter.epochs)
+            adapter: Any = module.adapter
+            epochs = adapter.epochs or adapter.epochs_for(data.task())
+            trainer = episode_trainer(self.device, [saver], max_epochs=epochs)
             trainer.fit(module, datamodule=data, ckpt_path=saver.resumable, weights_only=True)
             trainer.save_checkpoint(saver.file)
         if job.validates:

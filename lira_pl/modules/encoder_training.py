@@ -43,8 +43,7 @@ class EncoderModule(LightningModule):
 
     def on_fit_start(self) -> None:
         tower = self.frozen[0].to(self.device)
-        for layer in tower.blocks.dense_layers():  # Autocast would round them for every batch.
-            layer.to(_ROUNDED.get(self.trainer.precision, torch.float32))
+        tower.blocks.round_weights(_ROUNDED.get(self.trainer.precision, torch.float32))
 
     def on_train_batch_start(self, batch: Batch, index: int) -> None:
         # Dropout then depends on the step alone, so a resumed run ends where an unbroken one does.

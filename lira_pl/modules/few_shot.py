@@ -81,7 +81,7 @@ class FewShotModule(ScoringModule):
     def recipe_as_run(self) -> Recipe:
         """The recipe, with the epochs that a Trainer planned, and where it stopped if not there."""
         recipe, ran = self.recipe, len(self.history)
-        if ran and self._planned_epochs != self.adapter.settings["epochs"]:
+        if ran and self._planned_epochs != self.adapter.settings_in_use["epochs"]:
             recipe = recipe.with_changes({"epochs": self._planned_epochs})
         if ran and ran != self._planned_epochs:
             recipe = replace(recipe, variant=f"{recipe.variant},stopped={ran}".lstrip(","))
@@ -91,6 +91,7 @@ class FewShotModule(ScoringModule):
         """A fold trains for as long as the adapter has, or is about to."""
         recipe = data.sampler.recipe_to_run(self.recipe)
         epochs = self._planned_epochs if self.trainer.state.fn == "fit" else len(self.history)
+        epochs = epochs or self.adapter.settings_in_use.get("epochs", 0)
         return recipe.with_changes({"epochs": epochs}) if self.is_trainable and epochs else recipe
 
     def _record(self, recipe: Recipe) -> None:
@@ -134,7 +135,9 @@ class FewShotModule(ScoringModule):
             self._discards_training = bool(self.history) and self.episode == self.data.episode
             with self._fitting_on(self.data) as task:
                 if isinstance(self.adapter, TrainableAdapter):
-                    self._training = self.adapter.begin_training(task)
+                    training = self.adapter.begin_training(task)
+                    place = self.trainer.global_rank, self.trainer.world_size
+                    self._training, (training.rank, training.ranks) = training, place
                 else:
                     self.adapter.fit(task)
         if not self.is_trainable:
@@ -142,7 +145,7 @@ class FewShotModule(ScoringModule):
             self.placeholder = nn.Parameter(torch.zeros(()))
 
     def training_batches(self) -> Any:
-        """Every process takes the same steps, so the number of processes changes no result."""
+        """Every process has the same batches, and takes the whole or its part of each."""
         training = self._training
         if training and self.automatic_optimization:
             count = len(training.batches(0))
@@ -150,12 +153,12 @@ class FewShotModule(ScoringModule):
         return _EpochBatches(lambda: [torch.empty(0)], 1)
 
     def configure_optimizers(self) -> Any:
-        if not isinstance(self.adapter, TrainableAdapter):
+        if not (training := self._training):
             return torch.optim.SGD([self.placeholder])
         limit = self.trainer.max_epochs or -1  # Lightning's -1 means that there is no limit.
-        self._planned_epochs = limit if limit > 0 else self.adapter.epochs
-        optimizer = self.adapter.optimizer()
-        scheduler = self.adapter.scheduler(optimizer, self._planned_epochs)
+        self._planned_epochs = training.epochs = limit if limit > 0 else training.epochs
+        optimizer = training.adapter.optimizer()
+        scheduler = training.adapter.scheduler(optimizer, self._planned_epochs)
         return [optimizer], [scheduler] if scheduler else []
 
     def on_fit_start(self) -> None:
@@ -196,7 +199,7 @@ class FewShotModule(ScoringModule):
 
     def on_train_epoch_end(self) -> None:
         if self._training and self._losses:
-            loss = float(torch.stack(self._losses).mean())
+            loss = float(self.trainer.strategy.reduce(torch.stack(self._losses).mean()))
             values = {"loss": loss, **self._training.adapter.progress()}
             self.history.append({name: float(value) for name, value in values.items()})
             self._log_exactly({f"train_{name}": v for name, v in self.history[-1].items()})

@@ -13,7 +13,7 @@ from lightning.pytorch import LightningModule
 from lightning.pytorch.utilities import move_data_to_device
 from torch import Tensor
 
-from lira_pl.adapters import Adapter, Features, Task
+from lira_pl.adapters import Adapter, Features, Task, TowerAdapter
 from lira_pl.adapters.base import Scorer
 from lira_pl.adapters.calibrators import PostHoc
 from lira_pl.adapters.recipes import Recipe
@@ -133,6 +133,9 @@ class ScoringModule(LightningModule):
             raise LiraError("The adapter is not fitted. Give the Trainer a FewShotDataModule.")
         elif not self.data and self.trainer.world_size > 1:
             raise LiraError("With several processes, give the Trainer a FewShotDataModule.")
+        if self.data and isinstance(self.adapter, TowerAdapter):
+            raw: Any = self.data.source.raw_inputs
+            self.adapter.attach(raw.towers)  # A checkpoint does not hold them.
         self._calibrate()
         self._draws.manual_seed(_DRAWS_SEED)
         self._metrics, self._scoring_seconds = {}, {}
@@ -260,7 +263,9 @@ class ScoringModule(LightningModule):
         if not self._new_class_logits:
             with torch.inference_mode(False), self.adapter.seeded(data.seed):
                 task = data.task(adapter_device(self.trainer.strategy.root_device))
-                task = replace(task, validation=None).clone()
+                new_names = data.source.class_names[task.classes :]
+                raw = task.raw and replace(task.raw, new_class_names=new_names)
+                task = replace(task, validation=None, raw=raw).clone()
                 text = data.sampler.new_text.to(task.text.device, copy=True)
                 clip = Adapter.for_new_classes(self.adapter, task, text)
                 own = self.adapter.for_new_classes(task, text)
@@ -270,9 +275,9 @@ class ScoringModule(LightningModule):
         return self._new_class_logits
 
     def _own_precision(self) -> AbstractContextManager:
-        """Mixed precision is for a user's networks. It would only spoil a built-in method."""
-        is_built_in = self.adapter.is_built_in()
-        return torch.autocast(self.device.type, enabled=False) if is_built_in else nullcontext()
+        """Mixed precision is for towers and a user's networks. It would spoil other methods."""
+        is_exact = self.adapter.is_built_in() and not isinstance(self.adapter, TowerAdapter)
+        return torch.autocast(self.device.type, enabled=False) if is_exact else nullcontext()
 
     def setup(self, stage: str) -> None:
         if self.trainer.precision in ("64-true", "16-true", "bf16-true"):

@@ -15,6 +15,7 @@ from lira_pl.encoders.encoder_adapter import EncoderAdapter
 from lira_pl.encoders.extractor import FeatureExtractor
 from lira_pl.encoders.names import display_name
 from lira_pl.encoders.prompts import DEFAULT_TEMPLATES
+from lira_pl.encoders.towers import Towers
 from lira_pl.errors import LiraError
 from lira_pl.hardware import choose_device
 from lira_pl.images.rules import PUBLISHED, PixelRules
@@ -95,6 +96,14 @@ class SourceReader(Subsets):
     def origin(self, rules: PixelRules) -> FeatureOrigin:
         """`auto` stays `auto`, so that another machine may choose its own precision."""
         return replace(FeatureOrigin.of(self.extractor, rules), precision=self.precision)
+
+    def towers(self, origin: FeatureOrigin) -> Towers | None:
+        """Those that made features of this origin, if it names them."""
+        extractor = self.loaded_extractor
+        if extractor and extractor.fingerprint in origin.weights:
+            return Towers(extractor.backbone.name, origin.weights, self.cache, extractor.precision)
+        found = origin.locate(self.cache)
+        return Towers(found, origin.weights, self.cache) if found else None
 
     def pixel_rules(self, published: bool) -> PixelRules:
         """Benchmarks and published protocols keep their crop, unless `framing` says otherwise."""

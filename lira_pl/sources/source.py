@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from torch import Tensor
 
+from lira_pl.adapters.task import RawInputs
+from lira_pl.encoders.prompts import DEFAULT_TEMPLATES
 from lira_pl.errors import LiraError, listed
 from lira_pl.images.picture import Picture, report_unreadable
 from lira_pl.images.views import CENTRE, View, augmented_views
@@ -70,6 +72,13 @@ class Source:
     @cached_property
     def logit_scale(self) -> float:
         return self.reader.extractor.logit_scale
+
+    @cached_property
+    def raw_inputs(self) -> RawInputs | None:
+        """With all the training images. None for a bank that names no backbone."""
+        towers, train = self.reader.towers(self.origin), self.splits["train"]
+        template = (self.templates or DEFAULT_TEMPLATES)[0]  # A bank need not have any.
+        return RawInputs(towers, self.class_names, template, train.pictures) if towers else None
 
     @cached_property
     def identity(self) -> dict[str, Any]:

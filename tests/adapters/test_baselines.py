@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from sklearn.kernel_ridge import KernelRidge
 
 from benchmarks.plain import plain_clap
+from lira_pl import create_adapter
 from lira_pl.adapters.algebra import ridge_solve, unit
 from tests.helpers import World, fitted
 
@@ -25,6 +26,25 @@ def case():
 def assert_same_probabilities(adapter, f, logits, tolerance=1e-3):
     ours = adapter.logits({"original": f}).double().log_softmax(1)
     torch.testing.assert_close(ours, logits.double().log_softmax(1), atol=tolerance, rtol=1e-4)
+
+
+def test_clip_adapter(case):
+    (task, f, t, _), blank = case, create_adapter("clip-adapter")
+    blank.begin_training(task)
+    w1, w2 = (weight.detach().requires_grad_() for weight in blank.parameters())
+    assert (w1.shape, w2.shape) == ((12, 48), (48, 12))
+
+    def logits(z):
+        return 100 * unit(0.8 * z + 0.2 * ((z @ w1.T).relu() @ w2.T).relu()) @ t.T
+
+    optimizer = torch.optim.SGD([w1, w2], momentum=0.9)
+    for rate in (1e-5, 0.1, 0.075):
+        optimizer.param_groups[0]["lr"] = rate
+        optimizer.zero_grad()
+        pool = task.support["original"].flatten(0, 1)
+        F.cross_entropy(logits(pool), task.labels.repeat_interleave(2)).backward()
+        optimizer.step()
+    assert_same_probabilities(fitted("clip-adapter:epochs=3", task), f, logits(f))
 
 
 def test_tip(case):

@@ -1,4 +1,4 @@
-"""What holds for every method in configs/methods.yaml."""
+"""What holds for every method in configs/methods.yaml that needs only features."""
 
 import json
 from dataclasses import fields, replace
@@ -11,9 +11,9 @@ from lira_pl.adapters.registry import adapter_class
 from lira_pl.adapters.task import take
 from lira_pl.configs import shipped
 from tests import helpers
+from tests.helpers import FEATURE_METHODS as METHODS
 from tests.helpers import World, both_sets
 
-METHODS = list(shipped("methods"))
 every_method = pytest.mark.parametrize("method", METHODS)
 
 
@@ -61,7 +61,8 @@ def test_contract(method):
     )
 
     state = adapter.state()
-    assert {name.partition(".")[0] for name in state} <= {field.name for field in fields(adapter)}
+    declared = {field.name for field in fields(adapter)} | {"made_by_fit", "task_outline"}
+    assert {name.partition(".")[0] for name in state} <= declared
     json.dumps([adapter.settings, [v for v in state.values() if not torch.is_tensor(v)]])
     restored = type(adapter)(**adapter.settings)
     restored.load_state(state)

@@ -16,9 +16,17 @@ from lira_pl import FewShotClassifier, LiraError
 from lira_pl.adapters.registry import adapter_class
 from lira_pl.classifier.contact_sheet import ContactSheet
 from lira_pl.classifier.decisions.acceptance import certify
-from lira_pl.configs import shipped
 from lira_pl.images.rules import PixelRules
-from tests.helpers import COLOURS, World, picture, rows, run, write_bank, write_shapes
+from tests.helpers import (
+    COLOURS,
+    FEATURE_METHODS,
+    World,
+    picture,
+    rows,
+    run,
+    write_bank,
+    write_shapes,
+)
 
 
 @pytest.fixture
@@ -87,7 +95,7 @@ def test_scikit_learn_tools_work_on_features():
 
 @pytest.mark.usefixtures("no_report")
 @pytest.mark.parametrize(
-    "method", [m for m in shipped("methods") if not adapter_class(m).learns_from_unlabelled]
+    "method", [m for m in FEATURE_METHODS if not adapter_class(m).learns_from_unlabelled]
 )
 def test_every_method_survives_saving(lira, method):
     lira("adapt --shots 1 --method", method, "--data", write_bank(Path("toy.npz"), adapted=True))

@@ -62,10 +62,17 @@ class Dense(nn.Module):
         bias = None if self.bias is None else self.bias.to(self.fused_dtype)
         return onednn.pack_linear(self.weight.to(self.fused_dtype)), bias
 
+    @cached_property
+    def _packed_both_ways(self) -> tuple[Tensor, Tensor]:
+        """In bfloat16, laying a weight out takes longer than its product with a few prompts."""
+        return onednn.pack_linear(self.weight), onednn.pack_linear(self.weight.T.contiguous())
+
     def _product(self, x: Tensor) -> Tensor:
+        if x.requires_grad and x.dtype == torch.bfloat16 and onednn.usable(x.device, x.dtype):
+            return _FrozenLinear.apply(x, *self._packed_both_ways, self.bias)
         is_trained = x.requires_grad and x.dtype == torch.float32
         if is_trained and onednn.usable(x.device) and not torch.is_autocast_enabled("cpu"):
-            return _FrozenLinear.apply(x, self.weight, self.bias)
+            return _FrozenLinear.apply(x, self.weight, self.weight.T, self.bias)
         return F.linear(x, self.weight, self.bias)
 
 
@@ -73,13 +80,15 @@ class _FrozenLinear(torch.autograd.Function):
     """oneDNN's product, with the gradient of its input."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        ctx.save_for_backward(weight)
+    def forward(
+        ctx: Any, x: Tensor, weight: Tensor, transposed: Tensor, bias: Tensor | None
+    ) -> Tensor:
+        ctx.transposed = transposed
         return onednn.linear(x, weight, bias)
 
     @staticmethod
-    def backward(ctx: Any, error: Tensor) -> tuple[Tensor, None, None]:
-        return onednn.linear(error, ctx.saved_tensors[0].T), None, None
+    def backward(ctx: Any, error: Tensor) -> tuple[Tensor, None, None, None]:
+        return onednn.linear(error, ctx.transposed), None, None, None
 
 
 class Norm(nn.Module):

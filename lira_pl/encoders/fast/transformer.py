@@ -19,6 +19,8 @@ from lira_pl.encoders.fast.layout import TowerLayout
 _QUICK_GELU_GAIN = 1.702  # QuickGELU(x) = silu(gain·x) / gain, and both factors fold into weights.
 _ALL = slice(None)
 
+Attention = Callable[[Tensor, Tensor, Tensor], Tensor]
+
 # open_clip's names for the parts of a block, and timm's, which are the ones used here.
 _TIMM_NAMES = {
     "transformer.resblocks.": "blocks.",
@@ -62,7 +64,7 @@ class Block(nn.Module):
     def __init__(self, weights: Weights, name: str, layout: TowerLayout):
         super().__init__()
         self.heads, self.is_causal = layout.heads, layout.family == "causal_text"
-        self.attention: Callable[[Tensor, Tensor, Tensor], Tensor] = partial(
+        self.attention: Attention = partial(
             F.scaled_dot_product_attention, is_causal=self.is_causal
         )
         self.attention_norm = Norm(weights, f"{name}.norm1", layout.epsilon)
@@ -71,14 +73,20 @@ class Block(nn.Module):
         self.mlp_norm = Norm(weights, f"{name}.norm2", layout.epsilon)
         self.mlp = Mlp(weights, f"{name}.mlp", layout, weights.get(f"{name}.ls2.gamma"))
 
-    def forward(self, x: Tensor, insert: Any = None, outputs: slice = _ALL) -> Tensor:
-        """`insert` is a layer of an encoder adapter. `outputs` names the tokens that are needed."""
+    def forward(
+        self,
+        x: Tensor,
+        insert: Any = None,
+        outputs: slice | Tensor = _ALL,
+        attention: Attention | None = None,
+    ) -> Tensor:
+        """`insert` is a trained layer. `outputs` names the tokens that are needed."""
         normalised = self.attention_norm(x)
         qkv = self.qkv(normalised)
         if insert and insert.beside == "attention":
             qkv = qkv + insert(normalised.float()).to(qkv.dtype)
         q, k, v = qkv.unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4).unbind()
-        mixed = self.attention(q[:, :, outputs], k, v).transpose(1, 2).flatten(2)
+        mixed = (attention or self.attention)(q[:, :, outputs], k, v).transpose(1, 2).flatten(2)
         h = self.out(mixed, x[:, outputs])
         y = self.mlp(self.mlp_norm(h), h)
         return y + insert(h) if insert and insert.beside == "mlp" else y
@@ -101,6 +109,15 @@ class Blocks(nn.ModuleList):
     def dense_layers(self) -> Iterator[Dense]:
         return (layer for layer in self.modules() if isinstance(layer, Dense))
 
+    def round_weights(self, dtype: torch.dtype) -> None:
+        """For training in mixed precision, where autocast would round them for every batch."""
+        for layer in self.dense_layers():
+            layer.to(dtype)
+        blocks: list[Any] = list(self)
+        if dtype == torch.bfloat16 and blocks[0].qkv.weight.is_cpu and not blocks[0].is_causal:
+            for block in blocks:
+                block.attention = _attention_by_products
+
     def tune(self, dtype: torch.dtype) -> None:
         for layer in self.dense_layers():
             layer.tune(dtype)
@@ -108,6 +125,11 @@ class Blocks(nn.ModuleList):
         if dtype == torch.bfloat16 and onednn.usable(blocks[0].qkv.weight.device, dtype):
             for block in blocks:
                 block.use_bfloat16_kernels()
+
+
+def _attention_by_products(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    """With gradients, in bfloat16 on a CPU, torch's fused attention takes three times as long."""
+    return (q * q.shape[-1] ** -0.5 @ k.mT).softmax(-1) @ v
 
 
 def _scaled(layer: Dense, scale: Tensor | None) -> Dense:

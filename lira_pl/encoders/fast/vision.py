@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from itertools import zip_longest
+from itertools import islice, zip_longest
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -38,8 +39,12 @@ class TunedVisionTransformer(nn.Module):
 
     def forward(self, images: Tensor, inserts: Sequence[nn.Module] = ()) -> dict[str, Tensor]:
         """`inserts` holds an encoder adapter's layers, one for each block, or nothing."""
-        x, middle = self.embedding(images), {}
-        for number, (block, insert) in enumerate(zip_longest(self.blocks, inserts), 1):
+        return self.from_tokens(self.embedding(images), inserts)
+
+    def from_tokens(self, x: Tensor, inserts: Sequence[Any], done: int = 0) -> dict[str, Tensor]:
+        """`x` has been through the first `done` blocks."""
+        middle, layers = {}, enumerate(zip_longest(self.blocks, inserts), 1)
+        for number, (block, insert) in islice(layers, done, None):
             class_token_only = number == len(self.blocks) and not self.tapped
             x = block(x, insert, outputs=slice(1 if class_token_only else None))
             if number in self.tapped or number == len(self.blocks):

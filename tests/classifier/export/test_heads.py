@@ -8,7 +8,6 @@ import pytest
 import torch
 from torch import nn
 
-from lira_pl.adapters import list_adapters
 from lira_pl.classifier.decisions.acceptance import Acceptance
 from lira_pl.classifier.decisions.decide import DECISIONS
 from lira_pl.classifier.decisions.novelty import Novelty
@@ -20,7 +19,7 @@ from lira_pl.classifier.model import Model
 from lira_pl.classifier.model_file import load_model
 from lira_pl.errors import LiraError
 from lira_pl.sources.origin import FeatureOrigin
-from tests.helpers import CPU, REPOSITORY, World, both_sets, fitted
+from tests.helpers import CPU, FEATURE_METHODS, REPOSITORY, World, both_sets, fitted
 
 WIDTH = 8  # As in the stored classifiers.
 STORED = {
@@ -28,7 +27,7 @@ STORED = {
     "none of these": "v2/decisions/classifiers/none-of-these.safetensors",
     "a sorted pile": "v3/classifiers/sorted-pile.safetensors",
 }
-CASES = [*list_adapters(), "a class without images", *STORED]
+CASES = [*FEATURE_METHODS, "a class without images", *STORED]
 
 
 class Heads(nn.Module):
@@ -62,7 +61,7 @@ def answers(tmp_path_factory):
     world = World(width=WIDTH, noise=0.4)
     pile = both_sets(world.draw(8)[0])
     task, sparse = replace(world.task(4), unlabelled=pile), world.task([4, 4, 1, 0])
-    models = {method: model_of(method, task) for method in list_adapters()}
+    models = {method: model_of(method, task) for method in FEATURE_METHODS}
     models["lira-plus"].novelty = Novelty()
     models["lira-plus"].novelty.fit(task)
     models["a class without images"] = model_of("lira-plus", sparse, Novelty())
