@@ -23,6 +23,8 @@ from lira_pl.sources.opening import SourceReader
 from lira_pl.sources.source import Source
 from lira_pl.storage.hashing import fingerprint, plain
 
+_MOST_PICTURES = 128  # In a batch with pixels. A tower would take gigabytes for a thousand.
+
 
 @dataclass(frozen=True, eq=False)
 class QueryBatches:
@@ -225,7 +227,10 @@ class FewShotDataModule(LightningDataModule):
             return batches
         raw: Any = self.source.raw_inputs
         items: Any = self.sampler.query_sets[split][index].items
-        return replace(batches, pixels=lambda rows: raw.towers.pixels(items.pictures[rows]))
+        size = min(batches.batch_size, _MOST_PICTURES)
+        return replace(
+            batches, batch_size=size, pixels=lambda rows: raw.towers.pixels(items.pictures[rows])
+        )
 
     @property
     def _tower_adapter(self) -> TowerAdapter | None:

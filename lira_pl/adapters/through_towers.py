@@ -12,7 +12,7 @@ from torch import Tensor
 
 from lira_pl.adapters.algebra import unit
 from lira_pl.adapters.base import Scorer, global_generators_from, learned
-from lira_pl.adapters.task import PIXELS, Features, RawInputs, Task
+from lira_pl.adapters.task import PIXELS, Features, RawInputs, Task, take
 from lira_pl.adapters.trainable import DivisibleBatch, TrainableAdapter
 from lira_pl.errors import LiraError
 from lira_pl.images.views import View
@@ -74,19 +74,17 @@ class TowerAdapter(TrainableAdapter):
 
     @property
     def towers(self) -> "Towers":
-        return self._attached().on(self.class_weights.device)
-
-    def _attached(self) -> "Towers":
         if self._towers is None:
             raise LiraError(
                 f"{type(self).__name__} runs the backbone in order to score, and no file holds "
                 "that. Score it under a Trainer, with a FewShotDataModule."
             )
-        return self._towers
+        return self._towers.on(self.class_weights.device)
 
     def attach(self, towers: "Towers | None") -> None:
         """Lend it the towers, as after loading a checkpoint, or take them away."""
-        self._refresh()
+        if not towers:
+            self._refresh()  # It is the last chance.
         self._towers, self._is_stale = towers, towers is not None
 
     @classmethod
@@ -121,8 +119,7 @@ class TowerAdapter(TrainableAdapter):
 
     def held_out_queries(self, task: Task, rows: Tensor) -> Iterator[Features]:
         for batch in rows.split(self.batch_size):
-            (queries,) = super().held_out_queries(task, batch)
-            yield self._with_pixels(queries, task, batch.tolist())
+            yield self._with_pixels(take(task.as_queries, batch), task, batch.tolist())
 
     def for_new_classes(self, task: Task, text: Tensor) -> Scorer:
         """The same trained parameters, with the new names."""

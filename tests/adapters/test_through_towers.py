@@ -212,6 +212,27 @@ def test_train_and_eval_agree_under_the_protocols(lira, shapes, vit):
     assert all(row["set80_size"] for row in trained)
 
 
+def test_an_interrupted_train_resumes_to_the_same_results(lira, shapes, vit, monkeypatch):
+    command = (
+        f"train --data shapes --methods clip-lora:epochs=4 --shots 2 --seeds 1 --backbone {vit}"
+    )
+    lira(command, "--out", "whole")
+    ran, run_epoch = [], trainable.Training.run_epoch
+
+    def stopping_once(training, epoch, *others):
+        ran.append(epoch)
+        if ran == [0, 1, 2]:
+            raise LiraError("Stopped.")
+        return run_epoch(training, epoch, *others)
+
+    monkeypatch.setattr(trainable.Training, "run_epoch", stopping_once)
+    monkeypatch.setattr("lira_pl.experiments.grid._SECONDS_PER_CHECKPOINT", 0)
+    lira(command, status=1)
+    lira(command)
+    assert ran == [0, 1, 2, 2, 3]
+    assert without_times("runs/train/results.csv") == without_times("whole/results.csv")
+
+
 def test_train_takes_the_epochs_from_the_shots(lira, shapes, vit):
     lira("train --data shapes --methods coop --shots 1 --seeds 1 --backbone", vit)
     (checkpoint,) = Path("runs/train").rglob("last.ckpt")
