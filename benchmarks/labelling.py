@@ -23,6 +23,7 @@ CASES = {
     "foreign": "5% of the images are from the other piles, and are answered 'none of these'",
     "pairs": "two of the classes, chosen at random",
     "rare": "one class, chosen at random, is cut to 1.5% of the pile",
+    "small": "one class, chosen at random, is cut to 5% of the pile",
     "slips": "5% of the answers are wrong",
     "unseen": "a fifth of the guesses are confirmed without a look",
     "unnamed": "one class, chosen at random, has no name, and its images are skipped",
@@ -32,7 +33,7 @@ CASES = {
     "logistic": "logistic regression, with its least confident guesses first",
 }
 ORDERS = ("random", "least confident")
-SLIPS, UNSEEN, HARD = 0.05, 0.2, 0.1
+SMALL, SLIPS, UNSEEN, HARD = 0.05, 0.05, 0.2, 0.1
 
 
 def staged(pile, piles, case, generator):
@@ -47,6 +48,8 @@ def staged(pile, piles, case, generator):
             return pile.of_two_classes(generator), Person()
         case "rare":
             return pile.with_a_rare_class(chosen, generator), Person()
+        case "small":
+            return pile.with_a_rare_class(chosen, generator, SMALL), Person()
         case "slips":
             return pile, Person(slips=SLIPS)
         case "unseen":

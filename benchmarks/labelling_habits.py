@@ -63,11 +63,10 @@ class Sitting:
         return rows
 
     def label(self, rows, labels):
-        given = (
-            changes.Given(str(row), "", str(int(one)))
-            for row, one in zip(rows, labels, strict=True)
-        )
-        self.record.apply(changes.answers(self.record, given, "offered"))
+        """One at a time, as on the page, where an answer may predate its round's classes."""
+        for row, label in zip(rows, labels, strict=True):
+            given = changes.Given(str(row), "", str(int(label)))
+            self.record.apply(changes.answers(self.record, [given], "offered"))
 
 
 def rounds(known, habit, seed):
@@ -122,7 +121,7 @@ def main():
     parser = parser_of(__doc__)
     about = "\n".join(f"{name}: {text}" for name, text in HABITS.items())
     parser.add_argument("--habits", nargs="+", choices=HABITS, default=HABITS, help=about)
-    parser.add_argument("--cases", nargs="+", choices=("even", "skewed", "rare"), default=["even"])
+    parser.add_argument("--cases", nargs="+", choices=("even", "skewed", "small"), default=["even"])
     arguments = parser.parse_args()
     runs = table(open_piles(arguments), arguments.habits, arguments.cases, arguments.seeds)
     show(runs, ["case", "habit", "pile"])

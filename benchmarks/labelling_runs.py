@@ -81,12 +81,12 @@ class KnownPile:
             )
         return self.take(torch.cat(kept))
 
-    def with_a_rare_class(self, label, generator):
+    def with_a_rare_class(self, label, generator, share=RARE_SHARE):
         rows, others = (
             (self.truth == label).nonzero()[:, 0],
             (self.truth != label).nonzero()[:, 0],
         )
-        number = round(len(others) * RARE_SHARE / (1 - RARE_SHARE))
+        number = round(len(others) * share / (1 - share))
         kept = rows[torch.randperm(len(rows), generator=generator)[:number]]
         return self.take(torch.cat([others, kept]))
 

@@ -101,17 +101,12 @@ def write_suspects_sheet(
 
 
 def write_hits_sheet(
-    path: Path,
-    images: Sequence[str],
-    scores: Sequence[float],
-    rules: PixelRules,
-    table: Path | None,
-    summary: str,
+    path: Path, images: Sequence[str], scores: Sequence[float], rules: PixelRules, summary: str
 ) -> None:
     """A search's hits, the best first."""
     cards = [_Card(one, f"{at + 1}.", f"Score {scores[at]:.3f}") for at, one in enumerate(images)]
     sections = [_Section("hit", None, len(cards), cards)]
-    _write(path, sections, rules, table, _HITS, summary, is_warning=False)
+    _write(path, sections, rules, None, _HITS, summary, is_warning=False)
 
 
 def _card(one: Prediction) -> _Card:

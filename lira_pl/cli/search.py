@@ -37,9 +37,7 @@ def run(settings: Searching) -> None:
         write_hits(settings.out, found, scores)
     if settings.contact_sheet:
         summary = f"The best {len(hits)} of {len(items)} images for: {printable(query)}"
-        contact_sheet.write_hits_sheet(
-            settings.contact_sheet, found.paths, scores, rules, settings.out, summary
-        )
+        contact_sheet.write_hits_sheet(settings.contact_sheet, found.paths, scores, rules, summary)
     if written := [*filter(None, (settings.out, settings.contact_sheet))]:
         print(f"Wrote {listed(written)}: the best {len(hits)} of {len(items)} images.")
     else:
