@@ -36,9 +36,8 @@ def _open(settings: Labelling, progress: Progress | None = None) -> Labeller:
 def _sorting(labeller: Labeller, settings: Labelling) -> tuple[Path | None, bool]:
     """Without --sort-into, the last sorted folder is kept up to date for as long as it exists."""
     copy = False if settings.link else settings.copy_files
-    if copy is None:
-        copy = labeller.record.sorting["copy"] if labeller.record.sorting else True
-    return settings.sort_into or labeller.sorted_folder, copy
+    folder = settings.sort_into or labeller.sorted_folder
+    return folder, labeller.sorts_copies if copy is None else copy
 
 
 def _catch_up(labeller: Labeller, settings: Labelling) -> None:
@@ -78,7 +77,7 @@ def _ask(labeller: Labeller, count: int) -> None:
 
 
 def _serve(settings: Labelling) -> None:
-    with Server(settings.port) as server, progress_bar() as bar:
+    with Server(settings.port, settings.public_url) as server, progress_bar() as bar:
         # Once the encoding starts, so that a mistake in the arguments leaves no dead link behind.
         show_page = cache(lambda: _show_page(server, settings.browser))
 

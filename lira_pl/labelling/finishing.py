@@ -11,6 +11,7 @@ from lira_pl.classifier.model import Prediction
 from lira_pl.classifier.model_file import save_model
 from lira_pl.classifier.outputs import write_predictions
 from lira_pl.errors import LiraError, listed, printable
+from lira_pl.labelling.display import ShownAsText
 from lira_pl.labelling.snapshot import Snapshot
 from lira_pl.labelling.status import Status
 from lira_pl.storage import sorting
@@ -28,7 +29,7 @@ _NO_CLASS = (sorting.UNSURE, sorting.UNKNOWN)
 
 
 @dataclass(frozen=True)
-class Written:
+class Written(ShownAsText):
     status: Status  # Of the pile that the files describe.
     files: list[Path]
     sorted_into: Path | None

@@ -6,8 +6,10 @@ import secrets
 import threading
 import weakref
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, closing
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import torch
 
@@ -32,6 +34,9 @@ from lira_pl.sources.search_index import Query, is_words
 from lira_pl.storage.ledger import LEDGER
 from lira_pl.storage.outputs import claim_output_folder
 from lira_pl.storage.sorting import claim_new_subfolders
+
+if TYPE_CHECKING:
+    from lira_pl.labelling.web.notebook import Cells
 
 log = logging.getLogger(__name__)
 
@@ -110,6 +115,11 @@ class Labeller:
         """The folder that was last sorted into, for as long as it exists."""
         folder = (self.out / last["folder"]).resolve() if (last := self.record.sorting) else None
         return folder if folder and (folder / LEDGER).exists() else None
+
+    @property
+    def sorts_copies(self) -> bool:
+        """Unless the pile was last sorted with links."""
+        return self.record.sorting["copy"] if self.record.sorting else True
 
     def suggest(self, count: int = 10) -> list[Any]:
         """The paths that are most worth labelling next. During an audit, its random draws.
@@ -222,6 +232,15 @@ class Labeller:
     def status(self) -> Status:
         return self.snapshot().status
 
+    def show(self, *, public_url: str | None = None, port: int = 0, height: int = 720) -> None:
+        """Put the page in a notebook's cell, and return at once. It runs until `close`.
+
+        On a remote machine, `public_url` is the address that leads your browser to `port`, such as
+        "https://hub.example.org/user/ann/proxy/{port}/". `height` is in pixels.
+        """
+        self._journal.require_open()
+        self._cells.show(port, public_url, height)
+
     def results(self, top_k: int | None = None) -> list[Prediction]:
         """The rows of `lira predict`. A person's answer has the decision `labelled`."""
         with self._fitting:
@@ -268,6 +287,10 @@ class Labeller:
     def is_current(self, snapshot: Snapshot) -> bool:
         return snapshot.pile is self.pile and snapshot.evidence.revision == self.record.revision
 
+    def unchanging(self) -> AbstractContextManager[object]:
+        """Other threads' answers wait meanwhile. Do not fit inside it."""
+        return self._answering
+
     def offer(self, snapshot: Snapshot, count: int) -> list[int]:
         """The rows to suggest. Their guesses are recorded, for the answers to test."""
         rows = snapshot.suggest(count)
@@ -292,7 +315,7 @@ class Labeller:
         return self._as_given.get(self.pile.place(picture.name), Path(picture.name))
 
     def close(self) -> None:
-        """Let another process use the work folder."""
+        """End the page of `show`, and let another process use the work folder."""
         self._journal.close()
         if hasattr(self, "intake"):
             self.intake.join()
@@ -302,6 +325,12 @@ class Labeller:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    @cached_property
+    def _cells(self) -> "Cells":
+        from lira_pl.labelling.web.notebook import Cells  # The server is slow to import.
+
+        return self._journal.on_close.enter_context(closing(Cells(self)))
 
     def _open(
         self,

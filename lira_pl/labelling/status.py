@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from lira_pl.errors import listed
 from lira_pl.labelling.audit import Certificate
+from lira_pl.labelling.display import ShownAsText
 
 _NAMES_SHOWN = 5
 TOO_FEW_CLASSES = (
@@ -14,7 +15,7 @@ TOO_FEW_CLASSES = (
 
 
 @dataclass(frozen=True)
-class Status:
+class Status(ShownAsText):
     images: int  # Readable ones, as far as is known while the pile is still being read.
     unreadable: int
     labels: int  # Images of the pile that a person has labelled.

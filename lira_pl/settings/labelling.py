@@ -46,7 +46,9 @@ class Labelling(Pixels, ReadOptions, Machine):
     certainty: Fraction = 0.95
     """The probability with which the certificate of --audit holds."""
     port: Annotated[int, Field(ge=0, lt=2**16)] = 0
-    """The page's port on 127.0.0.1. By default, any that is free."""
+    """The page's port. By default, any that is free."""
+    public_url: str | None = None
+    """The address that leads your browser to that port, through a proxy or into a container."""
     browser: bool = True
     """Open the page in your browser. Its link is printed either way."""
     backbone: str | None = None

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
@@ -30,6 +30,7 @@ class Journal:
 
     def __init__(self, folder: Path):
         self.path = folder.resolve() / JOURNAL
+        self.on_close = ExitStack()  # What must end with it, as a notebook's page must.
         if earlier := _open_journals.get(self.path):
             earlier.close()
         self._lock = filelock.FileLock(self.path.with_name(f"{LEDGER}.lock"), thread_local=False)
@@ -94,6 +95,7 @@ class Journal:
 
     def close(self) -> None:
         self._lock.release(force=True)
+        self.on_close.close()
 
     @contextmanager
     def _reading(self, number: int) -> Iterator[None]:

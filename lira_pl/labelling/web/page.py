@@ -48,6 +48,7 @@ class Page:
         self._ids = {picture: place for place, picture in enumerate(self._pictures)}
         self._refit: asyncio.Task[None] | None = None
         self._authors: dict[int, str] = {}  # The tab that made each revision.
+        self._opened = self.record.revision  # A later one that no tab made is Python's.
         self._finishing: Json = {"sort_into": sort_into, "copy": copy, "attempt": 0}
         self._finish: asyncio.Task[None] | None = None
 
@@ -62,7 +63,8 @@ class Page:
         return {"likeliest": likeliest, "nearest": [self._card(one, True) for one in nearest]}
 
     async def screen(self, tab: Tab, refit: bool) -> Json:
-        if refit:
+        unfitted = range(self._screen.snapshot.evidence.revision, self.record.revision)
+        if refit or any(self._is_pythons(revision + 1) for revision in unfitted):
             await self._catch_up(patience=0)
         return await self._reply(tab)
 
@@ -130,10 +132,12 @@ class Page:
             for place, step in enumerate(steps)
             if self._authors.get(step.revision, tab.id) == tab.id
             and self._has_seen(tab, step.revision)
+            and not self._is_pythons(step.revision)
         ]
         if not own or not changes.can_reverse(steps, place := own[-1]):
             place = -1
-            _ask(tab, f"Another tab made the last change: {steps[place].what}. {kind.title()} it?")
+            who = "Your Python code" if self._is_pythons(steps[place].revision) else "Another tab"
+            _ask(tab, f"{who} made the last change: {steps[place].what}. {kind.title()} it?")
         step = steps[place]
         with self._by(tab):
             pictures = self.labeller.reverse(kind, place)
@@ -204,17 +208,6 @@ class Page:
             self._finish = asyncio.create_task(self._write(self._finishing))
         return await self._reply(tab)
 
-    @property
-    def pile(self) -> "Page":
-        return self
-
-    @property
-    def pictures(self) -> list[Picture]:
-        return self._pictures
-
-    def checked(self, id: int) -> int:
-        return self._ids[self.picture(id)]
-
     def picture(self, id: int) -> Picture:
         if not 0 <= id < len(self._pictures):
             raise LiraError(f"The pile has no image {id}. Reload the page.")
@@ -229,14 +222,16 @@ class Page:
         def card(picture: Picture) -> Json:
             return self._card(picture, tab.browsing) | {"moved": moves.get(picture)}
 
-        return self._screen.overview() | {
-            "version": await self.version(),
-            "reading": self._reading(),
-            "finishing": self._finishing,
-            "moves": len(moves),
-            "cards": [card(self.picture(id)) for id in tab.shown],
-            "found": [card(picture) for picture in found],
-        }
+        version = await self.version()
+        with self.labeller.unchanging():
+            return self._screen.overview() | {
+                "version": version,
+                "reading": self._reading(),
+                "finishing": self._finishing,
+                "moves": len(moves),
+                "cards": [card(self.picture(id)) for id in tab.shown],
+                "found": [card(picture) for picture in found],
+            }
 
     def _card(self, picture: Picture, browsing: bool) -> Json:
         if (id := self._ids.setdefault(picture, len(self._pictures))) == len(self._pictures):
@@ -249,6 +244,10 @@ class Page:
             return None
         stage, done, total = doing
         return stage, 100 * done // total if total else None
+
+    def _is_pythons(self, revision: int) -> bool:
+        """In a notebook, a cell may use the labeller while the page is open."""
+        return revision > self._opened and revision not in self._authors
 
     def _has_seen(self, tab: Tab, revision: int) -> bool:
         return revision <= tab.revision or self._authors.get(revision) == tab.id

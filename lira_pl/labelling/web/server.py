@@ -80,13 +80,8 @@ class Server:
     def progress(self, stage: str, done: int, total: int) -> None:
         self._state = {"stage": stage, "done": done, "total": total}
 
-    def serve(
-        self, labeller: Labeller, sort_into: Path | None = None, copy: bool | None = None
-    ) -> None:
-        """Finish proposes these, or else to sort as last time. A notebook may change directory."""
-        folder = sort_into or labeller.sorted_folder or labeller.out.absolute() / "sorted"
-        if copy is None:
-            copy = labeller.record.sorting["copy"] if labeller.record.sorting else True
+    def serve(self, labeller: Labeller, sort_into: Path | None = None, copy: bool = True) -> None:
+        folder = sort_into or labeller.out.absolute() / "sorted"  # A notebook may change directory.
         self._page = Page(labeller, str(folder), copy)
         self._state = {"ready": True}
 
@@ -126,7 +121,7 @@ class Server:
     @web.middleware
     async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         host, origin = request.headers.get("Host", ""), request.headers.get("Origin")
-        if request.match_info.handler == self._static:
+        if request.match_info.handler == self._static and "name" in request.match_info:
             origin = None  # The scripts must load, to show why all else is refused.
         if not self.address.admits(self.port, host, origin):
             raise web.HTTPForbidden(text=_OTHER_SITE)

@@ -244,7 +244,10 @@ for (const [id, action] of Object.entries(actions)) $(id).onclick = () => act(ac
 $("search-button").onclick = search;
 
 // A button that was clicked must not keep the focus, or Enter would press it again.
-document.addEventListener("mousedown", (event) => event.target.closest("#app button") && event.preventDefault());
+document.addEventListener("mousedown", (event) => {
+  window.focus(); // Or the keys would go on acting on the notebook around the page.
+  if (event.target.closest("#app button")) event.preventDefault();
+});
 
 // The second click of a double click would act on the next image.
 document.addEventListener("click", (event) => {

@@ -13,7 +13,15 @@ export const hasChanged = (card) => isGuess(card) && current(card.first) != null
 export const hasLoaded = ({ image }) => image.complete && image.naturalWidth > 0;
 const isGuess = (card) => (card.sent ?? card.moved ?? card.answer) == null;
 
+// A notebook may have scrolled a part of the page's frame out of sight.
+const WHOLE = 0.95, cutOff = new WeakSet();
+const frameWatcher = new IntersectionObserver((changes) => {
+  for (const { target, intersectionRatio } of changes) cutOff[intersectionRatio < WHOLE ? "add" : "delete"](target);
+  disturb();
+}, { threshold: WHOLE });
+
 export function isOnScreen({ figure }) {
+  if (cutOff.has(figure)) return false;
   const inner = figure.getBoundingClientRect(), outer = $("scroller").getBoundingClientRect();
   return inner.height > 0 && inner.top >= outer.top - 1 && inner.bottom <= outer.bottom + 1;
 }
@@ -27,6 +35,7 @@ new MutationObserver(disturb).observe(document.body, { subtree: true, attributeF
 
 export function showCards(cards, browsed) {
   Object.assign(view, { cards: [], selected: new Set(), cursor: 0, browsed });
+  frameWatcher.disconnect();
   $("grid").replaceChildren();
   $("scroller").scrollTop = 0;
   addCards(cards);
@@ -42,6 +51,7 @@ export function addCards(cards) {
     Object.assign(image, { ondblclick: toggleLarge, onload: () => isOnScreen(card) && disturb() });
     Object.assign(card, { figure, image, first: card.guess, asked: card.doubted });
     $("grid").append(figure);
+    if (window !== window.top) frameWatcher.observe(figure);
   }
   disturb();
 }

@@ -22,9 +22,12 @@ export function current(number) {
 }
 
 // A reload keeps the tab's name, and so its undo. A duplicated tab finds none to copy.
-const id = sessionStorage.getItem("tab") ?? crypto.randomUUID();
-sessionStorage.removeItem("tab");
-window.addEventListener("pagehide", () => sessionStorage.setItem("tab", id));
+let id = crypto.getRandomValues(new Uint32Array(4)).join("-"); // Plain http has no randomUUID.
+try {
+  id = sessionStorage.getItem("tab") ?? id;
+  sessionStorage.removeItem("tab");
+  window.addEventListener("pagehide", () => sessionStorage.setItem("tab", id));
+} catch {} // A browser may deny storage to a notebook's frame.
 
 let lastRequest = Promise.resolve();
 export const idle = () => lastRequest;
