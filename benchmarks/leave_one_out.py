@@ -2,7 +2,8 @@
 
 python -m benchmarks.leave_one_out --root BANKS [--parts domains uneven ...]
 
-The fitted constants are kept under --out, and a later run uses them. Delete them to fit again.
+The constants are fitted on the pool's banks that are there. They are kept under --out, and a later
+run uses them. Delete them to fit again.
 """
 
 import argparse
@@ -108,6 +109,17 @@ def measure(adapter: Adapter, task: Task, queries: Features, labels: Tensor) -> 
     }
 
 
+def dataset_of(name: str) -> str:
+    """A bank that does not name its dataset goes by its file, as in eurosat-RN50."""
+    return Path(name).name.partition("-")[0]
+
+
+def pool_under(root: Path, calibration: dict[str, Any]) -> Pool:
+    present = [bank for bank in calibration["data"] if (root / bank).exists()]
+    print(f"The pool has {len(present)} of its {len(calibration['data'])} banks.")
+    return Pool(CalibrationRun(**calibration | {"data": present}, root=root))
+
+
 def left_out_with(dataset: str) -> set[str]:
     return RELATED if dataset in RELATED else {dataset}
 
@@ -121,11 +133,14 @@ class Study:
     root: Path
     out: Path
     rival_constants: Path | None
+    pool_episodes: int = CALIBRATION["episodes"]
 
     @cached_property
     def pool(self) -> tuple[dict[str, list[str]], list[ScoredTask]]:
-        pool, adapter = Pool(CalibrationRun(**CALIBRATION, root=self.root)), LiraPlus()
-        return pool.classes, [adapter.score(task) for task in pool]
+        pool = pool_under(self.root, CALIBRATION | {"episodes": self.pool_episodes})
+        adapter = LiraPlus()
+        tasks = [replace(adapter.score(one), dataset=dataset_of(one.dataset)) for one in pool]
+        return {dataset_of(name): classes for name, classes in pool.classes.items()}, tasks
 
     def constants(self, dataset: str, name: str) -> Path:
         variant = VARIANTS[name]
@@ -164,7 +179,7 @@ class Study:
         largest = int(np.bincount(source.labels["train"]).max())
         sampler = EpisodeSampler(source, sorted({min(k, largest) for k in shots}), SEEDS)
         queries, labels = sampler.labelled("test")
-        adapters = {method: self.adapter(method, source.name) for method, _ in cases}
+        adapters = {method: self.adapter(method, dataset_of(bank)) for method, _ in cases}
         for seed, count, (method, change) in product(SEEDS, sampler.shots, cases):
             task = CHANGES[change](sampler.task(count, seed), seed)
             naming = {"bank": bank.removesuffix(".npz"), "method": method, "change": change}
@@ -229,10 +244,11 @@ def main() -> None:
     parser.add_argument("--root", type=Path, required=True, help="the folder of banks")
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--constants", type=Path, help="other constants to compare on the banks")
+    parser.add_argument("--episodes", type=int, default=CALIBRATION["episodes"], help="of the pool")
     parser.add_argument("--out", type=Path, default=Path("runs/leave-one-out"))
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
-    study = Study(arguments.root, arguments.out, arguments.constants)
+    study = Study(arguments.root, arguments.out, arguments.constants, arguments.episodes)
     for part in arguments.parts:
         getattr(study, part)()
 

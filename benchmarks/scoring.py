@@ -7,45 +7,29 @@ The constants of lira-plus are fitted without each domain, on the pool's banks t
 
 import argparse
 from collections.abc import Iterator
-from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from benchmarks.leave_one_out import BANKS, CALIBRATION, DOMAINS, Study
+from benchmarks.leave_one_out import DOMAINS, Study, dataset_of
 from lira_pl.adapters import create_adapter
 from lira_pl.adapters.calibrators import PostHoc
-from lira_pl.adapters.lira_plus.coefficients import ScoredTask
-from lira_pl.adapters.lira_plus.model import LiraPlus
 from lira_pl.datamodules.episodes import EpisodeSampler
-from lira_pl.experiments.pool import Pool
 from lira_pl.metrics import SetQuality, standard_metrics
-from lira_pl.settings.experiments import CalibrationRun
 from lira_pl.sources.opening import SourceReader
 
 COVERAGES, SLACK = (0.9, 0.95), 0.5  # An episode is valid within this many points of its promise.
 UNSEEN_BY_THE_DESIGN = ["grocery", "retina", "traffic_signs"]
 # The constants of lira, ape and gda were fitted without these two datasets.
 SAMPLES = [f"samples/{name}-RN50.npz" for name in ("eurosat", "caltech101")]
+POOL_EPISODES = 4  # Half of what the shipped constants had, to save time.
 METHODS = ["lira", "zs-lp", "clap", "ape", "proker", "gda", "tip"]
 
 
-def dataset_of(name: str) -> str:
-    """A bank that does not name its dataset goes by its file, as in eurosat-RN50."""
-    return Path(name).name.partition("-")[0]
-
-
 class ScoringStudy(Study):
-    @cached_property
-    def pool(self) -> tuple[dict[str, list[str]], list[ScoredTask]]:
-        present = {"data": [bank for bank in BANKS if (self.root / bank).exists()], "episodes": 4}
-        pool, adapter = Pool(CalibrationRun(**CALIBRATION | present, root=self.root)), LiraPlus()
-        tasks = [replace(adapter.score(one), dataset=dataset_of(one.dataset)) for one in pool]
-        return {dataset_of(name): classes for name, classes in pool.classes.items()}, tasks
-
     def tasks(self, bank: str, shots: list[int], seeds: range) -> Iterator[tuple[Any, ...]]:
         """Each episode's name, its task, and the test features and labels."""
         source = SourceReader(root=self.root).open(bank)
@@ -111,7 +95,7 @@ def main() -> None:
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
     for part in arguments.parts:
-        getattr(ScoringStudy(arguments.root, arguments.out, None), part)()
+        getattr(ScoringStudy(arguments.root, arguments.out, None, POOL_EPISODES), part)()
 
 
 if __name__ == "__main__":

@@ -13,23 +13,20 @@ from pathlib import Path
 import pandas as pd
 import torch
 
-from benchmarks.leave_one_out import constants_file, left_out_with
+from benchmarks.leave_one_out import constants_file, left_out_with, pool_under
 from lira_pl.adapters import create_adapter
 from lira_pl.adapters.lira_plus.model import LiraPlus
 from lira_pl.adapters.lira_plus.pile.model import PILE_FIT
 from lira_pl.adapters.task import take
 from lira_pl.configs import shipped
 from lira_pl.datamodules.episodes import EpisodeSampler
-from lira_pl.experiments.pool import Pool
 from lira_pl.metrics import functional
-from lira_pl.settings.experiments import CalibrationRun
 from lira_pl.sources.opening import SourceReader
 
 CALIBRATION = shipped("calibration/lira-plus-pile")
 LEFT_OUT = Path("runs/leave-one-out/constants/lira-plus")
 SHOTS, SEEDS = (1, 2, 4, 8, 16), 5
 PILES = ("even", "skewed", "absent", "outdated", "foreign", "copies", "ten", "later")
-WITH_RIVAL = ("even", "skewed", "absent")
 
 
 def joined(*parts):
@@ -89,7 +86,7 @@ def episodes(data, foreign, build, arguments):
             for k, adapter in adapters.items():
                 adapter.fit_pile(tasks[k], pile)
                 logits = {"lira-plus": alone[k][rows], "lira-plus-pile": adapter(queries)}
-                if kind in WITH_RIVAL:
+                if kind == "even":
                     rival = create_adapter("transclip")
                     rival.fit(replace(tasks[k], unlabelled=pile))
                     logits["transclip"] = rival(queries)
@@ -132,7 +129,7 @@ def main():
     parser.add_argument("--out", type=Path, default=Path("runs/unlabelled.csv"))
     arguments = parser.parse_args()
 
-    tasks = Pool(CalibrationRun(**CALIBRATION, root=arguments.root))
+    tasks = pool_under(arguments.root, CALIBRATION)
     pool = create_adapter("lira-plus-pile").score_with_piles(tasks)
     banks = sorted(arguments.root.glob(f"domains/*-{arguments.backbone}.npz"))
     seeds, rows = range(1, arguments.seeds + 1), []
