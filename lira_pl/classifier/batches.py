@@ -103,7 +103,7 @@ def promise_for(model: Model, check: BatchCheck) -> str:
 def reference_of_unseen(model: Model, features: Features, source: str) -> Reference:
     """From a random sample of the images to come, on which the model was not fitted."""
     features = BatchSample(features).features
-    points = unit(features["original"].to(model.device))
+    points = _points(model, features)
     logits, novelty = model.scores(features)
     known = slice(None) if novelty is None else novelty <= 0
     spread = _spread(points[known], logits[known].argmax(1))
@@ -127,7 +127,7 @@ def reference_of_support(model: Model, task: Task, held_out: Tensor) -> Referenc
     if not model.novelty:
         return Reference("the class names", profile)
     profile = replace(profile, unknown=_USUAL_UNKNOWN, novelty=_known(held_out))
-    spread = _spread(unit(task.as_queries["original"]), task.labels)
+    spread = _spread(_points(model, task.as_queries), task.labels)
     return Reference("the support images", profile, spread=spread)
 
 
@@ -151,7 +151,7 @@ def reference_of_pile(model: Model, pile: Features) -> Reference:
 def _profile(model: Model, features: Features, reference: Reference) -> Profile:
     """Of one row or more, measured as the reference was."""
     logits, novelty = model.scores(features)
-    probabilities, points = logits.softmax(1), unit(features["original"].to(model.device))
+    probabilities, points = logits.softmax(1), _points(model, features)
     weights = _weights(points, reference.spread or _spread(points, logits.argmax(1)))
     doubt = Average.of(1 - probabilities.amax(1), weights)
     images = float(weights.sum())
@@ -160,11 +160,18 @@ def _profile(model: Model, features: Features, reference: Reference) -> Profile:
         remoteness = 1 - points @ points.new_tensor(reference.centre)
         profile = replace(profile, remoteness=Average.of(remoteness, weights))
     if model.novelty and (excess := past_limit(novelty, model.novelty)) is not None:
-        # A memory has learnt its own pile's novelties, so the score is read without it.
-        own = model.novelty.score(moved(features, model.device)) if model.memory else excess
+        # A memory has learnt its own pile's novelties, so the score is read without it. A first
+        # stage leaves too few features for that.
+        is_read_anew = model.memory and not model.stage
+        own = model.novelty.score(moved(features, model.device)) if is_read_anew else excess
         unknown = Average.of((excess > 0).float(), weights)
         profile = replace(profile, unknown=unknown, novelty=_known(own, weights * (excess <= 0)))
     return profile
+
+
+def _points(model: Model, features: Features) -> Tensor:
+    """In a feature set that the model has of every image."""
+    return unit(features[model.stage.sets[0] if model.stage else "original"].to(model.device))
 
 
 def _known(novelties: Tensor, weights: Tensor | float = 1.0) -> Average | None:

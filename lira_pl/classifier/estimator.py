@@ -16,7 +16,7 @@ from lira_pl.classifier.conventions import ScikitLearnClassifier
 from lira_pl.classifier.decisions.sets import SetEvidence, SetRule
 from lira_pl.classifier.fitting import choose_recipe, fit_classifier
 from lira_pl.classifier.gathering import Gatherer
-from lira_pl.classifier.inputs import Chunk, predictions, probabilities, read_inputs
+from lira_pl.classifier.inputs import Chunk, predict_items, predictions, probabilities, read_inputs
 from lira_pl.classifier.labels import ClassNames
 from lira_pl.classifier.model import Model, Prediction
 from lira_pl.classifier.model_file import load_model, save_model
@@ -160,7 +160,7 @@ class FewShotClassifier(ScikitLearnClassifier):
                 sample.add(chunk.features)
                 yield chunk
 
-        sets = [rule(batch.log()).numpy() for batch in probabilities(self.model_, sampled())]
+        sets = [rule(batch.log()).numpy() for batch in probabilities(sampled())]
         if caveat := rule.caveat(check_batch(self.model_, sample).reasons):
             log.warning("%s", caveat)
         return np.concatenate([np.empty((0, len(self.classes_)), bool), *sets])
@@ -169,8 +169,7 @@ class FewShotClassifier(ScikitLearnClassifier):
         """Stream the rows of `lira predict`, for features or for anything that it takes."""
         if top_k is not None and top_k < 1:
             raise LiraError(f"top_k must be at least 1, not {top_k}.")
-        chunks = self._chunks(X)
-        return predictions(self.model_, chunks, top_k)
+        return predictions(self._chunks(X), top_k)
 
     def check_batch(self, X: Inputs) -> BatchCheck:
         """Whether the images are `familiar`: like those that the promise was made for."""
@@ -199,7 +198,12 @@ class FewShotClassifier(ScikitLearnClassifier):
             write()
 
     def export(
-        self, path: PathLike, *, any_size: bool = False, check_on: Sequence[PathLike] = ()
+        self,
+        path: PathLike,
+        *,
+        any_size: bool = False,
+        first_stage: bool = False,
+        check_on: Sequence[PathLike] = (),
     ) -> "Exported":
         """Write one ONNX model that runs without torch, once it has passed a check."""
         from lira_pl.classifier.export.exporting import export_model  # ONNX is slow to import.
@@ -212,6 +216,7 @@ class FewShotClassifier(ScikitLearnClassifier):
             backbone=settings.backbone,
             cache=settings.cache,
             any_size=any_size,
+            first_stage=first_stage,
             check_on=check_on,
         )
 
@@ -300,7 +305,7 @@ class FewShotClassifier(ScikitLearnClassifier):
             return read_inputs(model, self._loaded_extractor, inputs, ReadOptions.checked(options))
         items = feature_table(X)
         require_not_a_frame(items.view_features["original"], model.texture)
-        return [Chunk(items, items.features, {})]
+        return predict_items(model, self._loaded_extractor, items)
 
     def _predict_labelled(self, data: Any) -> tuple[np.ndarray, list[str]]:
         """The likeliest class of each of a dataset's test images, and its label."""
@@ -310,13 +315,13 @@ class FewShotClassifier(ScikitLearnClassifier):
             raise LiraError("Give the labels as y, or give a dataset of labelled images as X.")
         items = read_test_images(data, self._settings())
         chunks = read_inputs(self.model_, self._loaded_extractor, items.pictures)
-        best = [batch.argmax(1).numpy() for batch in probabilities(self.model_, chunks)]
+        best = [batch.argmax(1).numpy() for batch in probabilities(chunks)]
         return self.classes_[np.concatenate(best)], items.label_names
 
     def _probabilities(self, X: Inputs) -> Iterator[np.ndarray]:
         chunks = self._chunks(X)
         yield np.empty((0, len(self.classes_)))  # In case X is empty.
-        yield from (batch.numpy() for batch in probabilities(self.model_, chunks))
+        yield from (batch.numpy() for batch in probabilities(chunks))
 
     def _settings(self, **more: Any) -> Adaptation:
         return Adaptation.checked(self.get_params(deep=False) | more)

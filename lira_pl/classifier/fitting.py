@@ -21,6 +21,7 @@ from lira_pl.classifier.decisions.sets import SetEvidence
 from lira_pl.classifier.independence import distinct_support, independent_validation
 from lira_pl.classifier.model import Model
 from lira_pl.classifier.scorecard import Scorecard, Suspect
+from lira_pl.classifier.staging import PileLesson, with_stage
 from lira_pl.classifier.texture import Texture
 from lira_pl.classifier.training_data import TrainingData
 from lira_pl.errors import LiraError, listed
@@ -162,6 +163,8 @@ def fit_classifier(
         class_counts=task.counts.tolist(),
         templates=data.templates,
     )
+    if data.cheapest and task.unlabelled:  # First, so that the validation tests the stage too.
+        model = with_stage(model, data.cheapest, PileLesson.of(task))
     if validation:
         model.validated = _certify(model, validation, certainty)
     if validation and len(validation) >= min(len(support), _FEWEST_AS_REFERENCE):

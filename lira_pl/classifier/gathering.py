@@ -22,6 +22,7 @@ from lira_pl.classifier.labels import (
     named_classes,
 )
 from lira_pl.classifier.training_data import TrainingData
+from lira_pl.encoders.cost import CheapEncoder
 from lira_pl.encoders.names import canonical_name
 from lira_pl.encoders.prompts import DEFAULT_TEMPLATES
 from lira_pl.errors import LiraError, listed
@@ -48,6 +49,7 @@ class Gatherer:
     def __init__(self, reader: SourceReader, allows_empty: bool, validation: Any, unlabelled: Any):
         self.reader, self.allows_empty, self.validation = reader, allows_empty, validation
         self.banks, self.piles = [], []
+        self._cheapest: CheapEncoder | None = None  # Known once a pile has been encoded.
         if are_features(unlabelled):
             self.piles = [feature_table(unlabelled)]
         elif unlabelled is not None:
@@ -128,6 +130,7 @@ class Gatherer:
             validation=sets[-1] if validation else None,
             unlabelled=self._unlabelled(data.origin),
             encoder_adapter=self.reader.loaded_adapter,
+            cheapest=self._cheapest,
             templates=templates,
             raw=RawInputs(towers, distinct, template) if towers else None,
             raw_prototypes=self.reader.evaluation_protocol.raw_prototypes,
@@ -217,7 +220,7 @@ class Gatherer:
                 origin.require_same(extractor.name, FeatureOrigin.of(extractor, origin.pixels))
                 readable, reasons = pile.with_rules(origin.pixels).encoded(extractor)
                 report_unreadable(pile.by_path(reasons), skip=True)  # No label is lost.
-                pile = readable
+                pile, self._cheapest = readable, extractor.cheapest
             parts.append(pile.features)
         if parts and not any(len(part["original"]) for part in parts):
             raise LiraError("There are no readable images among the unlabelled ones.")

@@ -5,13 +5,15 @@ from itertools import chain, filterfalse, groupby, islice
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from lira_pl.adapters import Features
-from lira_pl.adapters.task import QUERIES_PER_BATCH
+from lira_pl.adapters.task import QUERIES_PER_BATCH, take
 from lira_pl.classifier.model import Model, Prediction
 from lira_pl.encoders.extractor import FeatureExtractor
+from lira_pl.encoders.image_features import Progress
 from lira_pl.images.picture import report_unreadable
 from lira_pl.settings.common import ReadOptions
 from lira_pl.sources.bank import read_queries
@@ -28,9 +30,52 @@ _FIRST_FILES, _FILES_PER_CORE, _FILES_PER_GPU = 16, 128, 4096  # The sizes of a 
 
 
 class Chunk(NamedTuple):
+    """Some rows of a table, encoded as far as the model needs."""
+
+    model: Model
     items: Items
-    features: Features  # Of the rows that could be read.
+    features: Features  # Of the rows that could be read, as `Model.scores` takes them.
     unreadable: dict[int, str]  # The reason, by row.
+
+    def predictions(self, top_k: int | None = None) -> Iterator[Prediction]:
+        """One for every row."""
+        model, items, features, unreadable = self
+        if not (unreadable or items.columns):
+            return model.judge(features, items.paths, top_k)
+        readable = [path for row, path in enumerate(items.paths) if row not in unreadable]
+        judged = model.judge(features, readable, top_k)
+
+        rows = (
+            Prediction(path, None, None, None, "unreadable", reason=unreadable[row])
+            if row in unreadable
+            else next(judged)
+            for row, path in enumerate(items.paths)
+        )
+        return (one._replace(columns=items.cells(row)) for row, one in enumerate(rows))
+
+    def probabilities(self) -> Tensor:
+        """Readable rows × classes."""
+        none = torch.empty(0, len(self.model.classes), dtype=torch.float64)
+        return torch.cat([none, *self.model.probabilities(self.features)])
+
+
+def predict_items(
+    model: Model,
+    extractor: Extractor,
+    items: Items,
+    progress: Progress | None = None,
+    keep: bool = True,
+) -> Iterator[Chunk]:
+    """In order. A table without features is encoded, and with `keep` they go into the cache."""
+    size = QUERIES_PER_BATCH if items.view_features else _most_files(extractor().device)
+    for start in range(0, len(items), size):
+        some = items.take(slice(start, start + size))
+        if some.view_features:
+            yield Chunk(model, some, some.features, {})
+        else:
+            yield _encoded(model, extractor(), some.with_rules(model.origin.pixels), keep)
+        if progress:
+            progress(start + len(some), len(items))
 
 
 def read_inputs(
@@ -39,11 +84,12 @@ def read_inputs(
     """In order. The features of files go into the cache, so a killed run does not start again."""
     for are_banks, group in groupby(inputs, is_bank):
         if are_banks:
-            yield from chain.from_iterable(_bank_chunks(model, path, options) for path in group)
+            for path in group:
+                yield from _bank_chunks(model, extractor, path, options)
             continue
         for place, some in enumerate(_in_chunks(items_in(group, options), extractor().device)):
             keep = _is_stored(some[0]) and (place > 0 or len(some) >= _FEWEST_CACHED)
-            yield _encoded(model, extractor(), some, keep)
+            yield from predict_items(model, extractor, Items.of(some), keep=keep)
 
 
 def encode_share(
@@ -53,14 +99,25 @@ def encode_share(
     if images := list(filterfalse(is_bank, paths)):
         rows = islice(items_in(images, options), share.start, None, share.step)
         for some in _in_chunks(rows, extractor().device):
-            yield _encoded(model, extractor(), some, keep=True)
+            yield from predict_items(model, extractor, Items.of(some))
 
 
-def _encoded(model: Model, extractor: FeatureExtractor, some: list[Item], keep: bool) -> Chunk:
-    items = Items.of(some).with_rules(model.origin.pixels)
-    sets = list(model.widths)
-    readable, reasons = items.encoded(extractor, keep=keep, sets=sets, progress=lambda *_: None)
-    return Chunk(items, readable.features, reasons)
+def _encoded(model: Model, extractor: FeatureExtractor, items: Items, keep: bool) -> Chunk:
+    """With a first stage, the other encoders see only the images that it sends on."""
+    how = {"keep": keep, "progress": lambda *_: None, "crops": {} if model.stage else None}
+    first = model.stage.sets if model.stage else list(model.widths)
+    readable, reasons = items.numbered().encoded(extractor, sets=first, **how)
+    features, others = dict(readable.features), [n for n in model.widths if n not in first]
+    features |= {n: torch.full((len(readable), model.widths[n]), torch.nan) for n in others}
+    if not (others and readable and (is_sent_on := model.sends_on(features)).any()):
+        return Chunk(model, items, features, reasons)
+    sent_on = readable.take(is_sent_on.numpy())
+    again, lost = sent_on.encoded(extractor, sets=others, **how)
+    for name, values in again.features.items():
+        features[name][np.searchsorted(readable.rows, again.rows)] = values
+    reasons |= {int(sent_on.rows[row]): why for row, why in lost.items()}
+    is_left = torch.from_numpy(~np.isin(readable.rows, list(reasons)))
+    return Chunk(model, items, take(features, is_left), reasons)
 
 
 def check_bank(model: Model, path: Path) -> None:
@@ -78,49 +135,34 @@ def bank_queries(path: Path, sets: Iterable[str] | None, options: ReadOptions | 
     return queries
 
 
-def _bank_chunks(model: Model, path: Path, options: ReadOptions | None) -> Iterator[Chunk]:
+def _bank_chunks(
+    model: Model, extractor: Extractor, path: Path, options: ReadOptions | None
+) -> Iterator[Chunk]:
     check_bank(model, path)
-    queries = bank_queries(path, model.widths, options)
-    for start in range(0, len(queries), QUERIES_PER_BATCH):
-        items = queries.take(slice(start, start + QUERIES_PER_BATCH))
-        yield Chunk(items, items.features, {})
+    return predict_items(model, extractor, bank_queries(path, model.widths, options))
 
 
-def predictions(model: Model, chunks: Iterable[Chunk], top_k: int | None) -> Iterator[Prediction]:
-    return chain.from_iterable(chunk_predictions(model, chunk, top_k) for chunk in chunks)
+def predictions(chunks: Iterable[Chunk], top_k: int | None = None) -> Iterator[Prediction]:
+    return chain.from_iterable(chunk.predictions(top_k) for chunk in chunks)
 
 
-def chunk_predictions(model: Model, chunk: Chunk, top_k: int | None) -> Iterator[Prediction]:
-    items, features, unreadable = chunk
-    if not (unreadable or items.columns):
-        return model.judge(features, items.paths, top_k)
-    readable = [path for row, path in enumerate(items.paths) if row not in unreadable]
-    judged = model.judge(features, readable, top_k)
-
-    rows = (
-        Prediction(path, None, None, None, "unreadable", reason=unreadable[row])
-        if row in unreadable
-        else next(judged)
-        for row, path in enumerate(items.paths)
-    )
-    return (one._replace(columns=items.cells(row)) for row, one in enumerate(rows))
-
-
-def probabilities(model: Model, chunks: Iterable[Chunk]) -> Iterator[Tensor]:
+def probabilities(chunks: Iterable[Chunk]) -> Iterator[Tensor]:
     """Of every image, so all must be readable."""
     reasons: dict[str, str] = {}
-    for items, features, unreadable in chunks:
-        reasons |= items.by_path(unreadable)
+    for chunk in chunks:
+        reasons |= chunk.items.by_path(chunk.unreadable)
         if not reasons:
-            yield from model.probabilities(features)
+            yield chunk.probabilities()
     report_unreadable(reasons, skip=False, remedy="use `decide`, which marks them")
+
+
+def _most_files(device: torch.device) -> int:
+    return _FILES_PER_CORE * torch.get_num_threads() if device.type == "cpu" else _FILES_PER_GPU
 
 
 def _in_chunks(rows: Iterable[Item], device: torch.device) -> Iterator[list[Item]]:
     """Short at first, to show progress, and then long, since the cores idle after each."""
-    is_cpu = device.type == "cpu"
-    most_files = _FILES_PER_CORE * torch.get_num_threads() if is_cpu else _FILES_PER_GPU
-    size = _FIRST_FILES
+    size, most_files = _FIRST_FILES, _most_files(device)
     # Rows that have a split stay apart from the others, which a table would take for train.
     for (are_files, _), group in groupby(rows, lambda row: (_is_stored(row), bool(row.split))):
         most = most_files if are_files else _MOST_OPEN_IMAGES

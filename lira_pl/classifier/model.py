@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from lira_pl.adapters import Adapter, Features
-from lira_pl.adapters.task import in_batches, moved
+from lira_pl.adapters.task import in_batches, moved, take
 from lira_pl.classifier.decisions.acceptance import Acceptance
 from lira_pl.classifier.decisions.decide import DECISIONS, decide
 from lira_pl.classifier.decisions.first_novelty import NoveltyV1
@@ -20,6 +20,7 @@ from lira_pl.classifier.decisions.reference import Reference
 from lira_pl.classifier.decisions.sets import SetEvidence, SetRule
 from lira_pl.classifier.memory import PileMemory
 from lira_pl.classifier.scorecard import Scorecard
+from lira_pl.classifier.stage import FirstStage
 from lira_pl.classifier.texture import Texture
 from lira_pl.encoders.encoder_adapter import EncoderAdapter
 from lira_pl.encoders.extractor import FeatureExtractor
@@ -64,6 +65,7 @@ class Model:
     # For a labelling that starts from this classifier: its prompts, and `Examples.packed`.
     templates: list[str] | None = None
     examples: dict[str, Tensor] = field(default_factory=dict)
+    stage: FirstStage | None = None  # Answers for the easy images, from the cheapest encoder.
     set_rule: SetRule | None = None  # Only while sets are asked for. It is not stored.
 
     def with_sets(self, coverage: float) -> "Model":
@@ -76,9 +78,18 @@ class Model:
         return f"{self.acceptance}{blind}"
 
     def scores(self, features: Features) -> Scores:
-        """The logits and novelties of one row or more, on the model's device."""
+        """The logits and novelties of one row or more, on the model's device.
+
+        Unless the first stage `sends_on` a row, the sets of the other encoders may be NaN in it.
+        """
         logits, novelties = zip(*map(self._scores, self._batches(features)), strict=True)
         return torch.cat(logits), torch.cat(novelties) if self.novelty else None
+
+    def sends_on(self, features: Features) -> Tensor:
+        """Marks the rows that need every encoder. It reads only the first stage's sets."""
+        if not (stage := self.stage):
+            return torch.ones(len(features["original"]), dtype=torch.bool)
+        return torch.cat([stage(batch).is_sent_on for batch in self._batches(features)]).cpu()
 
     def probabilities(self, features: Features) -> Iterator[Tensor]:
         # The novelty score takes time, and only a memory reads it.
@@ -167,6 +178,19 @@ class Model:
 
     @torch.no_grad()
     def _scores(self, batch: Features) -> Scores:
+        if not self.stage:
+            return self._full_scores(batch)
+        # In another batch, rounding may send on a row that was settled when it was encoded.
+        is_settled = torch.stack([rows[:, 0] for rows in batch.values()]).isnan().any(0)
+        draft = self.stage(batch)
+        draft = draft._replace(trust=draft.trust.masked_fill(is_settled, 1))
+        logits, novelty = torch.zeros_like(draft.logits), torch.zeros_like(draft.novelty)
+        if (rows := draft.is_sent_on).any():
+            full = self._full_scores(take(batch, rows))
+            logits[rows], novelty[rows] = full[0].float(), 0 if full[1] is None else full[1]
+        return draft.completed(logits, novelty if self.novelty else None)
+
+    def _full_scores(self, batch: Features) -> Scores:
         logits = self.adapter.checked_logits(batch, len(self.classes))
         return completed(logits, batch, self.novelty, self.memory)
 

@@ -17,6 +17,7 @@ from lira_pl.classifier.decisions.sets import SetEvidence
 from lira_pl.classifier.memory import PileMemory
 from lira_pl.classifier.model import Model
 from lira_pl.classifier.scorecard import Scorecard
+from lira_pl.classifier.stage import FirstStage
 from lira_pl.classifier.texture import Texture
 from lira_pl.encoders.encoder_adapter import EncoderAdapter
 from lira_pl.errors import LiraError
@@ -46,6 +47,7 @@ def save_model(model: Model, path: Path, cache: Path | None = None) -> None:
         "novelty": model.novelty.state() if model.novelty else {},
         "memory": model.memory.state() if model.memory else {},
         "examples": model.examples,
+        "stage": model.stage.state() if model.stage else {},
         "encoder_adapter": inner.state_dict() if inner else {},
     }
     state = {f"{part}.{key}": v for part, values in parts.items() for key, v in values.items()}
@@ -108,6 +110,7 @@ def load_model(path: Path, device: torch.device, allowed_modules: Collection[str
         header["set_evidence"] and SetEvidence(**header["set_evidence"]),
         templates=header["templates"],
         examples=_part(state, "examples"),
+        stage=_restored(FirstStage(), _part(state, "stage")),
     )
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from lira_pl.adapters.task import Features, RawInputs
+from lira_pl.encoders.cost import CheapEncoder
 from lira_pl.encoders.encoder_adapter import EncoderAdapter
 from lira_pl.sources.items import Items
 from lira_pl.sources.origin import FeatureOrigin
@@ -23,6 +24,7 @@ class TrainingData:
     validation: Items | None = None
     unlabelled: Features | None = None  # Images × D.
     encoder_adapter: EncoderAdapter | None = None
+    cheapest: CheapEncoder | None = None  # For a first stage, if a pile was seen as images.
     raw_prototypes: bool = False  # CLAP's rule for averaging a class's prompts.
     templates: list[str] | None = None  # That made `text`, if they are known.
     raw: RawInputs | None = None  # Without pictures: a classifier's image tower is frozen.

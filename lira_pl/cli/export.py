@@ -26,12 +26,15 @@ def run(settings: Export) -> None:
         backbone=settings.backbone,
         cache=settings.cache,
         any_size=settings.any_size,
+        first_stage=settings.first_stage,
         check_on=settings.check_on or (),
         options=settings,
     )
     megabytes = settings.out.stat().st_size / 1e6
     print(f"Wrote {printable(settings.out)} ({megabytes:,.1f} MB). {_input_of(exported.resize)}")
     print(exported.agreement)
+    if settings.first_stage:
+        print(exported.promise)
     print("Next: run it with the short script in the manual's page docs/export.md.")
 
 

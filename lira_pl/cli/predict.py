@@ -20,7 +20,6 @@ from lira_pl.classifier.decisions.acceptance import Acceptance
 from lira_pl.classifier.inputs import (
     Chunk,
     check_bank,
-    chunk_predictions,
     encode_share,
     read_inputs,
 )
@@ -140,7 +139,7 @@ class _Watcher:
 
     def watch(self, chunks: Iterable[Chunk], top_k: int) -> Iterator[list[Prediction]]:
         for chunk in chunks:
-            batch = list(chunk_predictions(self.model, chunk, top_k))
+            batch = list(chunk.predictions(top_k))
             self.sample.add(chunk.features)
             self._note(batch)
             self._score(chunk.items, batch)

@@ -8,7 +8,6 @@ from itertools import chain
 
 import numpy as np
 import torch
-from PIL import Image
 
 from lira_pl.encoders.image_encoders import PixelEncoder
 from lira_pl.errors import UnreadableImageError
@@ -18,7 +17,10 @@ from lira_pl.images.views import View
 from lira_pl.threads import map_on_cores
 
 Request = tuple[Picture, Mapping[PixelEncoder, Sequence[View]]]  # The views that each must see.
+# Resized images, kept from one encoder's pass for a later one's, which then need not decode them.
+Crops = dict[tuple[object, ...], np.ndarray]
 
+_MOST_KEPT_CROPS = 2048  # About 300 MB at the usual size.
 _GPU_DECODERS = 6  # At least, since torchrun leaves each process one thread.
 
 
@@ -31,7 +33,7 @@ class EncodedPicture:
 
 
 def encode_pictures(
-    requests: Sequence[Request], device: torch.device, repeatable: bool
+    requests: Sequence[Request], device: torch.device, repeatable: bool, kept: Crops | None = None
 ) -> Iterator[EncodedPicture]:
     """Answer each request in order.
 
@@ -42,23 +44,25 @@ def encode_pictures(
     size = max(encoder.batch_size for encoder in encoders)
     jobs = [requests[start : start + size] for start in range(0, len(requests), size)]
     if len(jobs) == 1 and not repeatable:
-        return iter(_answer(jobs[0], device=device, pad=False))
-    work = partial(_answer, device=device, pad=True)
+        return iter(_answer(jobs[0], device, False, kept))
+    work = partial(_answer, device=device, pad=True, kept=kept)
     decoders = 1 if device.type == "cpu" else _GPU_DECODERS
     return chain.from_iterable(map_on_cores(work, jobs, decoders))
 
 
-def _answer(job: Sequence[Request], device: torch.device, pad: bool) -> list[EncodedPicture]:
+def _answer(
+    job: Sequence[Request], device: torch.device, pad: bool, kept: Crops | None
+) -> list[EncodedPicture]:
     answers = [EncodedPicture(picture) for picture, _ in job]
     crops: dict[PixelEncoder, list[np.ndarray]] = defaultdict(list)
     owners: dict[PixelEncoder, list[tuple[EncodedPicture, View]]] = defaultdict(list)
     for answer, (picture, wanted) in zip(answers, job, strict=True):
         try:
-            image = picture.open()
+            made = list(_crops(picture, wanted, kept))
         except UnreadableImageError as error:
             answer.fault = str(error)
             continue
-        for encoder, view, pixels in _crops(picture, image, wanted):
+        for encoder, view, pixels in made:
             crops[encoder].append(pixels)
             owners[encoder].append((answer, view))
     for encoder, all_pixels in crops.items():
@@ -69,17 +73,24 @@ def _answer(job: Sequence[Request], device: torch.device, pad: bool) -> list[Enc
 
 
 def _crops(
-    picture: Picture, image: Image.Image, wanted: Mapping[PixelEncoder, Sequence[View]]
+    picture: Picture, wanted: Mapping[PixelEncoder, Sequence[View]], kept: Crops | None
 ) -> Iterator[tuple[PixelEncoder, View, np.ndarray]]:
     """Resizing a large photograph costs as much as encoding it, so encoders share what they can."""
-    made: dict[tuple[object, ...], np.ndarray] = {}
+    made: Crops = {}
+    image = None
     for encoder, views in wanted.items():
         own = encoder.preprocessing
         for view in views:
             is_native = not view.index and picture.rules.framing == "native"
-            if (key := (view, repr(own) if is_native else own.size)) not in made:
+            key = (picture.key, view, repr(own) if is_native else own.size)
+            if kept and key in kept:
+                made[key] = kept[key]
+            if key not in made:
+                image = image or picture.open()
                 made[key] = np.asarray(view.pixels(picture, image, own.size, own.resize_and_crop))
             yield encoder, view, made[key]
+    if kept is not None and len(kept) < _MOST_KEPT_CROPS:
+        kept |= made
 
 
 def _encode(

@@ -13,7 +13,9 @@ import torch
 from torch import Tensor
 
 from lira_pl.encoders.backbone import Backbone
+from lira_pl.encoders.batches import Crops
 from lira_pl.encoders.checkpoint import Checkpoint
+from lira_pl.encoders.cost import CheapEncoder, operations
 from lira_pl.encoders.encoder_adapter import EncoderAdapter
 from lira_pl.encoders.image_encoders import ImageTower, PixelEncoder
 from lira_pl.encoders.image_features import ImageFeatures, Progress, Stream, feature_identity
@@ -107,6 +109,16 @@ class FeatureExtractor:
             for ending, name in stream.names.items()
         }
 
+    @cached_property
+    def cheapest(self) -> CheapEncoder | None:
+        """None if the backbone has only one encoder."""
+        if len(self._towers) < 2:
+            return None
+        costs = [operations(stream.tower, self.cache_folder) for stream in self._streams]
+        return CheapEncoder(
+            [*self._streams[costs.index(min(costs))].widths], min(costs) / sum(costs)
+        )
+
     @property
     def has_text(self) -> bool:
         return self._first.text_config is not None
@@ -136,12 +148,13 @@ class FeatureExtractor:
         keep: bool = True,
         sets: Collection[str] | None = None,
         progress: Progress | None = None,
+        crops: Crops | None = None,
     ) -> tuple[dict[str, Tensor], dict[int, str]]:
         """Each set's readable pictures × views × D features, and the reason for each other row.
 
         Only the encoders that `sets` need are run. Without `keep`, new features stay in memory, no
         bar shows, and a few pictures take less time. `progress(done, total)` counts all the
-        pictures, and replaces the bar.
+        pictures, and replaces the bar. Calls that share `crops` decode a picture only once.
         """
         sets = self._known(sets)
         features = ImageFeatures(pictures, views, self._streams_of(sets), sets)
@@ -150,7 +163,7 @@ class FeatureExtractor:
                 self._trimming = weakref.finalize(self, self._trim)
             if keep:  # Its memory goes to the image towers, unless the images are only a few.
                 self._text.unload()
-            features.encode_missing(self.device, keep, progress)
+            features.encode_missing(self.device, keep, progress, crops)
         elif progress:
             progress(len(pictures), len(pictures))
         return features.of_readable(), dict(sorted(features.unreadable.items()))

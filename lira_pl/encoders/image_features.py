@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from lira_pl.encoders.batches import encode_pictures
+from lira_pl.encoders.batches import Crops, encode_pictures
 from lira_pl.encoders.encoder_adapter import EncoderAdapter
 from lira_pl.encoders.image_encoders import ImageTower, PixelEncoder
 from lira_pl.errors import LiraError, UnreadableImageError
@@ -98,7 +98,9 @@ class ImageFeatures:
     def is_complete(self) -> bool:
         return not self._missing
 
-    def encode_missing(self, device: torch.device, keep: bool, progress: Progress | None) -> None:
+    def encode_missing(
+        self, device: torch.device, keep: bool, progress: Progress | None, crops: Crops | None
+    ) -> None:
         encoders = {stream: stream.encoder for stream in set().union(*self._missing.values())}
         requests = [
             (self.pictures[row], {encoders[stream]: views for stream, views in wanted.items()})
@@ -108,7 +110,7 @@ class ImageFeatures:
         unsaved: dict[Stream, dict[str, np.ndarray]] = {stream: {} for stream in encoders}
         with _reporting(progress, len(requests), show=keep) as report:
             try:
-                answers = encode_pictures(requests, device, repeatable=keep)
+                answers = encode_pictures(requests, device, repeatable=keep, kept=crops)
                 for done, answer in enumerate(answers, total - len(requests) + 1):
                     if answer.fault:
                         copies = self._places[self.views[0].key(answer.picture.key)]

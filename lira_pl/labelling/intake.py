@@ -181,10 +181,11 @@ class Intake:
     def _read_the_rest(self, progress: Progress) -> None:
         self._hash(progress)
         extractor, total = self.listing.reader.extractor, len(self._order)
+        sets = extractor.cheapest and extractor.cheapest.sets
         while (start := max(self._rest_read, self._size)) < total:
             some = self.listing.table.take(self._order[start : start + _AT_ONCE])
             report = partial(_report_from, progress, start, total)
-            reasons = some.by_path(some.encoded(extractor, progress=report)[1])
+            reasons = some.by_path(some.encoded(extractor, sets=sets, progress=report)[1])
             report_unreadable(
                 {name: why for name, why in reasons.items() if name not in self._unreadable}, True
             )

@@ -143,7 +143,8 @@ class Pile:
     def training_data(self, classes: list[str]) -> TrainingData:
         """All that a classifier of this pile needs, apart from its images."""
         scale, origin = self.reader.extractor.logit_scale, self.reader.origin(self.listing.rules)
-        return TrainingData(classes, self.text(classes), scale, origin)
+        cheapest = self.reader.extractor.cheapest
+        return TrainingData(classes, self.text(classes), scale, origin, cheapest=cheapest)
 
     def text_logits(self, classes: Sequence[str]) -> Tensor:
         if not classes:

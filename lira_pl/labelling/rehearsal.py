@@ -22,7 +22,7 @@ _MOSTLY = 0.5
 
 def earlier_logits(model: Model, features: Features) -> Tensor:
     """Without its memory, whose floor hides the order of the classes in images of another kind."""
-    return replace(model, novelty=None, memory=None).scores(features)[0].float().cpu()
+    return replace(model, novelty=None, memory=None, stage=None).scores(features)[0].float().cpu()
 
 
 def remembers_images(model: Model) -> bool:

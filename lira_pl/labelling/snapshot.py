@@ -9,7 +9,7 @@ from torch import Tensor
 
 from lira_pl.classifier.decisions.acceptance import Acceptance
 from lira_pl.classifier.decisions.decide import DECISIONS, decide
-from lira_pl.classifier.inputs import predictions, read_inputs
+from lira_pl.classifier.inputs import predict_items, predictions
 from lira_pl.classifier.model import Decision, Model, Prediction
 from lira_pl.errors import LiraError
 from lira_pl.labelling.audit import Certificate
@@ -182,9 +182,9 @@ class Snapshot:
             yield Prediction(picture.name, *answer, novelty[row], decision, top if top_k else None)
 
     def _sorted_rest(self, top_k: int | None, progress: Progress) -> Iterator[Prediction]:
-        if rest := self.pile.rest.pictures:
-            chunks = read_inputs(self.classifier, lambda: self.pile.reader.extractor, rest)
-            for done, one in enumerate(predictions(self.classifier, chunks, top_k), 1):
+        if rest := self.pile.rest:
+            chunks = predict_items(self.classifier, lambda: self.pile.reader.extractor, rest)
+            for done, one in enumerate(predictions(chunks, top_k), 1):
                 progress("Sorting the rest of the pile", done, len(rest))
                 yield one
 

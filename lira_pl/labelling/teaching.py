@@ -15,6 +15,7 @@ from lira_pl.classifier.examples import NO_CLASS, Examples
 from lira_pl.classifier.fitting import choose_recipe, fit_classifier
 from lira_pl.classifier.memory import PileMemory
 from lira_pl.classifier.model import Model
+from lira_pl.classifier.staging import PileLesson, with_exceptions, with_stage
 from lira_pl.classifier.training_data import TrainingData
 from lira_pl.labelling.learning.learner import UNLABELLED, Assessment
 from lira_pl.labelling.rehearsal import Rehearsal
@@ -71,6 +72,7 @@ class Lesson:
         self.taught, self.model = taught, _fitted(data, taught, self.usable)
 
         unknown, chances = taught.labels == NO_CLASS, chances.clamp(min=_LEAST_PROBABILITY)
+        self.unseen, self.cheapest = chances.log(), data.cheapest
         # An answer is sure, and an audit's frozen guess stays ahead whatever the model now thinks.
         ahead = torch.where(is_sure, 1 / _LEAST_PROBABILITY, _AHEAD * chances.amax(1))
         known = (~unknown).nonzero()[:, 0]
@@ -90,6 +92,8 @@ class Lesson:
         most = max(_MOST_KEPT, _KEPT_OF_A_CLASS * len(self.model.classes))
         examples = self.taught.take(_evenly(self.taught, self.usable, most)).packed()
         model = replace(self.model, acceptance=acceptance, memory=memory, examples=examples)
+        pile = PileLesson(images, self.order, self.taught.groups, self.unseen)
+        model = with_exceptions(with_stage(model, self.cheapest, pile), self.features)
         return replace(model, reference=reference_of_pile(model, self.features))
 
 

@@ -14,6 +14,8 @@ class Export(ReadOptions):
     """The .onnx file to write."""
     any_size: bool = False
     """Make the model resize images itself, so that their height and width are free."""
+    first_stage: bool = False
+    """Write only the first stage, as a small model. It is unsure of what it would send on."""
     check_on: Several[Location] | None = None
     """Your own images, folders or manifests on which to check the model too. Up to 32 are used."""
     backbone: str | None = None

@@ -5,12 +5,14 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
+from lira_pl.adapters.task import first_views
 from lira_pl.classifier.decisions.decide import DECISIONS
-from lira_pl.classifier.export.graph import INPUT, OUTPUTS
+from lira_pl.classifier.export.graph import INPUT, OUTPUTS, StageHead
 from lira_pl.classifier.export.runtime import Arrays, OnnxRuntimeError, run_onnx
 from lira_pl.classifier.inputs import predictions, probabilities, read_inputs
 from lira_pl.classifier.model import Model
@@ -82,12 +84,21 @@ def expected_outputs(
     rules = PixelRules(model.origin.pixels.framing)
     model = replace(model, origin=replace(model.origin, pixels=rules))
     chunks = list(read_inputs(model, lambda: extractor, pictures))
-    rows = list(predictions(model, chunks, None))
+    rows = list(predictions(chunks))
     return {
-        "probabilities": np.concatenate(list(probabilities(model, chunks))),
+        "probabilities": np.concatenate(list(probabilities(chunks))),
         "novelty": np.array([row.novelty for row in rows], float),  # None becomes NaN.
         "decision": np.array([DECISIONS.index(row.decision) for row in rows]),
     }
+
+
+def stage_outputs(
+    head: StageHead, extractor: FeatureExtractor, pictures: Sequence[Picture], framing: Any
+) -> Arrays:
+    """The same for a first stage alone."""
+    pictures = [picture.with_rules(PixelRules(framing)) for picture in pictures]
+    features = first_views(extractor.images(pictures, keep=False, sets=head.sets)[0])
+    return {name: values.numpy() for name, values in zip(OUTPUTS, head(features), strict=True)}
 
 
 def check_export(

@@ -23,12 +23,14 @@ from lira_pl.classifier.export.check import (
     expected_outputs,
     own_pictures,
     patterns,
+    stage_outputs,
 )
-from lira_pl.classifier.export.graph import OUTPUTS, Head, WholeClassifier
+from lira_pl.classifier.export.graph import OUTPUTS, Head, StageHead, WholeClassifier
 from lira_pl.classifier.export.onnx_file import check_export_path, require_room, serialised, to_onnx
 from lira_pl.classifier.export.resizing import Resizer, Rule, shared_rule
 from lira_pl.classifier.model import Model
 from lira_pl.encoders.licences import licence_notice
+from lira_pl.encoders.names import display_name
 from lira_pl.encoders.preprocessing import Preprocessing
 from lira_pl.errors import LiraError, printable
 from lira_pl.images.picture import Picture
@@ -54,6 +56,7 @@ class Exported:
 
     resize: dict[str, Any]  # As in the file's metadata.
     agreement: Agreement
+    promise: str
 
 
 def export_model(
@@ -63,6 +66,7 @@ def export_model(
     backbone: str | None = None,
     cache: Path | None = None,
     any_size: bool = False,
+    first_stage: bool = False,
     check_on: PathLike | Iterable[PathLike] = (),
     options: ReadOptions | None = None,
 ) -> Exported:
@@ -77,35 +81,51 @@ def export_model(
     paths = [Path(one).expanduser() for one in given]
     pictures = [*patterns(), *own_pictures(paths, model.origin.pixels, options)]
     model = _on_cpu(model)
+    head = _stage_head(model) if first_stage else Head(model)
     extractor = model.extractor(backbone, cache, _CPU, "float32")
-    encoders = extractor.plain_encoders(model.widths)
+    encoders = extractor.plain_encoders(head.sets)
     weights = nn.ModuleList(encoders)
     require_room(sum(tensor.nbytes for tensor in (*weights.parameters(), *weights.buffers())))
-    expected = expected_outputs(model, extractor, pictures)
-
     framing = model.origin.pixels.framing
+    if isinstance(head, StageHead):
+        expected = stage_outputs(head, extractor, pictures, framing)
+        about = _stage_metadata(model, head, extractor.checkpoints(head.sets)[0].name)
+    else:
+        expected, about = expected_outputs(model, extractor, pictures), {}
+
     own = [encoder.preprocessing for encoder in encoders]
     rule = "none" if any_size else shared_rule(own, framing)
     size = None if rule == "none" else own[0].size
     resizers = [nn.Identity() if size else Resizer(one, framing) for one in own]
-    graph = _traced(WholeClassifier(resizers, encoders, Head(model)).eval(), size, model)
+    graph = _traced(WholeClassifier(resizers, encoders, head).eval(), size, model)
 
     resize = _resize_metadata(rule, size, model.origin.pixels)
+    metadata = _metadata(model, extractor.name, resize) | about
     with replacing(path) as draft:
-        draft.write_bytes(serialised(graph, _metadata(model, extractor.name, resize)))
+        draft.write_bytes(serialised(graph, metadata))
         del graph  # The check loads the weights once more.
         by_user = _resizing_by_user(own[0], model.origin.pixels) if size else Image.Image.copy
         agreement = check_export(draft, model, pictures, expected, by_user)
-    for notice in filter(None, map(licence_notice, extractor.checkpoints(model.widths))):
+    for notice in filter(None, map(licence_notice, extractor.checkpoints(head.sets))):
         log.warning("%s The exported file holds them.", printable(notice))
-    return Exported(resize, agreement)
+    return Exported(resize, agreement, metadata["promise"])
 
 
 def _on_cpu(model: Model) -> Model:
     """A copy, so that the caller's classifier stays on its device."""
-    adapter, novelty, memory = copy.deepcopy((model.adapter, model.novelty, model.memory))
-    nn.ModuleList(filter(None, (adapter, novelty, memory))).cpu()
-    return replace(model, adapter=adapter, novelty=novelty, memory=memory, device=_CPU)
+    parts = copy.deepcopy({n: getattr(model, n) for n in ("adapter", "novelty", "memory", "stage")})
+    nn.ModuleList(filter(None, parts.values())).cpu()
+    return replace(model, **parts, device=_CPU)
+
+
+def _stage_head(model: Model) -> StageHead:
+    if not model.stage:
+        raise LiraError(
+            "This classifier has no first stage. That takes a backbone of several encoders and a "
+            "pile of a few hundred images, given to `lira label` or as --unlabelled, on which the "
+            "cheapest encoder does well. Leave out --first-stage."
+        )
+    return StageHead(model.stage, model.acceptance.threshold)
 
 
 def _traced(whole: WholeClassifier, size: tuple[int, int] | None, model: Model) -> onnx.ModelProto:
@@ -155,6 +175,16 @@ def _resize_metadata(rule: Rule, size: tuple[int, int] | None, rules: PixelRules
         "value_range": rules.value_range,
         "bands": rules.bands,
     }
+
+
+def _stage_metadata(model: Model, head: StageHead, encoder: str) -> dict[str, str]:
+    """A certificate was for all the accepted images, so it does not pass to a part of them."""
+    promise = (
+        "This is the first stage alone. It accepts only images that it would not send on to the "
+        f"other encoders, and it would send on about {head.stage.sent_on:.0%} of the pile.\n"
+        f"{replace(model.acceptance, certainty=None, remark='')}"
+    )
+    return {"promise": promise, "backbone": display_name(encoder), "novelty_threshold": "0.0"}
 
 
 def _metadata(model: Model, backbone: str, resize: dict[str, Any]) -> dict[str, str]:
