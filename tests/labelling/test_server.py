@@ -105,7 +105,9 @@ def test_a_port_in_use_is_named(server):
 
 def test_answers_and_rounds_go_on_during_a_slow_refit(server, monkeypatch):
     release, assess = threading.Event(), Learner.assess
-    monkeypatch.setattr(Learner, "assess", lambda *given: release.wait(60) and assess(*given))
+    monkeypatch.setattr(
+        Learner, "assess", lambda *given, **named: release.wait(60) and assess(*given, **named)
+    )
     monkeypatch.setattr(page, "_PATIENCE", 0.01)
     first = api(server.link, "round", tab())["found"]
     answer(server.link, first)
@@ -136,10 +138,12 @@ def test_the_command_keeps_every_acknowledged_answer_when_it_is_killed(start, vi
     command = [
         *LIRA,
         *f"label pile --classes blue green red --out work --backbone {vit} --no-browser".split(),
+        *("--public-url", "http://127.0.0.1:{port}/proxy/{port}"),
     ]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             link = re.search(r"http\S+", process.stdout.readline())[0]
+            assert "/proxy/" in link
             while not api(link, "progress").get("ready"):
                 time.sleep(0.1)
             answer(link, api(link, "round", tab())["found"])
