@@ -71,10 +71,9 @@ def measure(whole, piles, case, seed, share):
         whole, pile = whole.take(order), whole.take(order[:size])
         if person.skipped is not None:
             person = type(person)(skipped=person.skipped[order])
-    moments = {}
-    for now in label(
-        pile, Learner(pile.features, pile.groups, seed=seed), person, TARGET, generator
-    ):
+    moments, beyond = {}, len(whole.truth) - size
+    learner = Learner(pile.features, pile.groups, seed=seed, beyond=beyond)
+    for now in label(pile, learner, person, TARGET, generator):
         if not now.assessment.trials_needed:
             moments.setdefault("first tested", now)
         if now.done or now.answers >= size:
@@ -83,8 +82,8 @@ def measure(whole, piles, case, seed, share):
     sites = sites_of(whole, seed)
     for moment, now in moments.items():
         seen = now.assessment
-        ways = {moment: (rows := SortedRows.of(seen, seen.labels >= 0, now.outcomes))}
-        if share < 1 and moment == "stop":
+        ways = {moment: (rows := SortedRows.of(seen, seen.labels >= 0, now.outcomes, beyond))}
+        if beyond and moment == "stop" and seen.askable.any() and case != "foreign":
             chances = taught_probabilities(pile, now, whole.take(slice(size, None)).features)
             ways["classified"] = rows.with_further(chances, seen.calibration)
         for (when, rows), (kind, parts) in product(ways.items(), sites.items()):

@@ -9,6 +9,7 @@ import time
 
 import torch
 
+from lira_pl.labelling.learning.counting import SortedRows, estimated_counts
 from lira_pl.labelling.learning.estimate import Trials
 from lira_pl.labelling.learning.learner import UNLABELLED, Learner
 
@@ -16,6 +17,7 @@ WIDTHS = (
     {"original": 768} | {f"siglip{n}": 768 for n in range(3)} | {f"dino{n}": 384 for n in range(4)}
 )
 SUGGESTIONS = 30  # The page prepares three rounds.
+SITES = 100
 
 
 def main():
@@ -41,8 +43,12 @@ def main():
         labels = truth.where(torch.arange(len(truth)) < count, UNLABELLED)
         trials = Trials(torch.randn(count), torch.rand(count) < 0.6, *[torch.arange(count)] * 2)
         start = time.process_time()
-        learner.suggest(learner.assess(text_logits, labels, trials), SUGGESTIONS, 0.95)
+        learner.suggest(seen := learner.assess(text_logits, labels, trials), SUGGESTIONS, 0.95)
         print(f"A round with {count} labels: {time.process_time() - start:.2f} s")
+        start, sites = time.process_time(), torch.arange(len(truth)) % SITES
+        rows = SortedRows.of(seen, labels >= 0, labels.where(labels >= 0, seen.guesses))
+        estimated_counts(rows, sites, torch.zeros(SITES, dtype=torch.long))
+        print(f"Its counts in {SITES} sites: {time.process_time() - start:.3f} s")
     print(f"Peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.1f} GB")
 
 

@@ -19,7 +19,7 @@ from lira_pl.labelling.web.server import Server
 from lira_pl.settings.labelling import Labelling
 from lira_pl.storage.sorting import claim_sorting
 
-_PASSED_ON = ("classes", "labels", "out", *OF_THE_MACHINE, *REMEMBERED)
+_PASSED_ON = ("classes", "labels", "out", "by", *OF_THE_MACHINE, *REMEMBERED)
 
 
 def run(settings: Labelling) -> None:

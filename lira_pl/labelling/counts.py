@@ -1,11 +1,14 @@
 """The number of images in each class, for the whole pile or by a column."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
 from typing import NamedTuple
 
+import numpy as np
 import torch
+from torch import Tensor
 
+from lira_pl.classifier.model import Prediction
 from lira_pl.errors import LiraError
 from lira_pl.labelling.learning.counting import SortedRows, certified_counts, estimated_counts
 from lira_pl.labelling.snapshot import Snapshot
@@ -13,6 +16,7 @@ from lira_pl.sources.items import Items
 from lira_pl.sources.parts import in_order, require_column
 
 MOST_PARTS = 5000
+LIKELIEST = 3  # So many of a prediction's classes show where its image may belong.
 
 
 class Count(NamedTuple):
@@ -35,31 +39,85 @@ def require_countable(table: Items, by: str | None) -> None:
         )
 
 
-def count_classes(snapshot: Snapshot, by: str | None = None) -> list[Count]:
-    """A row for each part and class. Unreadable images are left out."""
-    pile, certificate = snapshot.pile, snapshot.certificate
+def count_classes(
+    snapshot: Snapshot, by: str | None = None, results: Sequence[Prediction] = ()
+) -> list[Count]:
+    """A row for each part and class. Unreadable images are left out.
+
+    A large pile is counted from the sample that was studied. Its `results`, with their `LIKELIEST`
+    classes, serve instead for each part whose intervals they narrow.
+    """
+    pile, certificate, rows = snapshot.pile, snapshot.certificate, _sorted_rows(snapshot)
     require_countable(pile.table, by)
-    names: Sequence[str | None] = [None]
-    parts = torch.zeros(pile.size, dtype=torch.long)
-    if by is not None:
-        cells = dict(zip(pile.table.paths, pile.table.columns[by], strict=True))
-        names = in_order(cells.values())
-        places = {name: place for place, name in enumerate(names)}
-        parts = torch.tensor([places[cells[one.name]] for one in pile.pictures[: pile.size]])
-    unsampled = torch.zeros(len(names), dtype=torch.long)
-    answered, outcomes = snapshot.labelled[: pile.size], snapshot.outcomes[: pile.size]
-    rows = SortedRows.of(snapshot.assessment, answered, outcomes)
-    counts, *bounds = estimated_counts(rows, parts, unsampled)
-    if certificate:
+    snapshot.require_guesses()
+    cells = [""] * len(pile.table) if by is None else pile.table.columns[by]
+    places = {name: place for place, name in enumerate(in_order(cells))}
+    part_of = {path: places[cell] for path, cell in zip(pile.table.paths, cells, strict=True)}
+
+    def parts_of(paths: Iterable[str]) -> Tensor:
+        return torch.tensor([part_of[path] for path in paths], dtype=torch.long)
+
+    listed = parts_of(picture.name for picture in pile.pictures[: pile.listed])
+    parts, unsampled = listed[: pile.size], parts_of(pile.rest.paths).bincount(None, len(places))
+    figures = torch.stack(estimated_counts(rows, parts, unsampled))
+    if results and gains_from_sorting(snapshot):
+        left = set(pile.rest.paths)
+        rest = [one for one in results if one.path in left and not one.reason]
+        chances = _probabilities(rest, snapshot.evidence.classes)
+        whole = rows.with_further(chances, snapshot.assessment.calibration)
+        parts = torch.cat([parts, parts_of(one.path for one in rest)])
+        other = torch.stack(estimated_counts(whole, parts, torch.zeros_like(unsampled)))
+        figures = figures.where(_width(figures) < _width(other), other)
+    # Images that were singled out are no part of the sample, but their answers are facts.
+    known = _checked(snapshot)[: pile.listed]
+    at = listed[known], snapshot.outcomes[: pile.listed][known]
+    figures = figures.maximum(torch.zeros_like(figures[0]).index_put_(at, torch.tensor(1), True))
+    if certificate:  # An audit has the whole pile.
         most_wrong = round((1 - certificate.at_least) * pile.size)
-        certified = certified_counts(rows, parts, unsampled, most_wrong)
-        bounds = [*(end.clamp(*certified) for end in bounds), *certified]
-    labels = [*snapshot.evidence.classes, None][: counts.shape[1]]
-    figures = torch.stack([counts, *bounds], 2).flatten(0, 1).tolist()
-    return [Count(*cell, *some) for cell, some in zip(product(names, labels), figures, strict=True)]
+        certified = certified_counts(rows, parts, most_wrong, len(places))
+        figures = torch.stack([*figures.clamp(*certified), *certified])
+    labels = [*snapshot.evidence.classes, None][: figures.shape[2]]
+    names = product([None] if by is None else places, labels)
+    table = zip(names, figures.flatten(1).T.tolist(), strict=True)
+    return [Count(part, label, *some) for (part, label), some in table]
+
+
+def gains_from_sorting(snapshot: Snapshot) -> bool:
+    """Whether the classifier's view of the images beyond the sample can be trusted in a count.
+
+    No answer has tested how well it finds those that are "none of these".
+    """
+    is_tested = snapshot.estimate and snapshot.assessment.askable.any()
+    return bool(snapshot.pile.rest and is_tested and not snapshot.unknown.any())
 
 
 def as_table(counts: Sequence[Count]) -> Iterator[Sequence[object]]:
     """The rows of counts.csv."""
     yield Count._fields
     yield from counts
+
+
+def _sorted_rows(snapshot: Snapshot) -> SortedRows:
+    size, beyond = snapshot.pile.size, len(snapshot.pile.rest)
+    answered, outcomes = _checked(snapshot)[:size], snapshot.outcomes[:size]
+    return SortedRows.of(snapshot.assessment, answered, outcomes, beyond)
+
+
+def _checked(snapshot: Snapshot) -> Tensor:
+    """Marks the labelled images, apart from the hits of a search that were labelled in bulk."""
+    return snapshot.evidence.outcomes(snapshot.evidence.checked, len(snapshot.labels)) >= 0
+
+
+def _probabilities(results: Sequence[Prediction], classes: Sequence[str]) -> Tensor:
+    places = {name: place for place, name in enumerate(classes)}
+    chances = np.zeros((len(results), len(classes)), np.float32)
+    for row, one in enumerate(results):
+        for name, chance in (*(one.top or ()), (one.predicted, one.confidence)):
+            chances[row, places[name]] = chance
+    return torch.from_numpy(chances)
+
+
+def _width(figures: Tensor) -> Tensor:
+    """Of each part's intervals together."""
+    _, low, high = figures
+    return (high - low).sum(1, keepdim=True)

@@ -11,6 +11,7 @@ from lira_pl.classifier.model import Prediction
 from lira_pl.classifier.model_file import save_model
 from lira_pl.classifier.outputs import write_predictions
 from lira_pl.errors import LiraError, listed, printable
+from lira_pl.labelling.counts import as_table, count_classes
 from lira_pl.labelling.display import ShownAsText
 from lira_pl.labelling.snapshot import Snapshot
 from lira_pl.labelling.status import Status
@@ -23,8 +24,8 @@ from lira_pl.storage.spreadsheets import write_csv
 log = logging.getLogger(__name__)
 
 PREDICTIONS, LABELS, MODEL = "predictions.csv", "labels.csv", "model.safetensors"
-SUMMARY = "summary.txt"
-FILES = (PREDICTIONS, LABELS, MODEL, SUMMARY)
+COUNTS, SUMMARY = "counts.csv", "summary.txt"
+FILES = (PREDICTIONS, LABELS, COUNTS, MODEL, SUMMARY)
 _NO_CLASS = (sorting.UNSURE, sorting.UNKNOWN)
 
 
@@ -64,6 +65,13 @@ def write_tables(
     _write_labels(out / LABELS, snapshot)
     write_text(out / SUMMARY, f"{snapshot.status}\n")
     return {table.name: file_digest(table) for table in tables}
+
+
+def write_counts(
+    snapshot: Snapshot, results: Sequence[Prediction], by: str | None, out: Path
+) -> None:
+    table = as_table(count_classes(snapshot, by, results))
+    write_csv(out / COUNTS, table, keep_edits=True)
 
 
 def sort_and_save(

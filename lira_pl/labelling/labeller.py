@@ -18,6 +18,13 @@ from lira_pl.encoders.names import canonical_name
 from lira_pl.errors import LiraError, listed
 from lira_pl.images.picture import Picture
 from lira_pl.labelling import finishing, opening
+from lira_pl.labelling.counts import (
+    LIKELIEST,
+    Count,
+    count_classes,
+    gains_from_sorting,
+    require_countable,
+)
 from lira_pl.labelling.evidence import Evidence, content_of
 from lira_pl.labelling.intake import Intake
 from lira_pl.labelling.journal import changes
@@ -53,6 +60,8 @@ class Labeller:
     `lira label`: `sample_size`, `cache`, `accelerator`, `precision`, `framing`, `value_range`,
     `bands`, `exclude`, `layout`, `encoding`, and a manifest's columns, such as `path_column`.
 
+    `by` names a column of the layout or manifest, by which `finish` divides counts.csv.
+
     The first questions come from a random sample, while a thread encodes more of the pile.
     """
 
@@ -68,6 +77,7 @@ class Labeller:
         target_accuracy: float | None = None,
         out: Location = "labelling",
         backbone: Location | None = None,
+        by: str | None = None,
         progress: Progress | None = None,
         **options: Any,
     ):
@@ -75,7 +85,7 @@ class Labeller:
         given: list[Any] = [pile] if is_one else list(pile)  # type: ignore[arg-type]
         inputs = list(image_inputs(pile if is_one else given))
         paths = [one for one in given if isinstance(one, str | os.PathLike)]
-        self._out = Path(out).expanduser().absolute()
+        self._out, self.by = Path(out).expanduser().absolute(), by
         self._as_given = {absolute(one): one for one in paths}
         read = [
             *(one for one in inputs if isinstance(one, Path)),
@@ -246,17 +256,27 @@ class Labeller:
         with self._fitting:
             return self._sort(top_k)[1]
 
+    def counts(self, by: str | None = None) -> list[Count]:
+        """The images in each class with a 95% interval, in all or for each value of a column."""
+        require_countable(self.pile.table, by)
+        with self._fitting:
+            if gains_from_sorting(snapshot := self.snapshot()):
+                snapshot, results = self._sort(LIKELIEST)
+                return count_classes(snapshot, by, results)
+            return count_classes(snapshot, by)
+
     def finish(self, sort_into: Location | None = None, copy: bool = True) -> finishing.Written:
         """Write the predictions, the labels and a classifier, and perhaps sort copies or links."""
         self._journal.require_open()
         with self._fitting:
-            snapshot, results = self._sort()
+            snapshot, results = self._sort(LIKELIEST)
             with self._answering:
                 answered = set(self.record.replies)
             absent = len(answered - set(self.pile.digests))
             if absent - self.record.absent > opening.SLIGHT_CHANGE * len(answered):
                 finishing.keep_earlier(self.out, absent)
             digests = finishing.write_tables(snapshot, results, self.out, self.record.tables)
+            finishing.write_counts(snapshot, results, self.by, self.out)
             self._commit({"event": "tables", "digests": digests, "absent": absent})
             folder = Path(sort_into).expanduser() if sort_into else None
             if self.sorted_folder:
@@ -346,6 +366,7 @@ class Labeller:
         if self.sorted_folder:
             claim_new_subfolders(self.sorted_folder)
         listing, brought = Listing(inputs, reader), opening.read_labels(labels, reader)
+        require_countable(listing.table, self.by)
         examples, journal = opening.examples(self.record, brought), weakref.ref(self._journal)
 
         def is_open() -> bool:  # The background must not keep a forgotten Labeller's folder locked.

@@ -31,6 +31,8 @@ class Labelling(Pixels, ReadOptions, Machine):
     """The images of a large pile that the questions come from. By default 2,000."""
     template: Several[str] | None = None
     """Prompt templates, with {} for the class name. By default, "a photo of a {}." """
+    by: str | None = None
+    """Give counts.csv for each value of this column of a --layout or a manifest, such as a site."""
     sort_into: Location | None = None
     """A folder in which to put copies of the images, by class, beside `unsure` and `unknown`."""
     link: bool = False

@@ -5,6 +5,7 @@ import pytest
 from PIL import Image
 
 from benchmarks import (
+    counts,
     fixed_camera,
     labelling,
     labelling_classifier,
@@ -38,6 +39,14 @@ def test_the_saved_classifier_agrees_with_the_labeller(main):
     write_bank("large.npz", test=40)
     _, same_class, *_ = main(labelling_classifier, "large.npz --seeds 1").split("\n")[-2].split()
     assert float(same_class) >= 99
+
+
+@pytest.mark.parametrize(("sample", "when"), [(1, "stop"), (0.6, "classified")])
+def test_the_intervals_of_the_counts_hold(main, sample, when):
+    write_bank("large.npz", test=40)
+    printed = main(counts, f"large.npz --seeds 1 --cases even --sample {sample}")
+    held = next(line for line in printed.split("\n") if line.startswith(when)).split()[2:6]
+    assert min(map(float, held)) > 0.9
 
 
 def test_the_fixed_camera_writes_its_share_of_animals(main):

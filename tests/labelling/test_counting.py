@@ -1,5 +1,6 @@
 """The mathematics of the counts, on piles whose errors are known."""
 
+from dataclasses import replace
 from itertools import product
 
 import pytest
@@ -9,6 +10,7 @@ from scipy.stats import hypergeom, poisson
 
 from lira_pl.labelling.learning.counting import SortedRows, certified_counts, estimated_counts
 from lira_pl.labelling.learning.estimate import Calibration, Trials
+from lira_pl.labelling.learning.learner import UNLABELLED, Learner
 
 KINDS = 4
 
@@ -49,9 +51,9 @@ def test_counts_add_up_and_lie_within_what_is_possible(seed):
     possible = sure + (sizes - sure.sum(1))[:, None]
     assert counts.sum(1).equal(sizes)
     assert (torch.stack([sure, low, counts, high, possible]).diff(dim=0) >= 0).all()
-    least, most = certified_counts(rows, parts, unsampled, most_wrong=10**6)
+    least, most = certified_counts(rows, parts, len(parts), len(sizes))
     assert least.equal(sure)
-    assert most.equal(possible)
+    assert most.equal(possible - unsampled[:, None])
 
 
 def test_answers_are_exact_and_untested_guesses_may_be_anything():
@@ -65,8 +67,9 @@ def test_answers_are_exact_and_untested_guesses_may_be_anything():
 def test_the_interval_is_no_narrower_than_independent_errors_need(doubt):
     counts, low, high = whole(sorted_rows(torch.arange(800) % KINDS, doubt))
     needed = poisson.ppf(0.975, 200 * doubt)
-    assert needed <= counts[0] - low[0] <= 2 * needed + 2
-    assert needed <= high[0] - counts[0] <= 2 * needed + 2
+    allowed = (2 if doubt < 0.1 else 4) * needed + 2  # A model that errs so often errs in clumps.
+    assert needed <= counts[0] - low[0] <= allowed
+    assert needed <= high[0] - counts[0] <= allowed
 
 
 @pytest.mark.parametrize("burst", [1, 10])
@@ -117,7 +120,7 @@ def test_a_part_with_no_sampled_image_may_hold_anything():
 
 def test_further_images_are_trusted_no_more_than_the_sample():
     outcomes, calibration = torch.arange(200) % 2, Calibration(Trials.of([]), 0)
-    chances = (12.0 * F.one_hot(torch.arange(2000) % 2, 3)).softmax(1)
+    chances = (12.0 * F.one_hot(torch.arange(2000) % 2, KINDS)).softmax(1)
 
     def further(vouched):
         return whole(
@@ -138,6 +141,36 @@ def test_certified_bounds_are_the_extremes_of_every_truth_with_so_few_errors():
     truths = torch.tensor([(*guessed, 2, 0) for guessed in product(range(KINDS), repeat=5)])
     allowed = truths[(truths != outcomes).sum(1) <= 2]
     tables = torch.stack([true_counts(truth, parts, 2) for truth in allowed])
-    least, most = certified_counts(rows, parts, torch.zeros(2).long(), most_wrong=2)
+    least, most = certified_counts(rows, parts, most_wrong=2, part_count=2)
     assert least.equal(tables.amin(0))
     assert most.equal(tables.amax(0))
+
+
+def assessed(labels, answers):
+    """Four clear clusters. Image i is of class i % 4, and the model is tested and sure."""
+    torch.manual_seed(0)
+    clusters = F.one_hot(torch.arange(400) % KINDS, 16)
+    trials = Trials.of([(4.0, True, 40, row) for row in range(60)])
+    learner = Learner({"original": clusters + 0.05 * torch.randn(400, 16)})
+    seen = learner.assess(10.0 * clusters[:, :KINDS], labels, trials, answers=answers)
+    return replace(seen, trials_needed=0), answers.where(answers >= 0, seen.guesses)
+
+
+def test_errors_that_the_model_cannot_foresee_widen_their_own_classes():
+    rows = torch.arange(400)
+    truth, labels = rows % KINDS, (rows % KINDS).where(rows < 40, UNLABELLED)
+
+    def reach(labels, answers, answered):
+        seen, outcomes = assessed(labels, answers)
+        counts, low, high = map(torch.tensor, whole(SortedRows.of(seen, answered, outcomes)))
+        return counts - low, high - counts
+
+    fewer, more = reach(labels, labels, labels >= 0)
+    audited = truth.where(truth != 0, (rows % 8 == 0).long()).where((rows >= 200), labels)
+    audited_fewer, audited_more = reach(labels, audited, audited >= 0)
+    assert audited_fewer[0] > max(fewer[0], audited_fewer[2])
+    assert audited_more[1] > max(more[1], audited_more[2])
+
+    one_class = truth.where((truth == 0) & (rows < 360), labels)
+    assert reach(one_class, one_class, one_class >= 0)[0][0] >= 8  # Of its last ten guesses.
+    assert reach(truth, truth, labels >= 0)[0].min() > fewer.max()  # Labels in bulk may be wrong.

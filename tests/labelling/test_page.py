@@ -482,3 +482,22 @@ def test_classes_are_named_as_they_are_met(open_tab, start, truth):
     tab.expect("#title", "most worth labelling")
     assert sorted(tab.labeller.classes) == sorted({*truth.values()})
     assert len(tab.shown()) == 10
+
+
+def test_counts_are_drawn_for_the_pile_and_by_a_column(open_tab, start, truth):
+    lines = [f"{path},{MARKUP if at % 2 else 'north'}" for at, path in enumerate(truth)]
+    Path("pile.csv").write_text("\n".join(["path,site", *lines]))
+    tab = open_tab(start("pile.csv", by="site"))
+    tab.label_round()
+    tab.settle()
+    tab.page.click("#counts")
+    bars = tab.page.locator("#bars .count:has(.interval)")
+    expect(bars).to_have_count(6)
+    expect(bars.first).to_contain_text(MARKUP)
+    tab.expect("#counts-warning", "has not been tested")
+    tab.page.select_option("#count-by", "")
+    counts = tab.labeller.counts()
+    expect(bars).to_have_text([f"{r.label}{r.count}{r.low} to {r.high}" for r in counts])
+    with tab.page.expect_download() as download:
+        tab.page.click("#counts-table")
+    assert f",red,{counts[0].count}," in Path(download.value.path()).read_text("utf-8-sig")

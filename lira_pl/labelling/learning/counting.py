@@ -13,16 +13,21 @@ from scipy.special import betaincinv, gammaincinv
 from torch import Tensor
 
 from lira_pl.labelling.learning.estimate import Calibration
-from lira_pl.labelling.learning.learner import Assessment
+from lira_pl.labelling.learning.learner import UNLABELLED, Assessment
 
 _TAIL = 0.025  # On each side of a 95% interval.
 
 # These were chosen on the design piles of docs/measurements.md. A number of errors with the mean μ
 # is taken to be gamma distributed, with the variance dispersion · μ + (misjudged · μ)².
 _DISPERSION, _MISJUDGED = 1.25, 0.3
+# Past this share of wrong guesses whole clusters go wrong, and the dispersion grows as its square.
+_SETTLED = 0.04
 _UNSUSPECTED = 0.003  # The chance of an error that no doubt points to.
 _HIDDEN = 0.015  # The share of the guesses that may be of a class which is still searched for.
 _MOST_CARELESS = 3.0  # The factor by which unseen and wrong answers may multiply the errors.
+_WRONG_HITS = 0.05  # The share of the labels given in bulk that may be wrong unnoticed.
+_PULL_POWER = 4  # A class has to be labelled far more fully than the others before that matters.
+_PRIOR_ERRORS = 2  # An audit's errors count against so many that the model is taken to foresee.
 _TEMPERING = 0.8  # Of a classifier's log odds. It learned the guesses as though all were right.
 _TINY = 1e-9
 
@@ -46,26 +51,32 @@ class SortedRows(NamedTuple):
     searched: Tensor  # Marks the outcomes whose missing images are still being looked for.
 
     @classmethod
-    def of(cls, seen: Assessment, answered: Tensor, outcomes: Tensor) -> "SortedRows":
-        """These two have a row for each image of the pile, and none for the examples outside it."""
+    def of(
+        cls, seen: Assessment, answered: Tensor, outcomes: Tensor, beyond: int = 0
+    ) -> "SortedRows":
+        """The tensors have a row for each image of the pile, or of a sample with more `beyond`.
+
+        A label that is not marked as `answered` was given in bulk, and counts as a guess.
+        """
         pile, classes = slice(len(outcomes)), seen.probabilities.shape[1] - 1
         # Nothing is in "none of these" until a person has said so.
         kinds = classes + int((outcomes == classes).any() or (seen.labels == classes).any())
-        vouched = (seen.askable & ~seen.set_aside)[pile] & (not seen.trials_needed)
+        vouched = ~(answered | seen.set_aside[pile]) & (not seen.trials_needed)
         errors = seen.probabilities[pile, :kinds].scatter(1, outcomes[:, None], 0)
-        # The pile's estimate also allows for answers that were given without a look.
-        estimated = (1 - seen.others.accuracy) * seen.attainable * len(outcomes)
-        errors *= (estimated / (errors.sum(1) @ vouched.float() + _TINY)).clamp(1, _MOST_CARELESS)
+        errors *= _carelessness(seen, len(outcomes), beyond)
+        errors *= _surprise(seen, answered, outcomes, kinds)
+        taught = seen.labels[pile] >= 0
+        least = _pull(taught, outcomes)[outcomes].where(~taught, _WRONG_HITS)
+        errors = _shared_among_others(errors.sum(1).maximum(least).clamp(max=1), errors, outcomes)
         searched = torch.isin(torch.arange(kinds), torch.tensor(seen.search.classes))
         return cls(outcomes, errors, answered, vouched, seen.clumps[pile], searched)
 
     def with_further(self, probabilities: Tensor, calibration: Calibration) -> "SortedRows":
         """Add images of which these rows are a random sample, as the taught classifier sees them.
 
-        `probabilities` has a column for each class, and may have one for "none of these".
+        `probabilities` has a column for each outcome.
         """
-        kinds = len(self.searched)
-        probabilities = F.pad(probabilities.float(), (0, kinds - probabilities.shape[1]))
+        kinds, probabilities = len(self.searched), probabilities.float()
         confidence, outcomes = probabilities.max(1)
         confidence = calibration.confidence(_TEMPERING * confidence.logit(1e-6))
         # They are like the skipped images as often as the sample is.
@@ -73,8 +84,7 @@ class SortedRows(NamedTuple):
             self.outcomes[rows].bincount(minlength=kinds) for rows in (slice(None), self.unknowable)
         )
         doubts = 1 - confidence * (1 - aside / sizes.clamp(min=1))[outcomes]
-        others = (probabilities + _TINY).scatter_(1, outcomes[:, None], 0)
-        errors = doubts[:, None] * F.normalize(others, p=1)
+        errors = _shared_among_others(doubts, probabilities, outcomes)
         ones = torch.ones_like(outcomes)
         more = outcomes, errors, ones == 0, ones.bool() & self.vouched.any(), ones
         return SortedRows(*map(torch.cat, zip(self, more, strict=False)), self.searched)
@@ -112,15 +122,15 @@ def estimated_counts(rows: SortedRows, parts: Tensor, unsampled: Tensor) -> Inte
 
 
 def certified_counts(
-    rows: SortedRows, parts: Tensor, unsampled: Tensor, most_wrong: int
+    rows: SortedRows, parts: Tensor, most_wrong: int, part_count: int
 ) -> tuple[Tensor, Tensor]:
     """The least and the most that there can be, if at most so many rows are sorted wrongly.
 
     So they all hold together, for any parts, whenever an audit's bound does.
     """
-    table = _Table(rows, parts, len(unsampled))
+    table = _Table(rows, parts, part_count)
     counts, guessed = table.sorted_there().long(), table.sorted_there(~rows.answered).long()
-    missing = _elsewhere(guessed).clamp(max=most_wrong) + unsampled[:, None]
+    missing = _elsewhere(guessed).clamp(max=most_wrong)
     return counts - guessed.clamp(max=most_wrong), counts + missing
 
 
@@ -141,6 +151,39 @@ class _Table:
         return torch.zeros(self.shape).index_add_(0, self.parts, values).double()
 
 
+def _carelessness(seen: Assessment, size: int, beyond: int) -> Tensor:
+    """The factor by which the pile's estimate has raised the errors, for answers given unseen."""
+    weights = (seen.askable + beyond / size) * ~seen.set_aside
+    doubted = (1 - seen.probabilities[:size].amax(1)) @ weights[:size]
+    estimated = (1 - seen.others.accuracy) * seen.attainable * (size + beyond)
+    return (estimated / (doubted + _TINY)).clamp(1, _MOST_CARELESS)
+
+
+def _surprise(seen: Assessment, answered: Tensor, outcomes: Tensor, kinds: int) -> Tensor:
+    """images × outcomes: how many times more such errors an audit has found than were foreseen."""
+    drawn = (answered & (seen.labels[: len(answered)] == UNLABELLED)).nonzero()[:, 0]
+    tables = (F.one_hot(outcomes[drawn], kinds).float(), seen.probabilities[drawn, :kinds])
+    found, foreseen = (
+        torch.zeros(kinds, kinds).index_add_(0, seen.guesses[drawn], one).fill_diagonal_(0)
+        for one in tables
+    )
+    missing, intruders = (
+        (found.sum(side) + _PRIOR_ERRORS) / (foreseen.sum(side) + _PRIOR_ERRORS) for side in (0, 1)
+    )
+    return intruders[outcomes, None].maximum(missing).clamp(min=1)
+
+
+def _pull(taught: Tensor, outcomes: Tensor) -> Tensor:
+    """The least doubt of its guesses. A class that is mostly labelled draws in others."""
+    labels, sizes = outcomes.bincount(taught.float()), outcomes.bincount()
+    of_the_others = (labels.sum() - labels) / (sizes.sum() - sizes).clamp(min=1)
+    return (labels / sizes.clamp(min=1) - of_the_others).relu() ** _PULL_POWER
+
+
+def _shared_among_others(doubts: Tensor, weights: Tensor, outcomes: Tensor) -> Tensor:
+    return doubts[:, None] * F.normalize((weights + _TINY).scatter_(1, outcomes[:, None], 0), p=1)
+
+
 def _most_errors(rows: SortedRows, table: _Table, counts: Tensor) -> tuple[Tensor, Tensor]:
     """Of the guesses that are vouched for: those that do not belong, and those that are missing."""
     kinds = len(rows.searched)
@@ -152,28 +195,33 @@ def _most_errors(rows: SortedRows, table: _Table, counts: Tensor) -> tuple[Tenso
     # The model knows nothing of parts. But where one class abounds, so do its misplaced images.
     places = F.normalize(counts.where(counts.any(0), counts.sum(1, keepdim=True)), p=1, dim=0)
     hidden = _HIDDEN * rows.searched * _elsewhere(guessed)
+    dispersion = _DISPERSION * max(1, float(doubts.mean()) / _SETTLED) ** 2
     intruders = _most(
         table.sorted_there(doubts),
         places @ confusion.T,
         table.sorted_there(doubts * others),
         guessed,
+        dispersion,
     )
     missing = _most(
         table.by_part(errors) + hidden,
         places * (confusion.sum(0) + hidden.sum(0)),
         table.by_part(errors * others[:, None]),
         _elsewhere(guessed),
+        dispersion,
     )
     return intruders, missing
 
 
-def _most(by_doubt: Tensor, by_class: Tensor, together: Tensor, possible: Tensor) -> Tensor:
+def _most(
+    by_doubt: Tensor, by_class: Tensor, together: Tensor, possible: Tensor, dispersion: float
+) -> Tensor:
     """The upper bound on a number of errors, which is expected midway between two forecasts.
 
     `together` is the variance that related images add to the first.
     """
     mean = ((by_doubt + by_class.minimum(possible)) / 2).clamp(min=_TINY)
-    scale = _DISPERSION + together / by_doubt.clamp(min=_TINY) + _MISJUDGED**2 * mean
+    scale = dispersion + together / by_doubt.clamp(min=_TINY) + _MISJUDGED**2 * mean
     quantile = scale * torch.from_numpy(gammaincinv((mean / scale).numpy(), 1 - _TAIL))
     return quantile.maximum(mean).round().minimum(possible)
 

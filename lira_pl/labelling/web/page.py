@@ -17,6 +17,7 @@ from lira_pl.images.picture import Picture
 from lira_pl.labelling.journal import changes
 from lira_pl.labelling.journal.record import Answer
 from lira_pl.labelling.labeller import Labeller
+from lira_pl.labelling.web.counts import counts
 from lira_pl.labelling.web.finish import finish, unquoted
 from lira_pl.labelling.web.screen import ROUND, Json, Screen
 from lira_pl.sources.names import tidy
@@ -61,6 +62,11 @@ class Page:
     async def why(self, id: int) -> Json:
         likeliest, nearest = self._screen.why(self.picture(id))
         return {"likeliest": likeliest, "nearest": [self._card(one, True) for one in nearest]}
+
+    async def counts(self, by: str | None = None) -> Json:
+        """Without a column, by that of --by. An empty one means the whole pile."""
+        column = self.labeller.by if by is None else by or None
+        return await asyncio.to_thread(counts, self.labeller, column)
 
     async def screen(self, tab: Tab, refit: bool) -> Json:
         unfitted = range(self._screen.snapshot.evidence.revision, self.record.revision)

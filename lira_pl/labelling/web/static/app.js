@@ -1,5 +1,6 @@
 // What the buttons and keys do: rounds, answers, browsing and the audit.
 
+import { openCounts } from "./counts.js";
 import { askName, chooseClass } from "./dialogs.js";
 import { $, counted, toast } from "./elements.js";
 import { drawFinish, isFinishing, openFinish } from "./finish.js";
@@ -208,6 +209,7 @@ const actions = {
   "confirm": confirmShown,
   "back": nextRound,
   "more": showMore,
+  "counts": openCounts,
   "finish": openFinish,
   "show-skips": () => browse(SKIPPED),
   "show-moves": () => load(() => send("moves", {}, ({ found }) => showCards(found, { moves: true }))),

@@ -15,7 +15,7 @@ export function drawHeader() {
   say("show-moves", record.moves && !browsed?.moves && `Take the ${counted(record.moves, "image")} that you moved as answers…`);
   $("finish").classList.toggle("primary", status.done);
   $("audit").textContent = status.certificate ? "End the audit" : "Audit";
-  $("audit").disabled = $("finish").disabled = !status.has_guesses;
+  $("counts").disabled = $("audit").disabled = $("finish").disabled = !status.has_guesses;
   $("back").hidden = !browsed;
   $("rename").hidden = $("merge").hidden = !isClass;
   $("delete").hidden = !isClass || !!tallies[part]?.labels;
