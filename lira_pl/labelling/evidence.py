@@ -30,7 +30,7 @@ class Evidence:
     agreements: Agreements
     found: Agreements  # The answers to hits, which agreed with a query.
     predating: dict[int, list[int]]  # By outcome, the rows that were answered before it existed.
-    has_names: bool  # Whether the classes were listed, and not named as they were met.
+    quiet_trials: int | None  # Since the last class was met. None if the classes were listed.
     audit: Audit | None
     lapsed: str | None  # Why the record's audit no longer stands.
 
@@ -52,7 +52,11 @@ class Evidence:
             )
             for row, image in answered
             if (forecast := record.trials.get(image))
+            # With no names given, a guess could not be right before its class was met.
+            and (record.has_names or answers[row] <= forecast.newest)
         }
+        newest = max(record.classes, default=0)
+        quiet_trials = sum(record.trials[image].newest >= newest for image in tested)
         audit, lapsed = _audit(record, pile, answers, checked)
         taught = dict(answers)
         for row in audit.order if audit else ():
@@ -71,7 +75,7 @@ class Evidence:
             _agreements(record, pile, taught),
             _found(record, pile, taught),
             _predating(record, pile, taught),
-            record.has_names,
+            None if record.has_names else quiet_trials,
             audit,
             lapsed,
         )

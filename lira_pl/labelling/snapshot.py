@@ -38,7 +38,7 @@ class Snapshot:
             self.labels,
             evidence.predating,
             found=evidence.found,
-            has_names=evidence.has_names,
+            quiet_trials=evidence.quiet_trials,
         )
         frozen = evidence.outcomes(dict(enumerate(audit.guesses)) if audit else {}, rows)
         self.guesses = frozen.where(frozen >= 0, self.assessment.guesses)
@@ -133,7 +133,8 @@ class Snapshot:
 
     def forecast(self, row: int) -> Forecast:
         guess, lead = int(self.guesses[row]), float(self.assessment.leads[row])
-        return Forecast(self.evidence.numbers[guess], round(lead, 2), self.assessment.taught)
+        numbers = self.evidence.numbers
+        return Forecast(numbers[guess], round(lead, 2), self.assessment.taught, max(numbers))
 
     def unchecked_guesses(self) -> list[int | None]:
         """For an audit: the record's number of each guess, and None for a labelled image.

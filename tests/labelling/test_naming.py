@@ -3,12 +3,9 @@
 from pathlib import Path
 
 import pytest
-import torch
 
 from benchmarks.labelling_habits import figures
 from lira_pl import LiraError
-from lira_pl.labelling.learning import naming
-from lira_pl.labelling.learning.estimate import Trials
 from lira_pl.storage.spreadsheets import write_csv
 from tests.helpers import COLOURS, rows
 from tests.labelling.test_labeller import answer
@@ -78,8 +75,18 @@ def test_the_target_is_not_reached_before_each_sizeable_class_is_met(counts):
     assert not found["unmet"]
 
 
-def test_each_new_class_calls_for_further_tests():
-    taught = torch.arange(80) // 10 * 10
-    trials = Trials(torch.zeros(80), torch.ones(80, dtype=torch.bool), taught, torch.arange(80))
-    assert naming.trials_missing(trials, {2: [*range(10)]}) <= 0
-    assert naming.trials_missing(trials, {2: [*range(10)], 3: [*range(60)]}) == 10
+def test_a_new_class_tests_no_guess_and_calls_for_further_tests(start, truth):
+    labeller = start(classes=None, target_accuracy=0.9)
+    run(labeller, truth)
+    trials = len(labeller.snapshot().evidence.trials.leads)
+    labeller.label({labeller.suggest(1)[0]: "lime"})
+    assert len(labeller.snapshot().evidence.trials.leads) == trials
+    assert labeller.status().untested == 20
+    assert not labeller.status().reached
+
+
+def test_many_classes_take_few_more_answers_than_with_their_names():
+    pile = known([25] * 20, noise=1.0)
+    named, met = (figures(pile, habit, seed=0) for habit in ("plain", "no names"))
+    assert met["met"]
+    assert met["stop"] <= named["stop"] + 40

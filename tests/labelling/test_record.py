@@ -32,5 +32,5 @@ def test_a_version_1_journal_gives_its_answers():
         Answer.NONE_OF_THESE,
     ]
     assert (record.classes, record.tables) == ({0: "cat", 1: "hound"}, {"labels.csv": "4567"})
-    assert record.trials == {"b": (0, 1.5, 1), "c": (1, -0.25, 1)}
+    assert record.trials == {"b": (0, 1.5, 1, 0), "c": (1, -0.25, 1, 0)}
     assert (record.audit, record.audits, record.settings["target_accuracy"]) == (None, 1, 0.9)

@@ -39,6 +39,7 @@ class Forecast(NamedTuple):
     guess: int
     lead: float  # Of the guess over the other outcomes, as uncalibrated log odds.
     labels: int  # How many labels the model had.
+    newest: int = 0  # The highest number among the classes that it had. Version 1 has none.
 
 
 class Reply(NamedTuple):

@@ -141,12 +141,13 @@ class Learner:
         answers: Tensor | None = None,
         predating: Mapping[int, list[int]] | None = None,
         found: Agreements | None = None,
-        has_names: bool = True,
+        quiet_trials: int | None = None,
     ) -> Assessment:
         """`labels` teach the model. `answers` may hold more, which only need no guess.
 
         `predating` lists, for each class that came late, the rows that were answered before it.
-        `found` are the answers to hits of a search. Without `has_names`, a class may be missing.
+        `found` are the answers to hits of a search. If classes are named as they are met,
+        `quiet_trials` counts the trials since the last one was.
         """
         answers, other = labels if answers is None else answers, text_logits.shape[1]
         rows, stand_ins = self._distinct(labels != UNLABELLED)
@@ -188,16 +189,16 @@ class Learner:
         )
         outcomes = answers.where(~askable, guesses).masked_fill(set_aside, SKIPPED)
         pile = slice(self.size)
-        sought = late if has_names else naming.late_classes(late)
+        sought = late if quiet_trials is None else naming.late_classes(late)
         search = Search.of(
             scores.final[pile], text_logits[pile], outcomes[pile], askable[pile], sought
         )
         doubt, missing = (-expected_leads).sigmoid(), _FEWEST_TRIALS - len(trials.leads)
         if not has_guesses:
             doubt, missing = naming.even_doubt(len(labels), self.seed + len(rows)), _FEWEST_TRIALS
-        elif not has_names:
+        elif quiet_trials is not None:
             doubt += naming.doubt_of_unmet(self.geometry.points, rows, taught)
-            missing = max(missing, naming.trials_missing(trials, late))
+            missing = max(missing, naming.QUIET_TRIALS - quiet_trials)
         # Any change redraws the regions, so after the trials only those of new images need a visit.
         unvisited = self.regions.unvisited(
             askable[: self.size], None if missing > 0 else self.added
@@ -233,7 +234,8 @@ class Learner:
         answered, taught = assessment.labels != UNLABELLED, assessment.taught
         askable = assessment.askable.clone()
         outliers = (2 * self.geometry.strangeness - 1).relu() * _EXPLORING / (_EXPLORING + taught)
-        doubt = (assessment.doubt + outliers) * askable
+        has_guesses = assessment.probabilities.shape[1] > FEWEST_CLASSES
+        doubt = (assessment.doubt + has_guesses * outliers) * askable  # At first, only variety.
         generator = torch.Generator().manual_seed(hash((self.seed, taught)))
         herd = Herd(self.geometry.points, doubt, answered.nonzero()[:, 0], generator)
         is_near_the_end = 1 - assessment.estimate.accuracy <= _NEAR_THE_END * (1 - target)

@@ -10,18 +10,12 @@ import torch
 from torch import Tensor
 
 from lira_pl.adapters.task import QUERIES_PER_BATCH
-from lira_pl.labelling.learning.estimate import Trials
 from lira_pl.matrices import dots
 
-_QUIET_TRIALS = 20  # In a row, none of which may show a new class.
+QUIET_TRIALS = 20  # In a row, none of which may show a new class.
 _EARLY_LABELS = 50  # A class that is met within so many was not hiding.
 _NOVELTY_WEIGHT = 2.0  # Chosen for the fewest answers on the design domains, where 5 does as well.
 _TIE_BREAK = 1e-3
-
-
-def trials_missing(trials: Trials, predating: Mapping[int, list[int]]) -> int:
-    before_the_newest = max(map(len, predating.values()), default=0)
-    return _QUIET_TRIALS - int((trials.labels > before_the_newest).sum())
 
 
 def late_classes(predating: Mapping[int, list[int]]) -> list[int]:
