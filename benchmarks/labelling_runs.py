@@ -157,7 +157,9 @@ class Round(NamedTuple):
     assessment: Assessment | None = None
 
 
-def label(pile, learner: Learner, person: Person, target, generator, order="suggested"):
+def label(
+    pile, learner: Learner, person: Person, target, generator, order="suggested", opinion=None
+):
     """Yield the state before each round, as the `Labeller`'s loop goes."""
     text_logits, labels = pile.text_logits, torch.full_like(pile.truth, UNLABELLED)
     forecasts, first, confirmed, answers = {}, {}, set(), 0
@@ -173,7 +175,7 @@ def label(pile, learner: Learner, person: Person, target, generator, order="sugg
             for row, (guess, _, _) in forecasts.items()
             if first[row] == guess
         )
-        seen = learner.assess(text_logits, labels.clone(), trials, agreements)
+        seen = learner.assess(text_logits, labels.clone(), trials, agreements, opinion=opinion)
         doubted = [row for row in seen.suspects.tolist() if row not in confirmed]
         shown = labels.where(labels >= 0, seen.guesses)
         yield Round(answers, shown, seen.is_settled(target) and not doubted, seen)

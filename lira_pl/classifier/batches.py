@@ -16,6 +16,10 @@ _MOST_SAMPLED = 1000  # More would show only differences that are too small to m
 _RELATED = 0.2  # Of the usual squared distance within a class: the frames of a burst are closer.
 _ROUNDING = 1e-6
 _FEWEST_FOR_LOOK = 4
+_PYTHON_ADVICE = (
+    "label a few of its images, starting from this classifier's saved file:\n"
+    '    Labeller(images, model="model.safetensors", out="next")'
+)
 # The novelty score aims at this share of known images, and a few-shot one misses it as widely as
 # a sample of this size would.
 _USUAL_UNKNOWN = Average(mean=0.04, variance=0.04 * 0.96, images=50)
@@ -33,6 +37,9 @@ class BatchCheck:
         return not self.reasons
 
     def __str__(self) -> str:
+        return self.with_advice(_PYTHON_ADVICE)
+
+    def with_advice(self, advice: str) -> str:
         if self.familiar:
             return self.untested or "This batch is like the images that the promise was made for."
         return "\n".join(
@@ -40,7 +47,7 @@ class BatchCheck:
                 "The promise does not hold for this batch, which is unlike the images that it was "
                 "made for. Its accepted images may be less accurate than the target.",
                 *(f"- {reason}" for reason in self.reasons),
-                "To sort it at a known accuracy, run `lira label` on this batch.",
+                f"To sort it at a known accuracy, {advice}",
             ]
         )
 
@@ -93,11 +100,13 @@ def check_batch(model: Model, sample: BatchSample) -> BatchCheck:
     return BatchCheck(reference.differences(batch, model.classes), untested)
 
 
-def promise_for(model: Model, check: BatchCheck) -> str:
+def promise_for(model: Model, check: BatchCheck, advice: str) -> str:
     """What may be said of a batch's accepted images."""
     if not model.acceptance.accepts_any:
         return model.promise
-    return f"{model.promise if check.familiar else model.acceptance.rule}\n{check}"
+    return (
+        f"{model.promise if check.familiar else model.acceptance.rule}\n{check.with_advice(advice)}"
+    )
 
 
 def reference_of_unseen(model: Model, features: Features, source: str) -> Reference:

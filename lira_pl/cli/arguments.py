@@ -5,6 +5,7 @@ import difflib
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
@@ -38,7 +39,7 @@ COMMANDS: dict[str, tuple[type[Settings], str]] = {
     "train-encoder": (encoders.EncoderTraining, "Train an adapter inside the image encoder."),
     "cache": (encoders.Cache, "Show the size of the feature cache, or clear it."),
 }
-_POSITIONAL = ("dataset", "model", "query", "inputs", "pile", "runs")
+_POSITIONAL = ("dataset", "model", "query", "inputs", "pile", "runs")  # Where they are required.
 _TRAINING_FLAGS = ("--epochs", "--max-epochs", "--lr", "--learning-rate", "--batch-size")
 _FLAG_LIKENESS = 0.75  # Above difflib's default, since all flags share their two dashes.
 _METAVARS = {Path: "PATH", int: "N", float: "X"}
@@ -76,7 +77,7 @@ def parse(arguments: Sequence[str]) -> tuple[str, Settings]:
     try:
         return command, model.model_validate(values).read_from(path)
     except ValidationError as error:
-        message = explain(error, model.model_fields, _flag)
+        message = explain(error, model.model_fields, partial(_spelled, model))
         if message.removesuffix(" is required.").lower() in _POSITIONAL:
             message += " Put it before any flag that takes a list."
         where = f"With {file}: " if file else ""
@@ -107,7 +108,9 @@ def _hint(word: str, model: type[Settings]) -> str:
     flag = word.partition("=")[0].replace("_", "-")
     if flag in _TRAINING_FLAGS and issubclass(model, experiments.Evaluation):
         return ". That is a method's setting, as in --methods lira-f:epochs=50,learning_rate=0.01"
-    close = difflib.get_close_matches(flag, map(_flag, model.model_fields), 1, _FLAG_LIKENESS)
+    close = difflib.get_close_matches(
+        flag, map(partial(_spelled, model), model.model_fields), 1, _FLAG_LIKENESS
+    )
     return "".join(f". The nearest flag is {one}" for one in close)
 
 
@@ -143,7 +146,7 @@ def _add(parser: argparse.ArgumentParser, name: str, field: FieldInfo) -> None:
     default = None if field.is_required() else field.default
     shown = " ".join(map(str, default)) if isinstance(default, list) else default
     about = f"{field.description} Default: {shown}" if shown else field.description
-    if name in _POSITIONAL:
+    if _is_positional(name, field):
         parser.add_argument(name, nargs="*" if several else "?", help=about)
     elif bool in parts:
         parser.add_argument(_flag(name), action=argparse.BooleanOptionalAction, help=about)
@@ -165,7 +168,15 @@ def _unfold(annotation: Any) -> Iterator[Any]:
 
 
 def _flag(name: str) -> str:
-    return name.upper() if name in _POSITIONAL else "--" + name.replace("_", "-")
+    return "--" + name.replace("_", "-")
+
+
+def _is_positional(name: str, field: FieldInfo | None) -> bool:
+    return name in _POSITIONAL and field is not None and field.is_required()
+
+
+def _spelled(model: type[Settings], name: str) -> str:
+    return name.upper() if _is_positional(name, model.model_fields.get(name)) else _flag(name)
 
 
 def _find_config(name: str) -> Path:

@@ -6,10 +6,11 @@ import time
 import webbrowser
 from contextlib import suppress
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 from threading import Thread
 
-from lira_pl.errors import listed, printable
+from lira_pl.errors import LiraError, listed, printable
 from lira_pl.labelling.intake import progress_bar
 from lira_pl.labelling.labeller import Labeller
 from lira_pl.labelling.opening import OF_THE_MACHINE, REMEMBERED
@@ -19,13 +20,25 @@ from lira_pl.labelling.web.server import Server
 from lira_pl.settings.labelling import Labelling
 from lira_pl.storage.sorting import claim_sorting
 
-_PASSED_ON = ("classes", "labels", "out", "by", *OF_THE_MACHINE, *REMEMBERED)
+_PASSED_ON = ("classes", "labels", "model", "out", "by", *OF_THE_MACHINE, *REMEMBERED)
 
 
 def run(settings: Labelling) -> None:
+    for module in settings.import_ or ():
+        _import(module)
     if settings.sort_into:
         claim_sorting(settings.sort_into, settings.classes or [], settings.pile, not settings.link)
     (_one_round if settings.csv else _serve)(settings)
+
+
+def _import(module: str) -> None:
+    try:
+        import_module(module)
+    except (ImportError, ValueError, TypeError) as error:
+        raise LiraError(
+            f"Could not import {printable(module)}: {error}. Install it, or run from the folder "
+            "that holds it."
+        ) from error
 
 
 def _open(settings: Labelling, progress: Progress | None = None) -> Labeller:

@@ -28,6 +28,7 @@ from lira_pl.classifier.model_file import load_model
 from lira_pl.classifier.outputs import check_predictions_path, write_predictions
 from lira_pl.classifier.scorecard import Scorecard
 from lira_pl.classifier.tallies import Tallies
+from lira_pl.cli.advice import labelling_advice
 from lira_pl.cli.memory import reuse_freed_memory
 from lira_pl.cli.sharing import join_processes
 from lira_pl.errors import LiraError, listed, printable
@@ -175,7 +176,7 @@ class _Watcher:
         settings, model = self.settings, self.model
         tally = ", ".join(f"{count} {decision}" for decision, count in sorted(self.counts.items()))
         check = check_batch(model, self.sample)
-        promise = promise_for(model, check)
+        promise = promise_for(model, check, labelling_advice(settings))
         print(f"Wrote {printable(settings.out)}: {tally}.\n{promise}")
         if model.set_rule:
             print(model.set_rule.promise(check.reasons))

@@ -31,6 +31,7 @@ class Evidence:
     found: Agreements  # The answers to hits, which agreed with a query.
     predating: dict[int, list[int]]  # By outcome, the rows that were answered before it existed.
     quiet_trials: int | None  # Since the last class was met. None if the classes were listed.
+    successors: list[int]  # The outcome that each class of a starting model has become, or -1.
     audit: Audit | None
     lapsed: str | None  # Why the record's audit no longer stands.
 
@@ -76,6 +77,7 @@ class Evidence:
             _found(record, pile, taught),
             _predating(record, pile, taught),
             None if record.has_names else quiet_trials,
+            _successors(record),
             audit,
             lapsed,
         )
@@ -132,6 +134,12 @@ def _predating(record: WorkRecord, pile: Pile, taught: Mapping[int, int]) -> dic
         for outcome, number in enumerate(record.classes)
         if number >= oldest
     }
+
+
+def _successors(record: WorkRecord) -> list[int]:
+    outcomes = {number: at for at, number in enumerate(record.classes)}
+    first = range(len(record.start["classes"]) if record.start else 0)
+    return [outcomes.get(record.current(number), -1) for number in first]
 
 
 def _audit(

@@ -17,7 +17,7 @@ from lira_pl.classifier.model import Prediction
 from lira_pl.encoders.names import canonical_name
 from lira_pl.errors import LiraError, listed
 from lira_pl.images.picture import Picture
-from lira_pl.labelling import finishing, opening
+from lira_pl.labelling import finishing, opening, starting
 from lira_pl.labelling.counts import (
     LIKELIEST,
     Count,
@@ -62,6 +62,9 @@ class Labeller:
 
     `by` names a column of the layout or manifest, by which `finish` divides counts.csv.
 
+    `model` is the file of an earlier classifier to start from. It gives the classes, the backbone
+    and the prompts, and the new classifier serves its images too.
+
     The first questions come from a random sample, while a thread encodes more of the pile.
     """
 
@@ -73,6 +76,7 @@ class Labeller:
         classes: Sequence[str] | None = None,
         *,
         labels: Labels | None = None,
+        model: Location | None = None,
         template: str | Sequence[str] | None = None,
         target_accuracy: float | None = None,
         out: Location = "labelling",
@@ -92,14 +96,19 @@ class Labeller:
             Path(labels).expanduser() if isinstance(labels, str | os.PathLike) else None,
         ]
         names = (JOURNAL, SHEET, *finishing.FILES)
-        claim_output_folder(self.out, names, is_ours=is_journal, inputs=read)
+        earlier = starting.model_path(model)
+
+        def is_ours(file: Path) -> bool:  # The model is copied before anything replaces it.
+            return is_journal(file) or starting.is_same_file(earlier, file)
+
+        claim_output_folder(self.out, (*names, starting.COPY), is_ours=is_ours, inputs=read)
         options |= {"template": template, "target_accuracy": target_accuracy}
         options |= {"backbone": backbone and canonical_name(os.fspath(backbone))}
         self._answering, self._fitting = threading.RLock(), threading.RLock()
         self._snapshot: Snapshot | None = None
         self.record, self._journal = WorkRecord(), Journal(self.out)
         try:
-            self._open(inputs, classes, labels, options, progress)
+            self._open(inputs, classes, labels, earlier, options, progress)
         except BaseException:
             self.close()
             raise
@@ -301,7 +310,8 @@ class Labeller:
                 with self._answering:
                     evidence = Evidence.of(self.record, pile := self.pile)
                 learner, target = self._learner_of(pile), self.record.settings["target_accuracy"]
-                self._snapshot = Snapshot(pile, learner, evidence, target)
+                rehearsal = self._start and self._start.rehearsal(pile, evidence.successors)
+                self._snapshot = Snapshot(pile, learner, evidence, target, rehearsal)
             return self._snapshot
 
     def is_current(self, snapshot: Snapshot) -> bool:
@@ -357,12 +367,14 @@ class Labeller:
         inputs: list[Any],
         classes: Sequence[str] | None,
         labels: Labels | None,
+        model: Path | None,
         options: dict[str, Any],
         progress: Progress | None,
     ) -> None:
         """Nothing is recorded until all has gone well, so a mistyped argument leaves no trace."""
         self._journal.replay(self.record.apply)
-        reader, settings = opening.open_reader(self.record, options)
+        start = self._start = starting.StartingModel.open(model, self.record, self.out)
+        reader, settings = opening.open_reader(self.record, options, start)
         if self.sorted_folder:
             claim_new_subfolders(self.sorted_folder)
         listing, brought = Listing(inputs, reader), opening.read_labels(labels, reader)
@@ -375,8 +387,9 @@ class Labeller:
         self.intake = Intake(listing, examples, settings["sample_size"], progress, is_open)
         if self.record.periods:
             opening.check_same_pile(self.record, self.intake.read_digests(), self.out)
-        added, dropped = opening.class_changes(self.record, classes)
-        opening.check_names(self.record, added, brought, reader)
+        begun = start.begun(self.record) if start else self.record
+        added, dropped = opening.class_changes(begun, classes)
+        opening.check_names(begun, added, brought, reader)
         self.intake.start({*self.record.replies, *self.record.offers}, bool(self.record.audit))
         self._complete_the_period()
         if (digests := self.intake.digests) is None:
@@ -388,6 +401,8 @@ class Labeller:
                 self._commit(change)
         if settings != self.record.settings:
             self._commit({"event": "settings", **settings})
+        if start and start.event:
+            self._commit(start.event)
         if added:
             self._commit(changes.new_classes(added, "brought"))
         if dropped:

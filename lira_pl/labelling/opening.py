@@ -13,6 +13,7 @@ from lira_pl.labelling.journal import changes
 from lira_pl.labelling.journal.file import Event
 from lira_pl.labelling.journal.record import Answer, Period, WorkRecord
 from lira_pl.labelling.pile import Location, Pile, absolute
+from lira_pl.labelling.starting import StartingModel
 from lira_pl.settings.common import ReadOptions
 from lira_pl.sources.listing import require_existing
 from lira_pl.sources.names import class_key, classes_called, tidy
@@ -54,13 +55,15 @@ _SHORT_DIGEST = 10  # Characters. Enough to count the new images, and short in t
 
 
 def open_reader(
-    record: WorkRecord, options: Mapping[str, Any]
+    record: WorkRecord, options: Mapping[str, Any], start: StartingModel | None
 ) -> tuple[SourceReader, dict[str, Any]]:
     """The reader, and the settings for the work folder to remember."""
     if unknown := options.keys() - {*REMEMBERED, *OF_THE_MACHINE}:
         raise LiraError(f"A Labeller has no option {listed(unknown)}. Its docstring lists them.")
     given = {name: value for name, value in options.items() if value is not None}
-    settings = _DEFAULTS | record.settings | given
+    settings = (
+        _DEFAULTS | record.settings | (start.settings(given.get("cache")) if start else {}) | given
+    )
     target = settings["target_accuracy"]
     if not isinstance(target, float | int) or not 0 < target < 1:
         raise LiraError(f"target_accuracy is {target!r}. Give a fraction under 1, such as 0.95.")
@@ -68,6 +71,7 @@ def open_reader(
         raise LiraError(f"sample_size is {size!r}. Give {_SMALLEST_SAMPLE} images or more.")
     reader = SourceReader.checked({k: v for k, v in settings.items() if k not in _OF_THE_LABELLER})
     class_prompts([], reader.template or ())  # A bad template shows before the encoding.
+    reader = start.reader(reader, "backbone" in given) if start else reader
     return reader, plain({name: settings[name] for name in REMEMBERED if name in settings})
 
 

@@ -144,7 +144,15 @@ class Pile:
         """All that a classifier of this pile needs, apart from its images."""
         scale, origin = self.reader.extractor.logit_scale, self.reader.origin(self.listing.rules)
         cheapest = self.reader.extractor.cheapest
-        return TrainingData(classes, self.text(classes), scale, origin, cheapest=cheapest)
+        return TrainingData(
+            classes,
+            self.text(classes),
+            scale,
+            origin,
+            cheapest=cheapest,
+            encoder_adapter=self.reader.loaded_adapter,
+            templates=self.reader.template,
+        )
 
     def text_logits(self, classes: Sequence[str]) -> Tensor:
         if not classes:

@@ -7,26 +7,22 @@ import torch
 from torch import Tensor
 
 from lira_pl.adapters.algebra import class_means, unit
+from lira_pl.adapters.lira.generative_head import GenerativeHead
 from lira_pl.adapters.task import QUERIES_PER_BATCH, Features, take
 from lira_pl.classifier.decisions.novelty import Novelty
 from lira_pl.classifier.examples import NO_CLASS, Examples
 from lira_pl.classifier.model import Model
 from lira_pl.encoders.extractor import ADAPTED, ORIGINAL
 from lira_pl.labelling.learning.opinion import Opinion
-from lira_pl.matrices import dots
 
 _IMAGINED, _FEWEST_IMAGINED, _IMAGINED_IN_ALL = 32, 4, 1000  # The first two are for one class.
-_SAME_IMAGE = 0.9995  # A cosine, which allows for the rounding of stored features.
+_SAME_IMAGE = 2.5e-4  # Of the examples' variance. Their rounding in the file is a fifth of that.
 _MOSTLY = 0.5
 
 
 def earlier_logits(model: Model, features: Features) -> Tensor:
     """Without its memory, whose floor hides the order of the classes in images of another kind."""
-    return replace(model, novelty=None, memory=None, stage=None).scores(features)[0].float().cpu()
-
-
-def remembers_images(model: Model) -> bool:
-    return bool(model.examples) or isinstance(model.novelty, Novelty)
+    return replace(model, novelty=None, memory=None, stage=None).scores(features)[0].float()
 
 
 @dataclass(frozen=True)
@@ -36,7 +32,7 @@ class Rehearsal:
 
     def examples(self, pile: Examples, fit: Callable[[Examples], Model]) -> Examples | None:
         """With today's classes. Where they disagree with the sorted `pile`, the pile is right."""
-        if not remembers_images(self.model) or not (pile.labels != NO_CLASS).any():
+        if not self.model.novelty or not (pile.labels != NO_CLASS).any():
             return None
         stored = self.model.examples
         old = Examples.unpacked(stored) if stored else self._imagined(pile)
@@ -68,15 +64,13 @@ class Rehearsal:
 
         This is feature translation (FeTrIL; Petit et al., 2023).
         """
-        novelty = self.model.novelty
-        assert isinstance(novelty, Novelty)
-        seen = (novelty.absent == 0).nonzero()[:, 0].cpu()
+        seen, means = _class_centres(self.model)
         each = min(max(_IMAGINED_IN_ALL // len(seen), _FEWEST_IMAGINED), _IMAGINED)
         known = (pile.labels != NO_CLASS).nonzero()[:, 0]
         drawn = torch.randperm(len(known), generator=torch.Generator().manual_seed(0))
         rows = known[drawn[: each * len(seen)]]
         turns = torch.arange(each * len(seen)) % len(rows)
-        labels, owners, means = seen.repeat(each), pile.labels[rows], self._means(novelty)
+        labels, owners = seen.repeat(each), pile.labels[rows]
         features = {}
         for name, values in take(pile.features, rows).items():
             points = unit(values)
@@ -90,15 +84,31 @@ class Rehearsal:
         numbers = torch.arange(len(labels))
         return Examples(features, labels, confidence, numbers, torch.zeros_like(numbers))
 
-    def _means(self, novelty: Novelty) -> dict[str, Tensor]:
-        """Of each class's unit features, by set."""
-        signs = novelty.signs
-        joined = (signs.means / signs.scale + signs.centre).cpu()
-        widths = [self.model.widths[name] for name in signs.sets]
+
+def _class_centres(model: Model) -> tuple[Tensor, Features]:
+    """The classes that had images, and by set the mean of each class's unit features."""
+    novelty, classes = model.novelty, len(model.classes)
+    if isinstance(novelty, Novelty):
+        signs, seen = novelty.signs, novelty.absent == 0
+        joined = signs.means / signs.scale + signs.centre
+        widths = [model.widths[name] for name in signs.sets]
         means = dict(zip(signs.sets, joined.split(widths, 1), strict=True))
-        return {ADAPTED: means[ORIGINAL]} | means
+    elif isinstance(head := getattr(novelty, "head0", None), GenerativeHead):  # Version 1.
+        means = {ORIGINAL: (head.location[:-1] * head.deviation + head.mean).float()}
+        seen = torch.ones(classes, dtype=torch.bool)
+    else:  # With too few images for a head, version 1 kept them all.
+        assert novelty
+        labels = earlier_logits(model, dict.fromkeys(model.widths, novelty.keys)).argmax(1)
+        means = {ORIGINAL: class_means(novelty.keys, labels, classes)}
+        seen = labels.bincount(minlength=classes) > 0
+    return seen.nonzero()[:, 0], {ADAPTED: means[ORIGINAL]} | means
 
 
 def _is_among(old: Examples, pile: Examples) -> Tensor:
-    points, batches = unit(old.features[ORIGINAL]), pile.features[ORIGINAL].split(QUERIES_PER_BATCH)
-    return torch.stack([dots(points, unit(one)).amax(1) for one in batches]).amax(0) > _SAME_IMAGE
+    variance, centre = torch.var_mean(old.features[ORIGINAL], 0, correction=0)
+    points, batches = (
+        old.features[ORIGINAL] - centre,
+        pile.features[ORIGINAL].split(QUERIES_PER_BATCH),
+    )
+    nearest = torch.stack([torch.cdist(points, one - centre).amin(1) for one in batches]).amin(0)
+    return nearest.square() <= _SAME_IMAGE * variance.sum()

@@ -18,6 +18,7 @@ from lira_pl.labelling.journal.record import Answer, Forecast
 from lira_pl.labelling.learning.estimate import Estimate
 from lira_pl.labelling.learning.learner import FEWEST_CLASSES, SKIPPED, Learner
 from lira_pl.labelling.pile import Pile, Progress
+from lira_pl.labelling.rehearsal import Rehearsal
 from lira_pl.labelling.status import TOO_FEW_CLASSES, Status
 from lira_pl.labelling.teaching import Lesson
 
@@ -25,8 +26,16 @@ _NEVER = 2.0  # A threshold that no confidence reaches.
 
 
 class Snapshot:
-    def __init__(self, pile: Pile, learner: Learner, evidence: Evidence, target: float):
+    def __init__(
+        self,
+        pile: Pile,
+        learner: Learner,
+        evidence: Evidence,
+        target: float,
+        rehearsal: Rehearsal | None = None,
+    ):
         self.pile, self.learner, self.evidence, self.target = pile, learner, evidence, target
+        self._rehearsal = rehearsal
         rows, audit = len(pile.pictures), evidence.audit
         self.labels = evidence.outcomes(evidence.answers, rows)
         self.labelled, self.skipped = self.labels >= 0, self.labels == SKIPPED
@@ -39,6 +48,7 @@ class Snapshot:
             evidence.predating,
             found=evidence.found,
             quiet_trials=evidence.quiet_trials,
+            opinion=rehearsal and rehearsal.opinion,
         )
         frozen = evidence.outcomes(dict(enumerate(audit.guesses)) if audit else {}, rows)
         self.guesses = frozen.where(frozen >= 0, self.assessment.guesses)
@@ -193,7 +203,9 @@ class Snapshot:
     def _lesson(self) -> Lesson:
         data = self.pile.training_data(self.evidence.classes)
         features, groups = self.pile.features, self.pile.groups
-        return Lesson(data, features, self.assessment, self.labels, self.outcomes, groups)
+        return Lesson(
+            data, features, self.assessment, self.labels, self.outcomes, groups, self._rehearsal
+        )
 
     def _draws(self, count: int) -> list[int]:
         if not self.evidence.audit or (self.certificate and self.certificate.passed):

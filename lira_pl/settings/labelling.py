@@ -23,6 +23,8 @@ class Labelling(Pixels, ReadOptions, Machine):
     """The class names. Without them, you name each class as you meet it."""
     labels: Location | None = None
     """Labels that you already have: a manifest, or a folder of class folders."""
+    model: Location | None = None
+    """An earlier classifier to start from, with its classes, backbone and prompts."""
     out: Location = Path("labelling")
     """The work folder, which keeps your answers and settings, and receives the results."""
     target_accuracy: Fraction | None = None
@@ -57,3 +59,5 @@ class Labelling(Pixels, ReadOptions, Machine):
     """siglip2+dinov2 (the default), siglip2, RN50, ViT-B-16, A+B, MODEL:TAG or a folder."""
     precision: Precision | Literal["auto"] | None = None
     """Of the image encoders. By default auto: bfloat16 for a ViT if the hardware has it."""
+    import_: Several[str] | None = Field(None, alias="import")
+    """The module of your own adapter, if --model uses one. Importing it runs its code."""

@@ -47,7 +47,7 @@ def test_ordinary_batches_pass_and_others_do_not(world, shots, validation):
     skewed = classifier.check_batch(world.draw([3, 90, 3, 4])[0])
     assert not skewed.familiar
     assert "class shares differ" in str(skewed)
-    assert "`lira label`" in str(skewed)
+    assert "Labeller(images, model=" in str(skewed)
     assert not classifier.check_batch(foreign(25)).familiar
 
 
@@ -137,6 +137,7 @@ def test_predict_withdraws_a_certificate_in_the_terminal_and_on_the_sheet(lira, 
     for text in predict([90, 3, 3, 4]):
         assert "does not hold" in text
         assert "kind_0_0 (against" in text
+        assert "lira label IMAGES --model model.safetensors --out labelling" in text
         assert "Certified" not in text
         assert "95% of the accepted" not in text
 

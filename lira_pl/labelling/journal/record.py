@@ -81,6 +81,7 @@ class WorkRecord:
     next_number: int = 0
     listed: dict[int, str] = field(default_factory=dict)  # The arguments' classes, as named there.
     has_names: bool = False  # Whether classes were listed at the start, and not named as they came.
+    start: Event | None = None  # The classifier that it started from, whose classes come first.
     replies: dict[str, Reply] = field(default_factory=dict)
     changed: dict[str, int] = field(default_factory=dict)  # The revision of each last change.
     brought: dict[str, Event] = field(default_factory=dict)  # Their paths and labels, as given.
@@ -148,6 +149,12 @@ class WorkRecord:
     def _on_settings(self, **settings: Any) -> None:
         self.settings |= settings
         self.period.settings = dict(self.settings)
+
+    def _on_start(self, **start: Any) -> None:
+        """Its classes are not `listed`, so that no later list drops one which is absent."""
+        self.start, self.has_names, self.next_number = start, True, len(start["classes"])
+        for number, name in enumerate(start["classes"]):
+            self._name(number, name)
 
     def _on_new_trials(self, pile: list[str], files: int | None = None) -> None:
         """The forecasts so far were another model's, or were about another pile."""

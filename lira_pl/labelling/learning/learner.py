@@ -15,6 +15,7 @@ from lira_pl.labelling.learning import leads, naming
 from lira_pl.labelling.learning.estimate import Calibration, Estimate, Trials
 from lira_pl.labelling.learning.geometry import Geometry
 from lira_pl.labelling.learning.herding import Herd
+from lira_pl.labelling.learning.opinion import Opinion
 from lira_pl.labelling.learning.regions import Regions
 from lira_pl.labelling.learning.scoring import Scorer
 from lira_pl.labelling.learning.search import Search
@@ -30,6 +31,9 @@ _RANDOM_EVERY, _RANDOM_EVERY_NEAR_THE_END = 10, 2
 _NEAR_THE_END = 0.75  # The estimated errors, as a share of those that the target allows.
 _EXPLORING = 10  # An outlier may be of a new class, so its doubt rises by n / (n + labels).
 _FEWEST_TRIALS = 50  # On fewer, the odd pile stops far short of its target.
+# An earlier classifier is believed while it keeps half of its prior weight. It then spares the
+# first round, which tests only the names, and ranks its classes as so many more labels would.
+_BELIEVED, _SPARED_TRIALS, _LENT_LABELS = 0.3, 10, 10
 # Those that are tried for `accept`. All are over the even odds of an image that is set aside.
 _THRESHOLDS = (0.55, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.97, 0.98)
 
@@ -142,18 +146,20 @@ class Learner:
         predating: Mapping[int, list[int]] | None = None,
         found: Agreements | None = None,
         quiet_trials: int | None = None,
+        opinion: Opinion | None = None,
     ) -> Assessment:
         """`labels` teach the model. `answers` may hold more, which only need no guess.
 
         `predating` lists, for each class that came late, the rows that were answered before it.
         `found` are the answers to hits of a search. If classes are named as they are met,
-        `quiet_trials` counts the trials since the last one was.
+        `quiet_trials` counts the trials since the last one was. `opinion` is an earlier
+        classifier's.
         """
         answers, other = labels if answers is None else answers, text_logits.shape[1]
         rows, stand_ins = self._distinct(labels != UNLABELLED)
         # The model learns one outcome for all that a person has put in no class, skips included.
         taught = labels[rows].masked_fill(labels[rows] == SKIPPED, other)
-        scores = self.scorer(text_logits, rows, taught)
+        scores = self.scorer(text_logits, rows, taught, opinion)
         scores.final[labels != UNLABELLED] = scores.held_out[stand_ins]
         if not (taught == other).any():  # Nothing is unknown until a person has said so.
             scores.final[:, other] = scores.final.amin(1) - 1
@@ -190,10 +196,13 @@ class Learner:
         outcomes = answers.where(~askable, guesses).masked_fill(set_aside, SKIPPED)
         pile = slice(self.size)
         sought = late if quiet_trials is None else naming.late_classes(late)
+        lent, fewest = torch.zeros(other), _FEWEST_TRIALS
+        if opinion and scores.earlier.sum(1).mean() >= _BELIEVED:
+            lent, fewest = _LENT_LABELS * opinion.knows(other), fewest - _SPARED_TRIALS
         search = Search.of(
-            scores.final[pile], text_logits[pile], outcomes[pile], askable[pile], sought
+            scores.final[pile], text_logits[pile], outcomes[pile], askable[pile], sought, lent
         )
-        doubt, missing = (-expected_leads).sigmoid(), _FEWEST_TRIALS - len(trials.leads)
+        doubt, missing = (-expected_leads).sigmoid(), fewest - len(trials.leads)
         if not has_guesses:
             doubt, missing = naming.even_doubt(len(labels), self.seed + len(rows)), _FEWEST_TRIALS
         elif quiet_trials is not None:

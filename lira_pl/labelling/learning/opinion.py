@@ -13,3 +13,7 @@ class Opinion(NamedTuple):
     def as_outcomes(self, chances: Tensor, outcomes: int) -> Tensor:
         """From the earlier classes' probabilities. Classes that were merged add up."""
         return chances @ (self.successors[:, None] == torch.arange(outcomes)).float()
+
+    def knows(self, classes: int) -> Tensor:
+        """Marks those of today's classes that it has."""
+        return torch.isin(torch.arange(classes), self.successors)

@@ -29,10 +29,12 @@ class Search(NamedTuple):
         outcomes: Tensor,
         askable: Tensor,
         late: Collection[int],
+        lent: Tensor,
     ) -> "Search":
         """Each tensor has a row for each image of the pile. `outcomes` is how it is sorted.
 
         The `late` classes are searched whatever their size, as earlier answers did not test them.
+        `lent` is the worth in labels of what an earlier classifier knows of each class.
         """
         classes = text_logits.shape[1]
         sizes = outcomes[outcomes >= 0].bincount(minlength=classes)[:classes]
@@ -42,7 +44,7 @@ class Search(NamedTuple):
         if not len(small) or classes == 1:
             return cls([], [])
         members = outcomes[:, None] == small
-        labels = (members & ~askable[:, None]).sum(0)
+        labels = (members & ~askable[:, None]).sum(0) + lent[small]
         # The name is all that there is to go by at first, and counts for less with each label.
         by_name = _margins(text_logits - text_logits.mean(0), small) / (1 + labels)
         nearness = (_margins(scores, small) + by_name).masked_fill_(members, -torch.inf)
