@@ -1,5 +1,6 @@
 """A large pile: the first questions come from a sample, and what is said holds for all of it."""
 
+import asyncio
 import gc
 import os
 import shutil
@@ -12,6 +13,7 @@ import pytest
 from lira_pl import Labeller, LiraError
 from lira_pl.encoders import image_features
 from lira_pl.labelling.intake import FIRST_SAMPLE, Intake
+from lira_pl.labelling.web.page import Page, Tab
 from tests.helpers import COLOURS, rows
 from tests.labelling.conftest import paint
 
@@ -226,3 +228,13 @@ def test_a_failure_in_the_background_reaches_the_person(start, encoders, monkeyp
 def test_a_sample_that_is_too_small_is_refused(start):
     with pytest.raises(LiraError, match="200 images or more"):
         start(sample_size=20)
+
+
+def test_the_page_searches_what_is_encoded_and_python_the_whole_pile(start, encoders):
+    with start() as labeller:
+        reply = asyncio.run(Page(labeller, "", True).search(Tab(id="a", revision=0), "red", False))
+        assert len(reply["found"]) == 30
+        assert f"Searched {FIRST_SAMPLE} of {IMAGES} images" in reply["notice"]
+        example = Path(labeller.pile.rest.paths[0])
+        hits = labeller.search(example, IMAGES)
+        assert (hits[0], len(hits)) == (example, IMAGES)
