@@ -197,7 +197,13 @@ class Snapshot:
             chunks = predict_items(self.classifier, lambda: self.pile.reader.extractor, rest)
             for done, one in enumerate(predictions(chunks, top_k), 1):
                 progress("Sorting the rest of the pile", done, len(rest))
-                yield one
+                yield (
+                    one if self._is_believed(one) else one._replace(decision="unsure", novelty=0.0)
+                )
+
+    def _is_believed(self, one: Prediction) -> bool:
+        """2% of ordinary new images are a little novel, and the estimate has them in a class."""
+        return one.decision != "unknown" or (one.novelty or 0) > self._lesson.like_the_unknown
 
     @cached_property
     def _lesson(self) -> Lesson:

@@ -82,6 +82,8 @@ class Lesson:
         self.own = logits, torch.zeros(len(logits)) if novelty is None else novelty
         # Only a person's "none of these" makes an image of the pile unknown.
         self.novelty = self.own[1].clamp(min=_UNKNOWN).where(unknown, self.own[1].clamp(max=_KNOWN))
+        # The novelty from which a further image of the pile is nearer to those than to the others.
+        self.like_the_unknown = (_KNOWN + _UNKNOWN) / 2 if unknown.any() else torch.inf
 
     def classifier(self, acceptance: Acceptance) -> Model:
         if not self.model.novelty:  # No image is in a class, so there are only the names.

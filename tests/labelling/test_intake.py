@@ -173,6 +173,18 @@ def test_copies_share_an_answer_and_unreadable_files_are_named_once(start, encod
     assert caplog.text.count("broken") == 20
 
 
+def test_beyond_the_sample_too_nothing_is_unknown_until_a_person_says_so(start, encoders):
+    greys = {paint(f"pile/{at}-grey.png", (128, 128, 128), at) for at in range(IMAGES, IMAGES + 30)}
+    with start() as labeller:
+        labeller.label({path: truth(path) for path in set(Path("pile").glob("*0-*")) - greys})
+        assert "unknown" not in {row.decision for row in labeller.results()}
+        studied = greys.difference(map(Path, labeller.pile.rest.paths))
+        labeller.label(dict.fromkeys(sorted(studied)[:10], Labeller.NONE_OF_THESE))
+        unknown = {Path(row.path) for row in labeller.results() if row.decision == "unknown"}
+    assert greys - studied <= unknown
+    assert len(unknown - greys) <= 2
+
+
 def test_an_audit_draws_from_the_whole_pile_also_after_a_restart(start, encoders):
     with start() as labeller:
         answer(labeller)
