@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ SET_COLUMN = "prediction_set"
 _HIT_COLUMNS = ("path", "rank", "score")
 _SUFFIXES = (".csv", ".jsonl", ".ndjson")
 _OUR_KEYS = re.compile("|".join([*COLUMNS, SET_COLUMN]) + r"|reason|top(\d+(_confidence)?)?")
+_ROWS_AT_ONCE = 256
 _LONGEST_FIRST_LINE = 1_000_000
 # The first line of a file of ours, perhaps as a spreadsheet has saved it. With a column added, a
 # file has become the user's.
@@ -95,16 +97,16 @@ def _csv_rows(
 ) -> Iterator[Sequence[object]]:
     ranks = [f"top{rank}{part}" for rank in range(1, top_k + 1) for part in ("", "_confidence")]
     yield [*COLUMNS, *ranks, *[SET_COLUMN] * with_sets, *headings.values()]
-    no_top = [(None, None)] * top_k
-    for one in predictions:
-        row = [_path_cell(one.path), *one[1 : len(COLUMNS)]]
-        for pair in (one.top or no_top)[:top_k]:
-            row += pair
+    rows, no_top = iter(predictions), [(None, None)] * top_k
+    while batch := list(islice(rows, _ROWS_AT_ONCE)):  # Column by column, which is much quicker.
+        paths, *cells = islice(zip(*batch, strict=True), len(COLUMNS))
+        columns: list[Iterable[object]] = [map(_path_cell, paths), *cells]
+        for rank in range(top_k):
+            columns += zip(*[(one.top or no_top)[rank] for one in batch], strict=True)
         if with_sets:
-            row.append("|".join(map(_in_a_set, one.prediction_set or ())))
-        if headings:
-            row += _own_cells(one, headings).values()
-        yield row
+            columns.append(["|".join(map(_in_a_set, one.prediction_set or ())) for one in batch])
+        columns += ([one.columns.get(name, "") for one in batch] for name in headings)
+        yield from zip(*columns, strict=True)
 
 
 def _in_a_set(name: object) -> str:

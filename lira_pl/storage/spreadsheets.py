@@ -2,16 +2,21 @@
 
 import csv
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby, islice
+from operator import itemgetter
 from pathlib import Path
 from types import SimpleNamespace
+from typing import Any
 
 from lira_pl.storage.atomic import replacing
 from lira_pl.storage.outputs import keeping_edits
 
 _FORMULA = re.compile(r"'*(?![-+][\d.]*(e[-+]?\d+)?\Z)[-+=@\t\r\n]")  # A plain number is harmless.
 _FORMULA_STARTS = frozenset("'-+=@\t\r\n")  # A quick first look.
+_QUOTED = ',"\r\n'
 _LINE_ENDS = "\r\n"
+_ROWS_AT_ONCE = 256
 
 
 def is_formula(text: str) -> bool:
@@ -51,13 +56,27 @@ def csv_text(rows: Iterable[Iterable[object]]) -> str:
 
 
 def _lines(rows: Iterable[Iterable[object]]) -> Iterator[str]:
-    """None and NaN are empty cells."""
+    """Several lines at a time."""
+    for width, alike in groupby(map(tuple, rows), len):
+        while batch := list(islice(alike, _ROWS_AT_ONCE)):
+            columns = [*map(_cells, zip(*batch, strict=True))]
+            if width == 1:  # A blank line would be no row.
+                columns = [[cell or '""' for cell in columns[0]]]
+            lines = map(",".join, zip(*columns, strict=True) if width else batch)
+            yield "\n".join(lines) + "\n"
+
+
+def _cells(column: Sequence[Any]) -> Sequence[str]:
+    """None and NaN are empty. Most columns can be seen to need no work on each cell."""
+    kinds = set(map(type, column))
+    if kinds <= {int, float} and "nan" not in (texts := list(map(repr, column))):
+        return texts
+    if kinds == {str} and _FORMULA_STARTS.isdisjoint(map(itemgetter(slice(1)), column)):
+        whole = "".join(column)
+        if not any(mark in whole for mark in _QUOTED):
+            return column
     # The writer quotes a cell for the characters of its own line ending, so it is given both.
-    # `writerow` returns what `write` does, which here is the line.
-    writer = csv.writer(SimpleNamespace(write=str), lineterminator=_LINE_ENDS)
-    for row in rows:
-        cells = [
-            None if c != c else as_text(c) if isinstance(c, str) and c[:1] in _FORMULA_STARTS else c
-            for c in row
-        ]
-        yield writer.writerow(cells).removesuffix(_LINE_ENDS) + "\n"
+    # `writerow` returns what `write` does. A second cell keeps an empty one from being quoted.
+    write = csv.writer(SimpleNamespace(write=str), lineterminator=_LINE_ENDS).writerow
+    cells = (None if cell != cell else as_text(cell) for cell in column)
+    return ["" if c is None else write([c, None]).removesuffix(f",{_LINE_ENDS}") for c in cells]

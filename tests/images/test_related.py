@@ -193,6 +193,12 @@ def test_frames_that_stand_apart_share_a_group():
     assert groups.tolist() == np.arange(16).repeat(5).tolist()
 
 
+def test_frames_are_found_in_a_class_too_large_to_compare_whole():
+    frames, labels = World(classes=1, width=200).draw(1000, views=3)
+    groups = group_features(frames.flatten(0, 1), labels.repeat_interleave(3))
+    assert groups.tolist() == np.arange(1000).repeat(3).tolist()
+
+
 def test_dim_pictures_must_agree_in_tone(photos):
     dim = [photos[1].point(lambda level, least=least: least + level // 16) for least in (10, 50)]
     assert groups_of(dim) == [0, 1]

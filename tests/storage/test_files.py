@@ -1,7 +1,10 @@
 import csv
 import io
+import math
+import random
 import stat
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -70,3 +73,15 @@ def test_yaml_round_trips_for_us_and_for_other_readers():
 def test_yaml_anchors_and_merges_still_work():
     Path("a.yaml").write_text("a: &x {p: 1, q: 2}\nb: {<<: *x, q: 3}")
     assert read_yaml(Path("a.yaml"))["b"] == {"p": 1, "q": 3}
+
+
+def test_csv_by_columns_is_what_the_library_writes_by_rows():
+    generator = random.Random(0)
+    plain = [["a", "b c", ""], [1, -2.5, 1e-9, math.inf], [0.5, math.nan, None], [True, Path("p")]]
+    kinds = [*plain, ["a", 'say "b"', "c,d", "e\rf", "g\nh", None, 3]]
+    for width in [0, 1, 1, 1, 1, 2, 3, 5, 8]:
+        columns = generator.choices(kinds, k=width)
+        table = [["title"], *([*map(generator.choice, columns)] for _ in range(300))]
+        write = csv.writer(SimpleNamespace(write=str)).writerow
+        lines = (write([None if cell != cell else cell for cell in row]) for row in table)
+        assert csv_text(table) == "".join(line[:-2] + "\n" for line in lines)

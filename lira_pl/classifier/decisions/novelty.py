@@ -15,6 +15,7 @@ from lira_pl.classifier.decisions.signs import Signs
 from lira_pl.matrices import dots
 
 _FOLDS = 4  # Each keeps three quarters of the images, so its scores are like the final ones.
+_ENOUGH_HELD_OUT = 4096  # Scores. Further folds would hardly move a limit.
 _KEPT = 0.96  # The share of known images that a limit aims to keep.
 _USUAL_DEVIATION, _DEVIATION_PRIOR = 0.35, 4  # Of known images' scores, and its weight in images.
 _FEWEST_HELD_OUT = 4  # Fewer scores say nothing of their spread.
@@ -95,6 +96,8 @@ class Novelty(Fitted):
             for batch in in_batches(take(task.as_queries, rows)):
                 distance, others = signs(signs.points(batch), signs.matches(batch))
                 scores.append((distance + others + _NEVER * (task.counts < 2)).amin(1))
+            if sum(map(len, scores)) >= _ENOUGH_HELD_OUT:
+                break
         return torch.cat(scores)
 
     def _remote_limit(self, task: Task) -> float:

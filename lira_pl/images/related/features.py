@@ -16,11 +16,15 @@ _BY_CHANCE = 1e-3  # The accepted risk that so wide a gap opens between independ
 _NEIGHBOURS = 64  # Up to half as many frames of one scene can be told from their class.
 _ROUNDED_NEIGHBOURS = 8
 _SHADOW_WIDTH = 8  # Few enough dimensions for a k-d tree, and enough to part distinct images.
+# A larger class is searched in leaves, and in a projection that keeps distances to about a tenth.
+_MOST_COMPARED, _LEAF_SIZE, _SKETCH_WIDTH = 2048, 1024, 128
 
 
 def copied_rows(features: Tensor) -> np.ndarray:
     """The grouping in which only identical rows share a group."""
-    return numbered(_contents(features.detach().cpu().float()))
+    numbers: dict[bytes, int] = {}  # Hashing long rows is far quicker than sorting them.
+    rows = features.detach().cpu().float().numpy()
+    return np.array([numbers.setdefault(row.tobytes(), len(numbers)) for row in rows], np.int64)
 
 
 def group_features(features: Tensor | np.ndarray, labels: Tensor | np.ndarray) -> np.ndarray:
@@ -45,10 +49,23 @@ def _contents(rows: Tensor) -> np.ndarray:
     return rows.contiguous().numpy().view(f"V{rows.element_size() * rows.shape[1]}")[:, 0]
 
 
+def _projected(points: Tensor, width: int) -> Tensor:
+    directions = np.random.RandomState(0).normal(size=(points.shape[1], width))
+    return points @ torch.from_numpy(np.linalg.qr(directions)[0]).float()
+
+
+def _nearest_in_class(points: Tensor) -> tuple[Tensor, Tensor]:
+    """So that a row costs no more in a very large class (Johnson and Lindenstrauss)."""
+    if len(points) <= _MOST_COMPARED:
+        return nearest(points, min(_NEIGHBOURS, len(points) - 1))
+    sketch = _projected(points, _SKETCH_WIDTH)
+    distances, neighbours = nearest(sketch, _NEIGHBOURS, leaf_size=_LEAF_SIZE)
+    return distances * (points.shape[1] / sketch.shape[1]), neighbours
+
+
 def _rounded_copies(points: Tensor) -> np.ndarray:
     """A projection lengthens no distance, so only points with close shadows can be copies."""
-    directions = np.random.RandomState(0).normal(size=(points.shape[1], _SHADOW_WIDTH))
-    shadows = points.numpy() @ np.linalg.qr(directions)[0].astype(np.float32)
+    shadows = _projected(points, _SHADOW_WIDTH).numpy()
     distances, neighbours = scipy.spatial.KDTree(shadows).query(
         shadows, _ROUNDED_NEIGHBOURS, distance_upper_bound=_ROUNDING**0.5
     )
@@ -61,7 +78,7 @@ def _rounded_copies(points: Tensor) -> np.ndarray:
 def _close_in_class(points: Tensor, classes: list[np.ndarray]) -> np.ndarray:
     """Links between points that each have the other on the near side of a wide gap."""
     classes = [rows for rows in classes if len(rows) > 2]
-    found = [nearest(points[rows], min(_NEIGHBOURS, len(rows) - 1)) for rows in classes]
+    found = [_nearest_in_class(points[rows]) for rows in classes]
     if not found:
         return NO_LINKS
     usual = [distances[:, distances.shape[1] // 2] for distances, _ in found]
