@@ -4,6 +4,7 @@ python -m benchmarks.next_month DATA... [--cases same swapped ...]
 python -m benchmarks.next_month LAST NEW --pair
 
 A case cuts each DATA into last month's pile, this month's, and images that neither has seen.
+`first pile` is against the labels that it was given, and `recall` is the smallest class's.
 With --pair, LAST is cut into a pile and unseen images, and all of NEW is this month's pile.
 """
 
@@ -24,8 +25,7 @@ from lira_pl.classifier.fitting import choose_recipe, fit_classifier
 from lira_pl.classifier.model_file import save_model
 from lira_pl.classifier.training_data import TrainingData
 from lira_pl.labelling.learning.learner import Learner
-from lira_pl.labelling.learning.opinion import Opinion
-from lira_pl.labelling.rehearsal import Rehearsal, earlier_logits
+from lira_pl.labelling.rehearsal import Rehearsal, opinion_of
 from lira_pl.labelling.teaching import Lesson
 from lira_pl.sources.items import Items
 
@@ -34,6 +34,8 @@ CASES = {
     "drift": "each class is cut across the direction in which it varies most",
     "adapted": "as same, from a classifier that `adapt` made of 8 images a class",
     "absent": "one class has no image this month",
+    "rare": "one class is cut to 1.5% of this month's pile",
+    "foreign": "5% of the images of both months are from the other sets",
     "swapped": "last month, two classes had each other's names",
     "rotated": "last month, every class had the name of the next",
     "partly": "last month, one kind of image, a third of a class, was put in another class",
@@ -67,7 +69,10 @@ def along_its_class(pile):
     return ranks
 
 
-def staged(whole, case, generator):
+def staged(whole, case, generator, others=()):
+    if case == "foreign":
+        whole = whole.with_foreign(others, generator)
+        whole = replace(whole, groups=whole.groups.unique(return_inverse=True)[1])
     classes, truth = len(whole.text), whole.truth
     one, other = torch.randperm(classes, generator=generator)[:2]
     is_unseen = drawn(whole, generator) < UNSEEN_SHARE
@@ -84,7 +89,9 @@ def staged(whole, case, generator):
     earlier = [
         rows_of(replace(whole, truth=given), (month == at) & ~is_unseen) for at in range(last)
     ]
-    return Months(earlier, rows_of(whole, is_new), rows_of(whole, is_unseen & (month == 0)))
+    new = rows_of(whole, is_new)
+    new = new.with_a_rare_class(one, generator) if case == "rare" else new
+    return Months(earlier, new, rows_of(whole, is_unseen & (month == 0)))
 
 
 def paired(last, new, generator):
@@ -107,14 +114,10 @@ def adapted(pile, shots=None):
     return fit_classifier(recipe, replace(training_data(pile), support=support)).model
 
 
-def opinion_of(model, pile):
-    return model and Opinion(earlier_logits(model, pile.features), torch.arange(len(pile.text)))
-
-
 def labelled(pile, model, seed):
     """The figures of a labelling that starts from `model`, or afresh, and what it saves."""
-    learner, opinion = Learner(pile.features, pile.groups, seed=seed), opinion_of(model, pile)
-    rounds = []
+    learner, rounds = Learner(pile.features, pile.groups, seed=seed), []
+    opinion = model and opinion_of(model, pile.features)
     for now in label(pile, learner, Person(), TARGET, torch.manual_seed(seed), opinion=opinion):
         rounds.append(now)
         if now.done:
@@ -122,15 +125,16 @@ def labelled(pile, model, seed):
     seen, rehearsal = now.assessment, model and Rehearsal(model, opinion)
     taught = seen, seen.labels, now.outcomes, pile.groups.numpy(), rehearsal
     lesson = Lesson(training_data(pile), pile.features, *taught)
-    return measure(pile, rounds, TARGET), lesson.classifier(
-        Acceptance(TARGET, seen.threshold(TARGET))
-    )
+    figures = {"stop": now.answers} | measure(pile, rounds, TARGET)  # A tiny pile has no estimate.
+    return figures, lesson.classifier(Acceptance(TARGET, seen.threshold(TARGET)))
 
 
 def accuracy(model, pile):
-    """An image that is called unknown counts as wrong."""
+    """Unknown is right only for a foreign image."""
     logits, novelty = model.scores(pile.features)
-    return float(((logits.argmax(1) == pile.truth) & (novelty <= 0)).float().mean())
+    return float(
+        (logits.argmax(1).masked_fill(novelty > 0, len(pile.text)) == pile.truth).float().mean()
+    )
 
 
 def compare(months, case, seed):
@@ -144,6 +148,7 @@ def compare(months, case, seed):
         megabytes = file.stat().st_size / 1e6
     figures = {"afresh": afresh["stop"], "answers": run["stop"]}
     figures |= {name: run.get(name) for name in ("labels", "accuracy", "estimate", "met", "worst")}
+    figures |= {"recall afresh": afresh.get("recall"), "recall": run.get("recall")}
     figures |= {"new pile": accuracy(saved, months.new), "MB": megabytes}
     figures |= {"first pile": accuracy(saved, months.earlier[0])}
     models = {"unseen before": model, "unseen after": saved, "unseen afresh": alone}
@@ -167,9 +172,11 @@ def main():
     cases = [("pair", piles[1])] if arguments.pair else product(arguments.cases, piles)
     for (case, pile), seed in product(cases, arguments.seeds):
         generator = torch.manual_seed(seed)
-        months = paired(*piles, generator) if arguments.pair else staged(pile, case, generator)
+        months = (
+            paired(*piles, generator) if arguments.pair else staged(pile, case, generator, piles)
+        )
         runs.append({"case": case, "pile": pile.name} | compare(months, case, seed))
-    report(pd.DataFrame(runs))
+    report(pd.DataFrame(runs).astype({"worst": float}))
 
 
 if __name__ == "__main__":

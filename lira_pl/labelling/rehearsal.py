@@ -8,19 +8,31 @@ from torch import Tensor
 
 from lira_pl.adapters.algebra import class_means, unit
 from lira_pl.adapters.lira.generative_head import GenerativeHead
-from lira_pl.adapters.task import QUERIES_PER_BATCH, Features, take
+from lira_pl.adapters.task import QUERIES_PER_BATCH, Features, in_batches, take
 from lira_pl.classifier.decisions.novelty import Novelty
 from lira_pl.classifier.examples import NO_CLASS, Examples
 from lira_pl.classifier.model import Model
 from lira_pl.encoders.extractor import ADAPTED, ORIGINAL
 from lira_pl.labelling.learning.opinion import Opinion
+from lira_pl.matrices import dots
 
 _IMAGINED, _FEWEST_IMAGINED, _IMAGINED_IN_ALL = 32, 4, 1000  # The first two are for one class.
 _SAME_IMAGE = 2.5e-4  # Of the examples' variance. Their rounding in the file is a fifth of that.
 _MOSTLY = 0.5
 
 
-def earlier_logits(model: Model, features: Features) -> Tensor:
+def opinion_of(model: Model, features: Features) -> Opinion:
+    """With its classes as they were. Its novelty would call a whole batch of a new look unknown."""
+    is_unknown = torch.zeros(len(features[ORIGINAL]), dtype=torch.bool)
+    if model.memory and model.examples and (model.examples["labels"] == NO_CLASS).any():
+        old, project = Examples.unpacked(model.examples), model.memory.projection
+        points = project(old.features)
+        nearest = [dots(project(some), points).argmax(1) for some in in_batches(features)]
+        is_unknown = old.labels[torch.cat(nearest)] == NO_CLASS
+    return Opinion(_logits(model, features), is_unknown, torch.arange(len(model.classes)))
+
+
+def _logits(model: Model, features: Features) -> Tensor:
     """Without its memory, whose floor hides the order of the classes in images of another kind."""
     return replace(model, novelty=None, memory=None, stage=None).scores(features)[0].float()
 
@@ -47,7 +59,8 @@ class Rehearsal:
 
         So it takes the examples that the pile alone would put in it, except from an absent class.
         """
-        is_found = self.opinion.successors[self.opinion.logits.argmax(1)] == pile.labels
+        guessed = self.opinion.successors[self.opinion.logits.argmax(1)]
+        is_found = (guessed == pile.labels) & ~self.opinion.is_unknown
         present = pile.labels[pile.labels != NO_CLASS].unique()
         missed = [one for one in present if is_found[pile.labels == one].float().mean() < _MOSTLY]
         if not missed:
@@ -98,7 +111,7 @@ def _class_centres(model: Model) -> tuple[Tensor, Features]:
         seen = torch.ones(classes, dtype=torch.bool)
     else:  # With too few images for a head, version 1 kept them all.
         assert novelty
-        labels = earlier_logits(model, dict.fromkeys(model.widths, novelty.keys)).argmax(1)
+        labels = _logits(model, dict.fromkeys(model.widths, novelty.keys)).argmax(1)
         means = {ORIGINAL: class_means(novelty.keys, labels, classes)}
         seen = labels.bincount(minlength=classes) > 0
     return seen.nonzero()[:, 0], {ADAPTED: means[ORIGINAL]} | means

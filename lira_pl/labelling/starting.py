@@ -18,7 +18,7 @@ from lira_pl.labelling.journal.file import Event
 from lira_pl.labelling.journal.record import WorkRecord
 from lira_pl.labelling.learning.opinion import Opinion
 from lira_pl.labelling.pile import Location, Pile, absolute
-from lira_pl.labelling.rehearsal import Rehearsal, earlier_logits
+from lira_pl.labelling.rehearsal import Rehearsal, opinion_of
 from lira_pl.sources.opening import SourceReader
 from lira_pl.storage.atomic import write_bytes
 from lira_pl.storage.hashing import file_digest
@@ -45,7 +45,7 @@ def is_same_file(given: Path | None, other: Path) -> bool:
 class StartingModel:
     model: Model
     event: Event | None  # For the journal, in a work folder that is only now starting from it.
-    _latest: tuple[Pile, torch.Tensor] | None = None
+    _latest: tuple[Pile, Opinion] | None = None
 
     @classmethod
     def open(cls, given: Path | None, record: WorkRecord, out: Path) -> "StartingModel | None":
@@ -102,8 +102,8 @@ class StartingModel:
 
     def rehearsal(self, pile: Pile, successors: list[int]) -> Rehearsal:
         if not self._latest or self._latest[0] is not pile:
-            self._latest = pile, earlier_logits(self.model, pile.features)
-        return Rehearsal(self.model, Opinion(self._latest[1], torch.tensor(successors)))
+            self._latest = pile, opinion_of(self.model, pile.features)
+        return Rehearsal(self.model, self._latest[1]._replace(successors=torch.tensor(successors)))
 
 
 def _check_given_again(given: Path, start: Event | None, out: Path) -> None:

@@ -11,6 +11,7 @@ from benchmarks import (
     labelling_classifier,
     labelling_speed,
     labelling_weights,
+    next_month,
 )
 from tests.helpers import rows, write_bank
 
@@ -47,6 +48,12 @@ def test_the_intervals_of_the_counts_hold(main, sample, when):
     printed = main(counts, f"large.npz --seeds 1 --cases even --sample {sample}")
     held = next(line for line in printed.split("\n") if line.startswith(when)).split()[2:6]
     assert min(map(float, held)) > 0.9
+
+
+def test_next_month_is_measured_on_parts_and_on_pairs(main):
+    printed = main(next_month, "one.npz two.npz --seeds 1 --cases adapted foreign rare chain")
+    assert printed.count("chain") == 2
+    assert "unseen after" in main(next_month, "one.npz one.npz --seeds 1 --pair")
 
 
 def test_the_fixed_camera_writes_its_share_of_animals(main):

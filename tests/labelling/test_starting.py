@@ -106,6 +106,19 @@ def test_renamed_merged_and_deleted_classes_take_their_examples_along(earlier, b
     assert Labeller("new", model=MODEL, out="next").classes == ["navy", "yellow"]
 
 
+def test_none_of_these_is_remembered(start, truth, batch):
+    strangers = dict.fromkeys(batch("pile/odd", {"odd": YELLOW}, 8), Labeller.NONE_OF_THESE)
+    with start() as labeller:
+        labeller.label(strangers)
+        run(labeller, truth | strangers)
+    new, odd = batch(), batch("later", {"odd": YELLOW}, 4)
+    saved = run(Labeller("new", model=MODEL, out="next"), new)
+    assert {row.decision for row in saved.decide(list(odd))} == {"unknown"}
+    labeller = Labeller(["new", "later"], model=MODEL, out="third")
+    labeller.label({next(iter(odd)): Labeller.NONE_OF_THESE})
+    assert {Path(row.path) for row in labeller.results() if row.novelty > 0} == set(odd)
+
+
 def test_swapped_classes_are_mended_for_both_months(adapted, batch, truth):
     swap, new = {"blue": "red", "red": "blue", "green": "green"}, batch()
     model = adapted(labels={path: swap[name] for path, name in truth.items()})

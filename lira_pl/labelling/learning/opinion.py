@@ -8,11 +8,13 @@ from torch import Tensor
 
 class Opinion(NamedTuple):
     logits: Tensor  # images × the earlier classes
+    is_unknown: Tensor  # Marks the images that are like those it was taught as "none of these".
     successors: Tensor  # The outcome that each of those has become, or -1 if it was deleted.
 
     def as_outcomes(self, chances: Tensor, outcomes: int) -> Tensor:
         """From the earlier classes' probabilities. Classes that were merged add up."""
-        return chances @ (self.successors[:, None] == torch.arange(outcomes)).float()
+        now = chances @ (self.successors[:, None] == torch.arange(outcomes)).float()
+        return torch.eye(outcomes)[-1].where(self.is_unknown[:, None], now)
 
     def knows(self, classes: int) -> Tensor:
         """Marks those of today's classes that it has."""
