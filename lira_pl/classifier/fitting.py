@@ -164,7 +164,7 @@ def fit_classifier(
         templates=data.templates,
     )
     if data.cheapest and task.unlabelled:  # First, so that the validation tests the stage too.
-        model = with_stage(model, data.cheapest, PileLesson.of(task))
+        model = with_stage(model, data.cheapest, PileLesson.of(task, data.unlabelled_groups))
     if validation:
         model.validated = _certify(model, validation, certainty)
     if validation and len(validation) >= min(len(support), _FEWEST_AS_REFERENCE):

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lira_pl.adapters.task import Features, RawInputs
+from lira_pl.adapters.task import RawInputs
 from lira_pl.classifier.arrays import are_features, feature_rows, feature_table
 from lira_pl.classifier.independence import grouped_together
 from lira_pl.classifier.labels import (
@@ -22,7 +22,6 @@ from lira_pl.classifier.labels import (
     named_classes,
 )
 from lira_pl.classifier.training_data import TrainingData
-from lira_pl.encoders.cost import CheapEncoder
 from lira_pl.encoders.names import canonical_name
 from lira_pl.encoders.prompts import DEFAULT_TEMPLATES
 from lira_pl.errors import LiraError, listed
@@ -49,7 +48,6 @@ class Gatherer:
     def __init__(self, reader: SourceReader, allows_empty: bool, validation: Any, unlabelled: Any):
         self.reader, self.allows_empty, self.validation = reader, allows_empty, validation
         self.banks, self.piles = [], []
-        self._cheapest: CheapEncoder | None = None  # Known once a pile has been encoded.
         if are_features(unlabelled):
             self.piles = [feature_table(unlabelled)]
         elif unlabelled is not None:
@@ -125,12 +123,10 @@ class Gatherer:
         # A learned prompt can tell classes apart only if their names differ.
         distinct = [str(c) if n == NO_NAME else n for c, n in zip(data.classes, names, strict=True)]
         return replace(
-            data,
+            self._with_unlabelled(data),
             support=sets[0] if data.support else None,
             validation=sets[-1] if validation else None,
-            unlabelled=self._unlabelled(data.origin),
             encoder_adapter=self.reader.loaded_adapter,
-            cheapest=self._cheapest,
             templates=templates,
             raw=RawInputs(towers, distinct, template) if towers else None,
             raw_prototypes=self.reader.evaluation_protocol.raw_prototypes,
@@ -208,26 +204,30 @@ class Gatherer:
         labels = items.with_classes(list(places), "The validation set").labels
         return replace(items, labels=np.array(list(places.values()))[labels])
 
-    def _unlabelled(self, origin: FeatureOrigin) -> Features | None:
-        parts = []
+    def _with_unlabelled(self, data: TrainingData) -> TrainingData:
+        origin, tables = data.origin, []
         for bank in self.banks:
             with open_bank(bank) as file:
                 origin.require_same(bank, file.origin)
-            parts.append(read_queries(bank).features)
+            tables.append(read_queries(bank))
         for pile in self.piles:
             if pile.pictures:
                 extractor = self.reader.like(origin).extractor
                 origin.require_same(extractor.name, FeatureOrigin.of(extractor, origin.pixels))
                 readable, reasons = pile.with_rules(origin.pixels).encoded(extractor)
                 report_unreadable(pile.by_path(reasons), skip=True)  # No label is lost.
-                pile, self._cheapest = readable, extractor.cheapest
-            parts.append(pile.features)
-        if parts and not any(len(part["original"]) for part in parts):
+                pile, data = readable, replace(data, cheapest=extractor.cheapest)
+            tables.append(pile)
+        if not tables:
+            return data
+        if not any(tables):
             raise LiraError("There are no readable images among the unlabelled ones.")
-        if len(parts) < 2:
-            return next(iter(parts), None)
-        shared = [name for name in parts[0] if all(name in part for part in parts)]
-        return {name: torch.cat([part[name] for part in parts]) for name in shared}
+        pile_features, *others = parts = [table.features for table in tables]
+        if others:
+            shared = [name for name in parts[0] if all(name in part for part in others)]
+            pile_features = {name: torch.cat([part[name] for part in parts]) for name in shared}
+        groups = np.concatenate([one.groups * len(tables) + at for at, one in enumerate(tables)])
+        return replace(data, unlabelled=pile_features, unlabelled_groups=torch.from_numpy(groups))
 
 
 def _given_text(text_features: Any, names: list[str], as_given: ClassNames) -> Tensor:

@@ -14,9 +14,8 @@ from lira_pl.encoders.cost import CheapEncoder
 from lira_pl.images.related.features import group_features
 from lira_pl.images.related.groupings import joined
 
-MOST_TAUGHT = 2048  # Images. The time is cubic in their number.
-
-_MOST_FROM_SUPPORT = MOST_TAUGHT // 4
+_MOST_TAUGHT = 2048  # Images. The time is cubic in their number.
+_MOST_FROM_SUPPORT = _MOST_TAUGHT // 4
 _FEWEST_GROUPS = 200  # Fewer held-out images cannot show a loss as small as the next.
 _MOST_LOST = 0.004  # The accuracy that the stage may cost on the held-out images,
 _NEXT_LOSS = 0.5  # which count with one more that loses this much (conformal risk control).
@@ -29,7 +28,7 @@ _NO_NOVELTY = -10.0  # With names alone, only its distance from the pile makes a
 
 @dataclass(frozen=True)
 class PileLesson:
-    """A pile that a full classifier has seen. Its first `MOST_TAUGHT` rows by `order` teach."""
+    """A pile that a full classifier has seen. Its first `_MOST_TAUGHT` rows by `order` teach."""
 
     images: Features
     order: Tensor
@@ -38,14 +37,15 @@ class PileLesson:
     unseen: Tensor | None = None
 
     @classmethod
-    def of(cls, task: Task) -> "PileLesson":
+    def of(cls, task: Task, pile_groups: Tensor | None) -> "PileLesson":
         """Some of the unlabelled images, and of the support set, whose classes they may lack."""
         support, pile = task.as_queries, task.unlabelled or {}
         generator = torch.Generator().manual_seed(0)
         own = torch.randperm(len(task.labels), generator=generator)[:_MOST_FROM_SUPPORT]
-        rows = torch.randperm(len(pile["original"]), generator=generator)[: MOST_TAUGHT - len(own)]
+        rows = torch.randperm(len(pile["original"]), generator=generator)[: _MOST_TAUGHT - len(own)]
         images = {name: torch.cat([support[name][own], pile[name][rows]]) for name in pile}
-        groups = torch.cat([own if task.groups is None else task.groups.cpu()[own], -1 - rows])
+        first = own if task.groups is None else task.groups.cpu()[own]
+        groups = torch.cat([first, -1 - (rows if pile_groups is None else pile_groups[rows])])
         return cls(images, torch.arange(len(groups)), groups)
 
 
@@ -54,7 +54,7 @@ def with_stage(model: Model, cheapest: CheapEncoder | None, pile: PileLesson) ->
     is_part = cheapest and {*cheapest.sets} < {*model.widths}
     if not cheapest or not is_part or len(pile.order) < _FEWEST_GROUPS or len(model.classes) < 2:
         return model
-    rows = pile.order[:MOST_TAUGHT]
+    rows = pile.order[:_MOST_TAUGHT]
     images = {name: pile.images[name][rows].cpu() for name in model.widths}
     logits, novelty = _scores(model, images)
     found = group_features(images[cheapest.sets[0]], logits.argmax(1))

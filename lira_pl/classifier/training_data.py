@@ -23,6 +23,7 @@ class TrainingData:
     support: Items | None = None  # Without any, the classifier is zero-shot.
     validation: Items | None = None
     unlabelled: Features | None = None  # Images × D.
+    unlabelled_groups: Tensor | None = None  # As far as the data names them.
     encoder_adapter: EncoderAdapter | None = None
     cheapest: CheapEncoder | None = None  # For a first stage, if a pile was seen as images.
     raw_prototypes: bool = False  # CLAP's rule for averaging a class's prompts.

@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 from sklearn.kernel_ridge import KernelRidge
 
-from lira_pl import FewShotClassifier
+from lira_pl import FewShotClassifier, Labeller
 from lira_pl.classifier import stage, staging
 from lira_pl.classifier.batches import BatchSample, check_batch
 from lira_pl.classifier.decisions.decide import ACCEPT, UNKNOWN, UNSURE
@@ -180,6 +180,30 @@ def test_only_a_backbone_of_several_encoders_has_a_cheapest(vit, resnet):
     extractor = FeatureExtractor(f"{resnet}+{vit}")
     assert extractor.cheapest.sets == [*extractor.sets][-1:]
     assert 0 < extractor.cheapest.share < 0.1
+
+
+def test_the_groups_that_a_pile_names_are_held_out_whole(saved):
+    home, backbone = saved[0].parent, FewShotClassifier.load(saved[0]).backbone
+    for patients, has_stage in ((270, True), (20, False)):
+        lines = (f"{one},p{at % patients}\n" for at, one in enumerate(home.glob("pile/*/*")))
+        Path("pile.csv").write_text("path,group\n" + "".join(lines))
+        classifier = FewShotClassifier(backbone=backbone, precision="float32")
+        classifier.fit_dataset(home / "labelled", unlabelled="pile.csv")
+        assert bool(classifier.model_.stage) == has_stage
+
+
+def test_the_labellers_classifier_has_a_stage_and_repeats_its_pile(saved):
+    pile, backbone = saved[0].parent / "pile", FewShotClassifier.load(saved[0]).backbone
+    with Labeller(pile, classes=[*COLOURS], out="work", backbone=backbone) as labeller:
+        for _ in range(6):
+            labeller.label({path: Path(path).parent.name for path in labeller.suggest(10)})
+        labeller.finish()
+        results = {one.path: one for one in labeller.results()}
+    classifier = FewShotClassifier.load("work/model.safetensors")
+    assert classifier.model_.stage.sent_on < 0.5
+    for one in classifier.decide(pile):
+        assert one.predicted == results[one.path].predicted
+        assert results[one.path].decision in (one.decision, "labelled")
 
 
 def test_it_decodes_once_and_loads_the_dear_tower_late(saved, tmp_path, monkeypatch):
