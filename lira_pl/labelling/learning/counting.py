@@ -87,7 +87,8 @@ class SortedRows(NamedTuple):
         errors = _shared_among_others(doubts, probabilities, outcomes)
         ones = torch.ones_like(outcomes)
         more = outcomes, errors, ones == 0, ones.bool() & self.vouched.any(), ones
-        return SortedRows(*map(torch.cat, zip(self, more, strict=False)), self.searched)
+        fields = [*map(torch.cat, zip(self[:-1], more, strict=True)), self.searched]
+        return SortedRows(*fields)
 
     @property
     def unknowable(self) -> Tensor:
