@@ -85,7 +85,7 @@ def compare(method, data, rounds):
 
     training.enter_training_mode()
     for mixed in (False, True):
-        times = {usual: [], partial(training.loss, batch, 0, 0): []}
+        times = {usual: [], lambda: adapter.loss(batch.read(batch.rows)): []}
         for _ in range(rounds):
             for step, its in times.items():
                 start = time.process_time()
