@@ -5,6 +5,7 @@ import torch
 from scipy import stats
 
 from lira_pl import conformal
+from lira_pl.adapters.calibrators import scores_expected_by
 
 
 def sample(images, seed, classes=5):
@@ -71,12 +72,34 @@ def test_the_margin_is_the_least_rank_that_covers_seven_times_in_ten(images):
     assert less < 0.7 <= ours
 
 
+def test_the_expected_scores_are_those_of_labels_drawn_from_the_chances():
+    logits, labels = sample(40_000, 0)
+    scores, levels = conformal.lac(logits), torch.tensor([0.5, 0.9, 0.95], dtype=torch.float64)
+    expected = conformal.expected_scores(scores, (logits / 2).softmax(1), labels)
+    drawn = conformal.of_labels(scores, labels)
+    torch.testing.assert_close(expected.quantile(levels), drawn.quantile(levels), atol=0.01, rtol=0)
+
+
+@pytest.mark.parametrize(("scale", "least"), [(0.5, 0.85), (0.01, 0.85), (2, 0.75)])
+def test_most_support_sets_keep_the_promise_whatever_the_methods_scale(scale, least):
+    logits, labels = sample(24_000, 1)
+    scores, covered = conformal.lac(scale * logits), []
+    own = conformal.of_labels(scores, labels)
+    for rows in torch.arange(8000).view(-1, 40):
+        expected = scores_expected_by(scale * logits[rows], labels[rows], scores[rows])
+        thresholds = conformal.support_thresholds(own[rows], labels[rows], 5, 0.9, expected)
+        assert thresholds.min() >= conformal.split_threshold(own[rows], 0.9)
+        covered.append((own[8000:] <= thresholds.min()).double().mean())
+    assert (torch.stack(covered) >= 0.895).double().mean() >= least
+    assert torch.stack(covered).mean() < 0.97
+
+
 def test_a_large_easy_class_cannot_hide_the_small_hard_ones():
     labels = torch.arange(5).repeat_interleave(torch.tensor([400, 6, 6, 6, 6]))
     generator, covered = torch.Generator().manual_seed(0), []
     for _ in range(200):
         scores = torch.rand(len(labels), generator=generator) * torch.where(labels > 0, 1, 0.1)
-        thresholds = conformal.support_thresholds(scores, labels, 6, 0.9)
+        thresholds = conformal.support_thresholds(scores, labels, 6, 0.9, scores[:0])
         covered.append((thresholds[:5] / torch.tensor([0.1, 1, 1, 1, 1])).clamp(max=1).mean())
     assert 0.9 <= torch.stack(covered).mean() < 0.98
     assert thresholds[5] == math.inf  # It has no score.

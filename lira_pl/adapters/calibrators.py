@@ -29,7 +29,8 @@ class PostHoc(Fitted):
     clip: ZeroShot = part(ZeroShot)
     temperature: float = learned()
     scores: Tensor = learned()  # Of held-out images, one of each group,
-    labels: Tensor = learned()  # and their classes.
+    labels: Tensor = learned()  # their classes,
+    expected: Tensor = learned()  # and the scores that the method itself expects.
     made_for: str = learned()
     made_with: str = learned()  # A checkpoint may be loaded into a module with other settings.
 
@@ -52,8 +53,9 @@ class PostHoc(Fitted):
             self.temperature = best_temperature(held_out.logits, task.labels[held_out.rows])
         rows, logits = held_out.one_of_each_group(task)
         logits = self._calibrated(logits, {"original": task.as_queries["original"][rows]})
-        self.labels = task.labels[rows]
-        self.scores = conformal.of_labels(self.scores_of(logits, task.generator), self.labels)
+        self.labels, scores = task.labels[rows], self.scores_of(logits, task.generator)
+        self.scores = conformal.of_labels(scores, self.labels)
+        self.expected = scores_expected_by(logits, self.labels, scores)
 
     def forward(self, logits: Tensor, queries: Features, clip: Scorer | None = None) -> Tensor:
         """`clip` gives the zero-shot logits, if the classes are not those of the task."""
@@ -76,7 +78,9 @@ class PostHoc(Fitted):
 
     def thresholds(self, coverage: float) -> Tensor:
         classes = len(self.clip.weights)
-        return conformal.support_thresholds(self.scores, self.labels, classes, coverage)
+        return conformal.support_thresholds(
+            self.scores, self.labels, classes, coverage, self.expected
+        )
 
 
 def best_temperature(logits: Tensor, labels: Tensor) -> float:
@@ -97,6 +101,19 @@ def best_temperature(logits: Tensor, labels: Tensor) -> float:
         is_too_sure = ((logits / math.exp(middle)).softmax(1) * logits).sum() > target
         low, high = (middle, high) if is_too_sure else (low, middle)
     return math.exp(low)
+
+
+def scores_expected_by(logits: Tensor, labels: Tensor, scores: Tensor) -> Tensor:
+    """The prior of `conformal.support_thresholds`, from held-out logits and their n × C scores.
+
+    The method's scale is believed as far as the labels allow: within about one standard error,
+    1/√n, of their best log temperature.
+    """
+    if not len(labels):
+        return scores.flatten()
+    best, error = math.log(best_temperature(logits, labels)), len(labels) ** -0.5
+    temperature = math.exp(min(max(0, best - error), best + error))
+    return conformal.expected_scores(scores, (logits.double() / temperature).softmax(1), labels)
 
 
 def sals(logits: Tensor, zero_shot: Tensor) -> Tensor:

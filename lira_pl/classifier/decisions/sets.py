@@ -1,13 +1,14 @@
 """A classifier's prediction sets, and what can be promised of them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from lira_pl import conformal
+from lira_pl.adapters.calibrators import scores_expected_by
 from lira_pl.errors import LiraError, listed
 
 
@@ -18,11 +19,15 @@ class SetEvidence:
     scores: list[float]
     labels: list[int]
     is_validation: bool  # Or else they are support images, which were held out in folds.
+    expected: list[float] = field(default_factory=list)  # A prior, for support images only.
 
     @classmethod
     def of(cls, logits: Tensor, labels: Tensor, is_validation: bool) -> Self:
-        scores = conformal.of_labels(conformal.lac(logits.cpu()), labels.cpu())
-        return cls(scores.tolist(), labels.tolist(), is_validation)
+        logits, labels = logits.cpu(), labels.cpu()
+        scores = conformal.lac(logits)
+        expected = [] if is_validation else scores_expected_by(logits, labels, scores).tolist()
+        own = conformal.of_labels(scores, labels)
+        return cls(own.tolist(), labels.tolist(), is_validation, expected)
 
     def thresholds(self, classes: int, coverage: float) -> Tensor:
         scores = torch.tensor(self.scores, dtype=torch.float64)
@@ -30,7 +35,8 @@ class SetEvidence:
             level = conformal.with_margin(len(scores), coverage)
             return scores.new_full([classes], conformal.split_threshold(scores, level))
         labels = torch.tensor(self.labels, dtype=torch.long)
-        return conformal.support_thresholds(scores, labels, classes, coverage)
+        expected = scores.new_tensor(self.expected)
+        return conformal.support_thresholds(scores, labels, classes, coverage, expected)
 
 
 class SetRule:
