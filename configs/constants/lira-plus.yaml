@@ -11,6 +11,7 @@ methods:
           empty_classes: -0.557, unevenness: 0.014, zero_shot_nll: 0.247, log_signal: -0.43, log_sets: 0.235}
         doubt: {constant: -1.055, log_shots: -0.184, log_classes: 0.173, few_classes: -0.513, few_images: -0.156,
           empty_classes: 0.259, unevenness: 0.327, zero_shot_nll: 0.058, log_signal: 0.419, log_sets: -0.074}
+        reach: {constant: 0.693}
     pool_nll: 0.4404
     pool_accuracy: 83.9987
     ablations: {}

@@ -2,12 +2,13 @@
 
 A row of coefficients predicts one exponent from a task's descriptors d, as Σ_j coefficient_j·d_j.
 Each stream has a row, for its log weight, and the row `DOUBT` is for the log odds of the doubt.
+The row `REACH` is for the log of the deviations at which the shots start to lose their weight.
 """
 
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -20,7 +21,7 @@ from lira_pl.errors import LiraError
 
 Coefficients = dict[str, dict[str, float]]  # By row, and then by descriptor.
 
-DOUBT = "doubt"
+DOUBT, REACH = "doubt", "reach"
 QUERIES_PER_TASK = 128  # Every task has as many, so that tasks can be stacked. Some may repeat.
 
 # NLL alone lets a task with few images be sure and wrong. So each task also pays for the amount by
@@ -97,6 +98,7 @@ class CoefficientFit:
     scaled: Callable[[Tensor, Tensor], Tensor] = lambda terms, trust: terms
     starts_level: bool = False  # Whether each weight starts at 1 / its stream's spread, or at 1.
     doubt: bool = True
+    fixed: Coefficients = field(default_factory=dict)  # Rows to add as they are.
 
     def __call__(self, tasks: Sequence[ScoredTask]) -> Entry:
         streams, descriptors = [*tasks[0].leads], [*tasks[0].descriptors]
@@ -119,7 +121,7 @@ class CoefficientFit:
         table = {
             row: {name: round(value, 3) for name, value in zip(descriptors, values, strict=True)}
             for row, values in zip(rows, coefficients.T.tolist(), strict=True)
-        }
+        } | self.fixed
         return Entry(settings={self.setting: table}, pool_nll=nll, pool_accuracy=100 * accuracy)
 
     def _minimise(self, coefficients: Tensor, mean_losses: Callable[[], Tensor]) -> None:

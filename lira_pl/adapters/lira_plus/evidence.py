@@ -18,6 +18,8 @@ from lira_pl.adapters.task import Features, FeatureSet, Task
 # The largest of the calibration tasks. No weight is extrapolated beyond them.
 _MOST_SHOTS, _MOST_CLASSES, _MOST_SETS = 32, 100, 8
 
+DISTANCES = "distances"
+
 
 @dataclass(eq=False)
 class TaskEvidence(Fitted):
@@ -46,13 +48,17 @@ class TaskEvidence(Fitted):
         return self.images.names
 
     def streams(self, queries: Features) -> dict[str, Tensor]:
-        """Each is parts × Q × C, to be summed. The images have one part for each feature set."""
+        """Each is parts × Q × C, to be summed. The images have one part for each feature set.
+
+        The same pass gives `DISTANCES`, which is no stream: Q distances from the support's centre.
+        """
         zero_shot = self.names.zero_shot(queries["original"])
-        images = torch.stack([one(queries[name]) for name, one in self.images.items()])
+        images, lengths = zip(*(one(queries[s]) for s, one in self.images.items()), strict=True)
         return {
             "zero_shot": zero_shot[None],
             "names": (self.name_share * self.names.likelihoods(zero_shot))[None],
-            "images": images / len(self.sets),
+            "images": torch.stack(images) / len(self.sets),
+            DISTANCES: torch.stack(lengths).mean(0),
         }
 
     def _describe(self, census: Census) -> dict[str, float]:

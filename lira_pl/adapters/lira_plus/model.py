@@ -16,18 +16,27 @@ from lira_pl.adapters.lira_plus.census import Census
 from lira_pl.adapters.lira_plus.coefficients import (
     DOUBT,
     QUERIES_PER_TASK,
+    REACH,
     CoefficientFit,
     Coefficients,
     ScoredTask,
     linear_prediction,
 )
 from lira_pl.adapters.lira_plus.correction import hedged, most_probable_factors
-from lira_pl.adapters.lira_plus.evidence import TaskEvidence
+from lira_pl.adapters.lira_plus.evidence import DISTANCES, TaskEvidence
+from lira_pl.adapters.lira_plus.reach import Reach
 from lira_pl.adapters.task import Features, FeatureSet, Task, further_sets, take
 
-# The decay was chosen by leaving datasets out.
+# The decay was chosen by leaving datasets out. No task of a pool is shifted, so the reach is
+# fixed, at two deviations.
 FIT = CoefficientFit(
-    "coefficients", promise_weight=5.0, decay=3e-4, steps=100, tolerance=1e-6, starts_level=True
+    "coefficients",
+    promise_weight=5.0,
+    decay=3e-4,
+    steps=100,
+    tolerance=1e-6,
+    starts_level=True,
+    fixed={REACH: {"constant": 0.693}},
 )
 
 _MOST_HELD_OUT_SCORES = 2_000_000  # Far more than a few weights need.
@@ -37,7 +46,7 @@ _CAUTION = 0.5
 
 
 def _checked(coefficients: Coefficients) -> Coefficients:
-    streams, known = {*coefficients} - {DOUBT}, {*TaskEvidence.STREAMS}
+    streams, known = {*coefficients} - {DOUBT, REACH}, {*TaskEvidence.STREAMS}
     descriptors = {name for row in coefficients.values() for name in row}
     if not (streams and streams <= known and descriptors <= {*TaskEvidence.DESCRIPTORS}):
         raise ValueError(
@@ -61,6 +70,7 @@ class LiraPlus(Adapter):
     further_sets: list[FeatureSet] | None = None  # By default, all that the backbone gives.
 
     evidence: TaskEvidence = part(TaskEvidence)
+    reach: Reach = part(Reach)  # It stays blank if the coefficients have no such row.
     correction: Tensor = learned()  # One factor for each part of each stream.
     doubt: float = learned()
 
@@ -71,10 +81,17 @@ class LiraPlus(Adapter):
         odds = self._predicted(DOUBT, self.evidence) if DOUBT in self.coefficients else 0.0
         self.doubt = odds / (1 + odds)
         self.correction = self._cross_validated_factors(task)
+        # If a class has no image, a far query may simply be of that class.
+        if REACH in self.coefficients and task.counts.all() and task.classes > 1:
+            self.reach.fit(task, self.evidence, self._predicted(REACH, self.evidence))
 
     def logits(self, queries: Features) -> Tensor:
-        parts = self._weighted_parts(self.evidence, queries)
-        return hedged((self.correction[:, None, None] * parts).sum(0), self.doubt)
+        streams = self.evidence.streams(queries)
+        parts = self._weighted_parts(self.evidence, streams)
+        logits = (self.correction[:, None, None] * parts).sum(0)
+        if self.reach.is_fitted:
+            logits = self.reach(logits, streams["zero_shot"][0], streams[DISTANCES])
+        return hedged(logits, self.doubt)
 
     def for_new_classes(self, task: Task, text: Tensor) -> Scorer:
         """They are classes with no image. The base shots show what each name says of any image."""
@@ -93,7 +110,8 @@ class LiraPlus(Adapter):
         evidence = TaskEvidence()
         evidence.fit(one.task, self.image_sets(one.task))
         rows = torch.arange(QUERIES_PER_TASK) * len(one.labels) // QUERIES_PER_TASK
-        streams = {s: x.sum(0) for s, x in evidence.streams(take(one.queries, rows)).items()}
+        found = evidence.streams(take(one.queries, rows))
+        streams = {name: found[name].sum(0) for name in evidence.STREAMS}
         leads = ScoredTask.leads_of(streams, one.labels[rows])
         return ScoredTask(one.dataset, evidence.descriptors, leads)
 
@@ -111,14 +129,13 @@ class LiraPlus(Adapter):
 
     @property
     def _streams(self) -> list[str]:
-        return [name for name in self.coefficients if name != DOUBT]
+        return [name for name in self.coefficients if name not in (DOUBT, REACH)]
 
     def _predicted(self, row: str, evidence: TaskEvidence) -> float:
         return math.exp(linear_prediction(self.coefficients[row], evidence.descriptors))
 
-    def _weighted_parts(self, evidence: TaskEvidence, queries: Features) -> Tensor:
+    def _weighted_parts(self, evidence: TaskEvidence, streams: Mapping[str, Tensor]) -> Tensor:
         """parts × Q × C, each times the predicted weight of its stream."""
-        streams = evidence.streams(queries)
         return torch.cat([streams[s] * self._predicted(s, evidence) for s in self._streams])
 
     def _held_out_parts(self, task: Task) -> tuple[Tensor, Tensor] | None:
@@ -129,7 +146,8 @@ class LiraPlus(Adapter):
             evidence = type(self.evidence)()
             evidence.fit(smaller, self.image_sets(task))
             rows.append(held_out[::stride])
-            parts.append(self._weighted_parts(evidence, take(task.as_queries, rows[-1])))
+            streams = evidence.streams(take(task.as_queries, rows[-1]))
+            parts.append(self._weighted_parts(evidence, streams))
         return (torch.cat(parts, 1), torch.cat(rows)) if rows else None
 
     def _cross_validated_factors(self, task: Task) -> Tensor:

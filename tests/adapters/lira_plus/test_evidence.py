@@ -5,7 +5,7 @@ import pytest
 import torch
 from scipy import stats
 
-from lira_pl.adapters.algebra import centred
+from lira_pl.adapters.algebra import centred, unit
 from lira_pl.adapters.lira_plus import images
 from lira_pl.adapters.lira_plus.census import Census
 from lira_pl.adapters.lira_plus.evidence import TaskEvidence
@@ -31,7 +31,10 @@ def test_image_scores_are_distances_to_the_posterior_means(counts):
     world = World()
     task, (queries, _) = world.task(counts), world.draw(4)
     evidence, labels = image_evidence(task), task.labels.numpy()
-    x, q = (evidence.embed(v).double().numpy() for v in (task.as_queries["original"], queries))
+    x, q = (
+        unit(evidence.standardised(v)).double().numpy()
+        for v in (task.as_queries["original"], queries)
+    )
 
     # The random effects model as one Gaussian process, with a wide prior on the centre.
     classes, signal = np.eye(4), evidence.signal
@@ -50,7 +53,7 @@ def test_image_scores_are_distances_to_the_posterior_means(counts):
     covariance = noise * scatter + images._OVERLAP / signal * offsets.T @ offsets
     expected = [stats.multivariate_normal(mean, covariance).logpdf(q) for mean in posterior]
     np.testing.assert_allclose(
-        centred(evidence(queries)), centred(torch.tensor(np.array(expected)).T), atol=1e-4
+        centred(evidence(queries)[0]), centred(torch.tensor(np.array(expected)).T), atol=1e-4
     )
 
 
@@ -66,8 +69,8 @@ def test_a_set_without_signal_has_little_say():
     task, (queries, _) = world.task(8), world.draw(20)
     world.centres *= 0
     noise, (noise_queries, _) = world.task(8), world.draw(20)
-    say = centred(image_evidence(task)(queries)).std()
-    assert centred(image_evidence(noise)(noise_queries)).std() < say / 3
+    say = centred(image_evidence(task)(queries)[0]).std()
+    assert centred(image_evidence(noise)(noise_queries)[0]).std() < say / 3
 
 
 def test_the_names_stream_ignores_a_favourite_class():
