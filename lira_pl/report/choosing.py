@@ -46,7 +46,9 @@ class SweepChoice:
         return VALIDATION + self.objective.name
 
     def table(self) -> Table | None:
-        shown = [one for name, one in self.study.measures.items() if name not in FURTHER]
+        rows, measures = self.study.results, self.study.measures
+        measured = rows[rows["condition"] == self.condition].notna().any()
+        shown = [one for name, one in measures.items() if name not in FURTHER and measured[name]]
         shown = list(dict.fromkeys([self.objective, *shown]))
         lines = []
         for family in self._families():

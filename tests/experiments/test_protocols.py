@@ -257,6 +257,8 @@ def test_any_measured_column_can_be_the_objective(lira, bank):
     assert "ece15" in lira(command, status=1)
     lira(command, "--bins 15")
     assert "Validation ECE (%), 15 bins" in table("toy-chosen-on-validation")[0]
+    lira(command, "--bins 15 20 --imbalance 2")
+    assert all(table("toy-chosen-on-validation")[0].values())  # No column of the other run.
 
 
 def test_no_table_ranks_two_settings_together(lira, bank):
