@@ -34,11 +34,11 @@ class TaskEvidence(Fitted):
         *("empty_classes", "unevenness", "zero_shot_nll", "log_signal", "log_sets"),
     )
 
-    def fit(self, task: Task, sets: Sequence[FeatureSet]) -> None:
+    def fit(self, task: Task, sets: Sequence[FeatureSet], locate: bool = False) -> None:
         census = Census.of(task)
         self.names.fit(task, census)
         for name in sets:
-            self.images.add(name).fit(task.support[name], census, len(sets))
+            self.images.add(name).fit(task.support[name], census, len(sets), locate)
         trust = torch.stack([one.trust for _, one in self.images.items()])
         self.name_share = 1 - trust.mean(0)
         self.descriptors = self._describe(census)
@@ -47,19 +47,22 @@ class TaskEvidence(Fitted):
     def sets(self) -> list[FeatureSet]:
         return self.images.names
 
-    def streams(self, queries: Features) -> dict[str, Tensor]:
+    def streams(self, queries: Features, locate: bool = False) -> dict[str, Tensor]:
         """Each is parts × Q × C, to be summed. The images have one part for each feature set.
 
-        The same pass gives `DISTANCES`, which is no stream: Q distances from the support's centre.
+        With `locate`, as in `fit`, the same pass gives the queries' `DISTANCES` to the classes.
         """
         zero_shot = self.names.zero_shot(queries["original"])
-        images, lengths = zip(*(one(queries[s]) for s, one in self.images.items()), strict=True)
+        images, distances = [], []
+        for name, one in self.images.items():
+            points = one.standardised(queries[name])
+            images.append(one(points))
+            distances += [one.distances(points)] if locate else []
         return {
             "zero_shot": zero_shot[None],
             "names": (self.name_share * self.names.likelihoods(zero_shot))[None],
             "images": torch.stack(images) / len(self.sets),
-            DISTANCES: torch.stack(lengths).mean(0),
-        }
+        } | ({DISTANCES: torch.stack(distances).mean(0)} if locate else {})
 
     def _describe(self, census: Census) -> dict[str, float]:
         """Each descriptor but the first is near 0 for an ordinary task."""

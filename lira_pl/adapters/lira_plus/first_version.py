@@ -54,7 +54,7 @@ class FirstEvidence(Fitted):
     def __init__(self) -> None:
         self.clip, self.clip_whitening, self.whitening = ZeroShot(), Whitening(), Whitening()
 
-    def fit(self, task: Task, sets: Sequence[FeatureSet]) -> None:
+    def fit(self, task: Task, sets: Sequence[FeatureSet], locate: bool = False) -> None:
         if not task.counts.all():
             raise LiraError(
                 "These constants are of the first lira-plus, which needs a labelled image of every "
@@ -103,7 +103,7 @@ class FirstEvidence(Fitted):
     def embed(self, rows: Tensor) -> Tensor:
         return unit(self.whitening(rows))
 
-    def streams(self, queries: Features) -> dict[str, Tensor]:
+    def streams(self, queries: Features, locate: bool = False) -> dict[str, Tensor]:
         """Each is 1 × Q × C."""
         clip = centred(self.clip.logits(queries))
         x = self.embed(unit(queries[self.features]))
@@ -131,8 +131,8 @@ class FirstLiraPlus(LiraPlus):
         self.evidence.fit(task, self.image_sets(task))
         self.doubt = self.scale_doubt * _FEW_IMAGES / max(len(task.labels), _FEW_IMAGES)
         self.correction = task.text.new_ones(len(self.coefficients))
-        if held_out := self._held_out_parts(task):
-            parts, labels = held_out[0], task.labels[held_out[1]]
+        if held_out := self._held_out(task):
+            parts, labels = held_out.parts, task.labels[held_out.rows]
             counts = labels.bincount().double()
             weights = counts[counts > 0].mean() / counts[labels]  # Every class counts alike.
             # The only image of a class is never held out, so nothing tests the rarity's weight.

@@ -24,7 +24,7 @@ _CENTRING_IMAGES = 8  # Neither one large class nor a class's only image should 
 _RIDGE, _RIDGE_GROWTH = 0.25, 0.6
 _OVERLAP = 0.3  # The weight of the class means in the covariance, which discounts what they share.
 _LEAST_SPREAD = 1e-3  # Classes with the same images have none.
-_SHORTEST = 1e-12  # As in torch's `normalize`.
+_CLOSEST = 1.0  # The squared distance of a copy, where that of another image is about D.
 
 
 @dataclass(eq=False)
@@ -37,10 +37,17 @@ class ImageEvidence(Fitted):
     trust: Tensor = learned()  # C: the shrinkage factor n·signal / (n·signal + 1).
     weights: Tensor = learned()
     bias: Tensor = learned()
+    # Only a fit that is asked to locate the classes has these:
+    centres: Tensor = learned()  # C × D: the class means, standardised but not normalised.
+    nearness: Tensor = learned()  # C: n / (n + 1), since the mean of n images has noise too.
 
-    def fit(self, views: Tensor, census: Census, sets: int = 1) -> None:
+    def fit(self, views: Tensor, census: Census, sets: int = 1, locate: bool = False) -> None:
         """`views` is N × views × D. An image's views together count as one image."""
         x = self._standardise(unit(views), census)
+        if locate:
+            self.centres = census.class_means(x[:, 0])
+            self.nearness = census.counts / (census.counts + 1)
+        x = unit(x)
         view_means = census.class_means(x.flatten(1)).unflatten(1, x.shape[1:])
         means = view_means.mean(1)
         self.signal = _signal(x[:, 0], view_means[:, 0], census)
@@ -66,42 +73,25 @@ class ImageEvidence(Fitted):
     def standardised(self, features: Tensor) -> Tensor:
         return (unit(features) - self.mean) / self.deviation
 
-    def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        """Q × C log likelihoods, up to a factor, and each query's log squared length."""
-        points = self.standardised(features)
-        lengths = torch.linalg.vector_norm(points, dim=1, keepdim=True).clamp(min=_SHORTEST)
-        return dots(points / lengths, self.weights) + self.bias, 2 * lengths[:, 0].log()
+    def forward(self, points: Tensor) -> Tensor:
+        """Q × D standardised points to Q × C log likelihoods, up to a factor."""
+        return dots(unit(points), self.weights) + self.bias
 
-    def left_out(self, support: Tensor, census: Census, rows: slice) -> Tensor:
-        """The log squared lengths of these support images, had each been left out with its copies.
-
-        Without an image of share w and offset d, the mean moves away by d·w / (1 − w), and the
-        variance v becomes (v − d²·w / (1 − w)) / (1 − w).
-        """
-        shares = _image_shares(census)[rows, None]
-        squares, prior = (unit(support[rows]) - self.mean).square(), _variance_prior(census)
-        variance = self.deviation.square()
-        others = (variance - squares * ((1 - prior) * shares / (1 - shares))) / (1 - shares)
-        lengths = (squares / others.clamp(min=prior * variance.mean())).sum(1)
-        return (lengths / (1 - shares[:, 0]).square()).clamp(min=_SHORTEST**2).log()
+    def distances(self, points: Tensor) -> Tensor:
+        """Q: the log squared distance from each standardised point to its nearest class."""
+        squares = self.centres.square().sum(1) - 2 * dots(points, self.centres)
+        squares = squares + torch.linalg.vector_norm(points, dim=1, keepdim=True).square()
+        return (squares * self.nearness).amin(1).clamp(min=_CLOSEST).log()
 
     def _standardise(self, views: Tensor, census: Census) -> Tensor:
-        """Find the mean and the deviation, and embed the normalised views in place."""
-        shares = census.weights * _image_shares(census)
+        """Find the mean and the deviation, and standardise the normalised views in place."""
+        shares = census.weights * (census.shares(_CENTRING_IMAGES) / census.counts)[census.labels]
         shares = shares.repeat_interleave(views.shape[1]) / views.shape[1]
         self.mean = shares @ views.flatten(0, 1)
         variance = shares @ views.sub_(self.mean).square().flatten(0, 1)
-        self.deviation = (variance.lerp(variance.mean(), _variance_prior(census)) + 1e-10).sqrt()
-        return unit(views.div_(self.deviation))
-
-
-def _image_shares(census: Census) -> Tensor:
-    """N: the share in the centre of each image, together with its near-copies."""
-    return (census.shares(_CENTRING_IMAGES) / census.counts)[census.labels]
-
-
-def _variance_prior(census: Census) -> float:
-    return _VARIANCE_PRIOR_IMAGES / (census.images + _VARIANCE_PRIOR_IMAGES)
+        prior = _VARIANCE_PRIOR_IMAGES / (census.images + _VARIANCE_PRIOR_IMAGES)
+        self.deviation = (variance.lerp(variance.mean(), prior) + 1e-10).sqrt()
+        return views.div_(self.deviation)
 
 
 def _signal(x: Tensor, means: Tensor, census: Census) -> float:

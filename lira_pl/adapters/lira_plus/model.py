@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import torch
 from pydantic import AfterValidator, Field, NonNegativeFloat
@@ -56,6 +56,14 @@ def _checked(coefficients: Coefficients) -> Coefficients:
     return coefficients
 
 
+class _HeldOutScores(NamedTuple):
+    """Of the support images that some fold holds out."""
+
+    parts: Tensor  # Weighted.
+    rows: Tensor
+    distances: Tensor  # Empty, unless the classes were located.
+
+
 @dataclass(eq=False)
 class LiraPlus(Adapter):
     """The task's description predicts each stream's weight, and cross-validation corrects that."""
@@ -77,16 +85,20 @@ class LiraPlus(Adapter):
     allows_empty_classes = True
 
     def fit(self, task: Task) -> None:
-        self.evidence.fit(task, self.image_sets(task))
+        census = Census.of(task)
+        # A far query may simply be of a class that has no image to hold out.
+        locate = bool(REACH in self.coefficients and self.folds and (census.counts > 1).all())
+        self.evidence.fit(task, self.image_sets(task), locate)
         odds = self._predicted(DOUBT, self.evidence) if DOUBT in self.coefficients else 0.0
         self.doubt = odds / (1 + odds)
-        self.correction = self._cross_validated_factors(task)
-        # If a class has no image, a far query may simply be of that class.
-        if REACH in self.coefficients and task.counts.all() and task.classes > 1:
-            self.reach.fit(task, self.evidence, self._predicted(REACH, self.evidence))
+        held_out = self._held_out(task, locate)
+        self.correction = self._cross_validated_factors(census, held_out)
+        if held_out and locate and task.classes > 1:
+            nll, deviations = self.evidence.names.nll, self._predicted(REACH, self.evidence)
+            self.reach.fit(held_out.distances, held_out.rows, census, nll, deviations)
 
     def logits(self, queries: Features) -> Tensor:
-        streams = self.evidence.streams(queries)
+        streams = self.evidence.streams(queries, self.reach.is_fitted)
         parts = self._weighted_parts(self.evidence, streams)
         logits = (self.correction[:, None, None] * parts).sum(0)
         if self.reach.is_fitted:
@@ -110,8 +122,7 @@ class LiraPlus(Adapter):
         evidence = TaskEvidence()
         evidence.fit(one.task, self.image_sets(one.task))
         rows = torch.arange(QUERIES_PER_TASK) * len(one.labels) // QUERIES_PER_TASK
-        found = evidence.streams(take(one.queries, rows))
-        streams = {name: found[name].sum(0) for name in evidence.STREAMS}
+        streams = {s: x.sum(0) for s, x in evidence.streams(take(one.queries, rows)).items()}
         leads = ScoredTask.leads_of(streams, one.labels[rows])
         return ScoredTask(one.dataset, evidence.descriptors, leads)
 
@@ -138,29 +149,31 @@ class LiraPlus(Adapter):
         """parts × Q × C, each times the predicted weight of its stream."""
         return torch.cat([streams[s] * self._predicted(s, evidence) for s in self._streams])
 
-    def _held_out_parts(self, task: Task) -> tuple[Tensor, Tensor] | None:
-        """The weighted parts of the support images that some fold holds out, and their rows."""
+    def _held_out(self, task: Task, locate: bool = False) -> _HeldOutScores | None:
         stride = len(task.labels) * task.classes // _MOST_HELD_OUT_SCORES + 1
-        parts, rows = [], []
+        parts, rows, distances = [], [], [task.text.new_empty(0)]
         for smaller, held_out in task.folds(self.folds) if self.folds and len(task.labels) else ():
             evidence = type(self.evidence)()
-            evidence.fit(smaller, self.image_sets(task))
+            evidence.fit(smaller, self.image_sets(task), locate)
             rows.append(held_out[::stride])
-            streams = evidence.streams(take(task.as_queries, rows[-1]))
+            streams = evidence.streams(take(task.as_queries, rows[-1]), locate)
             parts.append(self._weighted_parts(evidence, streams))
-        return (torch.cat(parts, 1), torch.cat(rows)) if rows else None
+            distances += [streams[DISTANCES]] if locate else []
+        if not rows:
+            return None
+        return _HeldOutScores(torch.cat(parts, 1), torch.cat(rows), torch.cat(distances))
 
-    def _cross_validated_factors(self, task: Task) -> Tensor:
+    def _cross_validated_factors(self, census: Census, held_out: _HeldOutScores | None) -> Tensor:
         """A class with nothing held out could only lose, so it takes no part.
 
         The factors serve the small classes too, so the rows are weighted as a balanced support set
         whose classes each have the harmonic mean of the counts.
         """
-        prior = self._prior().to(task.text.device)
-        if not (held_out := self._held_out_parts(task)):
+        prior = self._prior().to(census.counts.device)
+        if not held_out:
             return prior.new_ones(len(prior))
-        (parts, rows), census = held_out, Census.of(task)
-        labels, weights = task.labels[rows], census.weights[rows]
+        parts, rows, _ = held_out
+        labels, weights = census.labels[rows], census.weights[rows]
         counts = torch.zeros_like(census.counts).index_add_(0, labels, weights)
         weights = weights / (1 / counts.clamp(min=1)).mean() / counts[labels]
         labels = ((counts > 0).cumsum(0) - 1)[labels]

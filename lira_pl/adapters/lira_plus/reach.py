@@ -3,42 +3,36 @@
 import math
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
 from lira_pl.adapters.base import Fitted, learned
 from lira_pl.adapters.lira_plus.census import Census
-from lira_pl.adapters.lira_plus.evidence import TaskEvidence
-from lira_pl.adapters.task import Task
 
-_USUAL_DEVIATION, _DEVIATION_PRIOR = 0.2, 4  # Of the log distances, and its weight in images.
-_FADING = 4.0  # With perfect names, the shots' weight falls with this power of the distance.
-_MOST_MEASURED = 512  # Enough support images for a mean and a deviation.
+_USUAL_DEVIATION, _DEVIATION_PRIOR = 0.2, 4  # Of the distances, and its weight in images.
+_FADING = (
+    4.0  # With perfect names, the shots' weight falls with this power of the squared distance.
+)
 
 
 @dataclass(eq=False)
 class Reach(Fitted):
-    """A query's distance is the mean, over the sets, of its log squared standardised length."""
+    """A query's distance is its log squared distance to the nearest class, over the sets."""
 
     limit: float = learned()  # The distance up to which the shots keep their whole weight.
     name_skill: float = learned()  # 1 − zero-shot NLL / log C, and at least 0.
 
-    def fit(self, task: Task, evidence: TaskEvidence, deviations: float) -> None:
-        """The limit is so many deviations past the support's own, as if each had been left out."""
-        census = Census.of(task)
-        rows = slice(None, None, math.ceil(len(task.labels) / _MOST_MEASURED))
-        each = [
-            one.left_out(task.as_queries[s], census, rows) for s, one in evidence.images.items()
-        ]
-        distances = torch.stack(each).mean(0)
+    def fit(
+        self, distances: Tensor, rows: Tensor, census: Census, name_nll: float, deviations: float
+    ) -> None:
+        """The limit is so many deviations past the `distances` of these held-out support rows."""
+        images = float(census.weights[rows].sum())
         weights = (census.weights / census.counts[census.labels])[rows]  # Classes count alike.
-        weights = weights / weights.sum()
-        mean = weights @ distances
-        squares = census.images * float(weights @ (distances - mean).square())
+        mean = weights @ distances / weights.sum()
+        squares = images * float(weights @ (distances - mean).square() / weights.sum())
         prior = _DEVIATION_PRIOR * _USUAL_DEVIATION**2
-        variance = (squares + prior) / (census.images - 1 + _DEVIATION_PRIOR)
+        variance = (squares + prior) / (images - 1 + _DEVIATION_PRIOR)
         self.limit = float(mean) + deviations * math.sqrt(variance)
-        self.name_skill = max(0.0, 1 - evidence.names.nll / math.log(task.classes))
+        self.name_skill = max(0.0, 1 - name_nll / math.log(len(census.counts)))
 
     def forward(self, logits: Tensor, zero_shot: Tensor, distances: Tensor) -> Tensor:
         """Q × C logits that fade into the zero-shot ones. Names with no skill take over nothing."""

@@ -20,6 +20,10 @@ def image_evidence(task):
     return evidence
 
 
+def scores(evidence, queries):
+    return evidence(evidence.standardised(queries))
+
+
 def name_evidence(task):
     evidence = NameEvidence()
     evidence.fit(task, Census.of(task))
@@ -53,7 +57,7 @@ def test_image_scores_are_distances_to_the_posterior_means(counts):
     covariance = noise * scatter + images._OVERLAP / signal * offsets.T @ offsets
     expected = [stats.multivariate_normal(mean, covariance).logpdf(q) for mean in posterior]
     np.testing.assert_allclose(
-        centred(evidence(queries)[0]), centred(torch.tensor(np.array(expected)).T), atol=1e-4
+        centred(scores(evidence, queries)), centred(torch.tensor(np.array(expected)).T), atol=1e-4
     )
 
 
@@ -69,8 +73,8 @@ def test_a_set_without_signal_has_little_say():
     task, (queries, _) = world.task(8), world.draw(20)
     world.centres *= 0
     noise, (noise_queries, _) = world.task(8), world.draw(20)
-    say = centred(image_evidence(task)(queries)[0]).std()
-    assert centred(image_evidence(noise)(noise_queries)[0]).std() < say / 3
+    say = centred(scores(image_evidence(task), queries)).std()
+    assert centred(scores(image_evidence(noise), noise_queries)).std() < say / 3
 
 
 def test_the_names_stream_ignores_a_favourite_class():

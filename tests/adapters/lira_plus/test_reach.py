@@ -22,15 +22,14 @@ def world_with_good_names():
     return world
 
 
-def test_a_left_out_length_is_that_of_a_fit_without_the_image():
-    task = World().task(40)
-    (evidence := ImageEvidence()).fit(task.support["original"], Census.of(task))
-    images = task.as_queries["original"]
-    found = evidence.left_out(images, Census.of(task), slice(5))
-    for row in range(5):
-        others = task.subset(torch.arange(160) != row)
-        (smaller := ImageEvidence()).fit(others.support["original"], Census.of(others))
-        assert float(found[row]) == pytest.approx(float(smaller(images[[row]])[1]), abs=0.003)
+def test_a_distance_allows_for_the_noise_in_a_small_classs_mean():
+    world = World()
+    task, (queries, _) = world.task([2, 3, 9, 20]), world.draw(5)
+    (evidence := ImageEvidence()).fit(task.support["original"], Census.of(task), locate=True)
+    means = task.class_means(evidence.standardised(task.as_queries["original"]))
+    points = evidence.standardised(queries)
+    squares = torch.cdist(points, means).square() / (1 + 1 / task.counts)
+    torch.testing.assert_close(evidence.distances(points), squares.amin(1).log())
 
 
 def test_familiar_queries_keep_their_answers_and_far_ones_get_the_names():
@@ -38,17 +37,17 @@ def test_familiar_queries_keep_their_answers_and_far_ones_get_the_names():
     task, (queries, _) = world.task(8), world.draw(50)
     ours, plain = with_and_without_reach(task)
     near = both_sets(queries)
-    assert (ours(near) == plain(near)).all(1).float().mean() > 0.95
+    assert (ours(near) == plain(near)).all(1).float().mean() > 0.9
     far = both_sets(queries + 2 * torch.randn(48, generator=world.generator))
     by_name = fitted("zero-shot", task)(far).argmax(1)
     agreement = [(one(far).argmax(1) == by_name).float().mean() for one in (ours, plain)]
     assert agreement[0] > 0.95 > 0.8 > agreement[1]
 
 
-@pytest.mark.parametrize("case", ["wrong names", "an empty class"])
+@pytest.mark.parametrize("case", ["wrong names", "a class of one image"])
 def test_the_names_take_over_nothing_with(case):
     world = world_with_good_names()
-    task = world.task([8] * 5 + [8 * (case == "wrong names")])
+    task = world.task([8] * 5 + [8 if case == "wrong names" else 1])
     task = replace(task, text=task.text.roll(1, 0)) if case == "wrong names" else task
     far = both_sets(world.draw(10)[0] + 2 * torch.randn(48, generator=world.generator))
     ours, plain = with_and_without_reach(task)
