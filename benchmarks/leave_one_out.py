@@ -61,6 +61,7 @@ VARIANTS = {
     "no zero-shot stream": Variant(("zero_shot",)),
     "no names stream": Variant(("names",)),
     "no doubt": Variant(fitting={"doubt": False}),
+    "no reach": Variant(fitting={"fixed": {}}),
     "no promise penalty": Variant(fitting={"promise_weight": 0}),
     "no cross-validation": Variant(settings={"folds": 0}),
 }
