@@ -88,9 +88,11 @@ def test_older_files_and_sorted_piles_promise_nothing(file, caplog):
     assert "no guarantee of 90%" in caplog.text
 
 
-def test_a_stored_file_keeps_its_thresholds():
-    rule = FewShotClassifier.load(STORED / "v3/sets.safetensors").model_.with_sets(0.9).set_rule
-    assert rule.thresholds.tolist() == pytest.approx([0.948615] * 3, abs=1e-6)
+def test_a_stored_file_keeps_its_thresholds_and_its_reach():
+    model = FewShotClassifier.load(STORED / "v3/sets.safetensors").model_
+    thresholds = model.with_sets(0.9).set_rule.thresholds
+    assert thresholds.tolist() == pytest.approx([0.661014] * 3, abs=1e-6)
+    assert model.adapter.reach.limit == pytest.approx(4.4028, abs=1e-4)
 
 
 class NeedsEveryShot(ZeroShot):

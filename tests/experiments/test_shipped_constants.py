@@ -16,6 +16,7 @@ import torch.nn.functional as F
 
 from lira_pl.adapters import create_adapter
 from lira_pl.adapters.constants import Constants
+from lira_pl.adapters.lira_plus.model import FIT
 from lira_pl.configs import FOLDER, shipped
 from lira_pl.experiments.calibration import calibrate
 from lira_pl.settings.experiments import CalibrationRun
@@ -75,7 +76,8 @@ def test_a_wrong_constant_of_lira_would_be_noticed(name):
 
 def test_any_wrong_coefficient_of_lira_plus_would_be_noticed():
     right = create_adapter("lira-plus").coefficients
-    for row, name in product(right, right["images"]):
+    assert FIT.fixed.items() <= right.items()
+    for row, name in product(right.keys() - FIT.fixed, right["images"]):
         wrong = copy.deepcopy(right)
         wrong[row][name] += 0.1
         found = losses("lira-plus", coefficients=wrong)
