@@ -22,7 +22,7 @@ _NEXT_LOSS = 0.5  # which count with one more that loses this much (conformal ri
 # What counts of an error that the labeller made too. The classifier that it taught avoids some.
 _SHARED_ERROR = 0.5
 _LEAST_SPEED = 1.25  # A smaller gain is not worth a changed answer.
-_SHARPNESSES = 2 ** torch.linspace(-2, 2, 33)
+_SHARPNESSES = 2 ** torch.linspace(-2, 2, 65)
 _NO_NOVELTY = -10.0  # With names alone, only its distance from the pile makes an image strange.
 
 
@@ -120,10 +120,15 @@ class _Trial:
         """The best calibrated one (by cross-entropy) under which `accept` keeps its promise.
 
         It must hold for all the images, and for the settled ones alone, which an export may take.
+        The stage may not accept more images than the full classifier, which may have no slack.
         """
         allowed, losses = max(float(self._excess_errors(self.full, acceptance).sum()), 0), {}
+        most_accepted = _is_accepted(self.full, acceptance).sum()
         for sharpness in _SHARPNESSES.tolist():
-            excess = self._excess_errors(logits := self.staged(sharpness), acceptance)
+            logits = self.staged(sharpness)
+            if _is_accepted(logits, acceptance).sum() > most_accepted:
+                break
+            excess = self._excess_errors(logits, acceptance)
             if excess.sum() <= allowed and excess[~self.draft.is_sent_on].sum() <= 0:
                 losses[sharpness] = -float((self.truth * logits.log_softmax(1)).sum())
         return min(losses, key=losses.__getitem__, default=None)
@@ -137,8 +142,11 @@ class _Trial:
 
     def _excess_errors(self, logits: Tensor, acceptance: Acceptance) -> Tensor:
         """How much likelier each accepted image is to be wrong than the target allows."""
-        is_accepted = logits.softmax(1).amax(1) >= acceptance.threshold
-        return (acceptance.target - self._right(logits)) * is_accepted
+        return (acceptance.target - self._right(logits)) * _is_accepted(logits, acceptance)
+
+
+def _is_accepted(logits: Tensor, acceptance: Acceptance) -> Tensor:
+    return logits.softmax(1).amax(1) >= acceptance.threshold
 
 
 def _scores(model: Model, images: Features) -> tuple[Tensor, Tensor]:
