@@ -40,6 +40,8 @@ FIT = CoefficientFit(
 )
 
 _MOST_HELD_OUT_SCORES = 2_000_000  # Far more than a few weights need.
+# So are this many held-out images, in all and for each class. Further folds are then left out.
+_ENOUGH_HELD_OUT, _ENOUGH_FOR_A_CLASS = 4096, 32
 # The deviation of a correction that can only flatten. Classes that overlap in one direction and
 # are far apart in the others make the signal look better than it is.
 _CAUTION = 0.5
@@ -151,6 +153,7 @@ class LiraPlus(Adapter):
 
     def _held_out(self, task: Task, locate: bool = False) -> _HeldOutScores | None:
         stride = len(task.labels) * task.classes // _MOST_HELD_OUT_SCORES + 1
+        enough = max(_ENOUGH_HELD_OUT, _ENOUGH_FOR_A_CLASS * task.classes)
         parts, rows, distances = [], [], [task.text.new_empty(0)]
         for smaller, held_out in task.folds(self.folds) if self.folds and len(task.labels) else ():
             evidence = type(self.evidence)()
@@ -159,6 +162,8 @@ class LiraPlus(Adapter):
             streams = evidence.streams(take(task.as_queries, rows[-1]), locate)
             parts.append(self._weighted_parts(evidence, streams))
             distances += [streams[DISTANCES]] if locate else []
+            if stride * sum(map(len, rows)) >= enough:
+                break
         if not rows:
             return None
         return _HeldOutScores(torch.cat(parts, 1), torch.cat(rows), torch.cat(distances))
