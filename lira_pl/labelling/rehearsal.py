@@ -11,14 +11,14 @@ from lira_pl.adapters.lira.generative_head import GenerativeHead
 from lira_pl.adapters.task import QUERIES_PER_BATCH, Features, in_batches, take
 from lira_pl.classifier.decisions.novelty import Novelty
 from lira_pl.classifier.examples import NO_CLASS, Examples
-from lira_pl.classifier.model import Model
+from lira_pl.classifier.model import Model, past_limit
 from lira_pl.encoders.extractor import ADAPTED, ORIGINAL
 from lira_pl.labelling.learning.opinion import Opinion
 from lira_pl.matrices import dots
 
 _IMAGINED, _FEWEST_IMAGINED, _IMAGINED_IN_ALL = 32, 4, 1000  # The first two are for one class.
 _SAME_IMAGE = 2.5e-4  # Of the examples' variance. Their rounding in the file is a fifth of that.
-_MOSTLY = 0.5
+_MOST = 0.6  # Of a class. Drift alone can take about half.
 
 
 def opinion_of(model: Model, features: Features) -> Opinion:
@@ -55,21 +55,27 @@ class Rehearsal:
         return self._mended(old, pile, fit) if len(old.labels) else None
 
     def _mended(self, old: Examples, pile: Examples, fit: Callable[[Examples], Model]) -> Examples:
-        """A class that the classifier mostly missed is new, or was mislabelled in its examples.
+        """An example moves to a class that is new, or under whose name the classifier had another.
 
-        So it takes the examples that the pile alone would put in it, except from an absent class.
+        Images that have merely drifted are no such case, so each month must take most of the
+        other's class for a familiar one of another name. An absent class keeps its examples.
         """
-        guessed = self.opinion.successors[self.opinion.logits.argmax(1)]
-        is_found = (guessed == pile.labels) & ~self.opinion.is_unknown
-        present = pile.labels[pile.labels != NO_CLASS].unique()
-        missed = [one for one in present if is_found[pile.labels == one].float().mean() < _MOSTLY]
-        if not missed:
+        classes, labels = int(pile.labels.max()) + 1, pile.labels
+        knows, present = self.opinion.knows(classes), labels[labels != NO_CLASS].unique()
+        is_wrong = self.opinion.successors[self.opinion.logits.argmax(1)] != labels
+        is_wrong &= _judged(self.model, pile.features)[1]
+        taking = [
+            c for c in present if not knows[c] or is_wrong[labels == c].float().mean() > _MOST
+        ]
+        if not taking:
             return old
-        logits, novelty = fit(pile).scores(old.features)
-        assert novelty is not None  # The pile has an image in a class.
-        guesses = logits.argmax(1)
-        may_move = torch.isin(old.labels, present) | (old.labels == NO_CLASS)
-        moves = may_move & (novelty <= 0) & torch.isin(guesses, torch.stack(missed))
+        guesses, moves = _judged(fit(pile), old.features)
+        moves &= torch.isin(guesses, torch.stack(taking))
+        moves &= torch.isin(old.labels, present) | (old.labels == NO_CLASS)
+        for label, guess in torch.stack([old.labels, guesses], 1)[moves].unique(dim=0):
+            is_claimed = moves & (old.labels == label) & (guesses == guess)
+            if knows[guess] and is_claimed.sum() <= _MOST * (old.labels == label).sum():
+                moves &= ~is_claimed
         return old._replace(labels=guesses.where(moves, old.labels))
 
     def _imagined(self, pile: Examples) -> Examples:
@@ -96,6 +102,14 @@ class Rehearsal:
         confidence = chances.gather(1, labels[:, None])[:, 0]
         numbers = torch.arange(len(labels))
         return Examples(features, labels, confidence, numbers, torch.zeros_like(numbers))
+
+
+def _judged(model: Model, features: Features) -> tuple[Tensor, Tensor]:
+    """Each image's class, and whether it is familiar."""
+    logits, novelty = model.scores(features)
+    excess = past_limit(novelty, model.novelty)
+    assert excess is not None  # Only a classifier of names alone has no novelty.
+    return logits.argmax(1), excess <= 0
 
 
 def _class_centres(model: Model) -> tuple[Tensor, Features]:
