@@ -71,7 +71,7 @@ class ImageEvidence(Fitted):
         self.bias = -self.weights @ centre - (discount * products.T).sum(1) / 2
 
     def standardised(self, features: Tensor) -> Tensor:
-        return (unit(features) - self.mean) / self.deviation
+        return unit(features).sub_(self.mean).div_(self.deviation)
 
     def forward(self, points: Tensor) -> Tensor:
         """Q × D standardised points to Q × C log likelihoods, up to a factor."""
