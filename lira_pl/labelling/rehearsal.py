@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import final
 
 import torch
 from torch import Tensor
@@ -37,6 +38,7 @@ def _logits(model: Model, features: Features) -> Tensor:
     return replace(model, novelty=None, memory=None, stage=None).scores(features)[0].float()
 
 
+@final
 @dataclass(frozen=True)
 class Rehearsal:
     model: Model

@@ -5,7 +5,7 @@ import os
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, final
 
 import torch
 
@@ -41,6 +41,7 @@ def is_same_file(given: Path | None, other: Path) -> bool:
     return given is not None and given.resolve() == other.resolve()
 
 
+@final
 @dataclass
 class StartingModel:
     model: Model
