@@ -14,7 +14,7 @@ from lira_pl.adapters.base import Fitted, learned
 from lira_pl.adapters.task import Features
 from lira_pl.matrices import dots
 
-# These were chosen on the design domains of docs/labelling.md, where nearby values do as well.
+# These were chosen on the design domains of docs/calibration.md, where nearby values do as well.
 _RIDGE = 0.03  # For the kernel exp(cosine − 1).
 _FLOOR = 0.05  # Shared among the classes. Differences far below it are not worth fitting.
 _SHRINKAGE = 0.1  # Each dimension's variance becomes 0.9·its own + 0.1·its set's mean.

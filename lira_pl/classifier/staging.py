@@ -19,6 +19,7 @@ _MOST_FROM_SUPPORT = _MOST_TAUGHT // 4
 _FEWEST_GROUPS = 200  # Fewer held-out images cannot show a loss as small as the next.
 _MOST_LOST = 0.004  # The accuracy that the stage may cost on the held-out images,
 _NEXT_LOSS = 0.5  # which count with one more that loses this much (conformal risk control).
+_LEAST_LOSS = 0.3  # Of a changed answer. What a few-shot classifier takes for a tie is often none.
 # What counts of an error that the labeller made too. The classifier that it taught avoids some.
 _SHARED_ERROR = 0.5
 _LEAST_SPEED = 1.25  # A smaller gain is not worth a changed answer.
@@ -106,11 +107,11 @@ class _Trial:
     def margin(self) -> float:
         """The least lead down to which the stage stays within `_MOST_LOST`.
 
-        A changed answer costs the difference in the chance of being right, so a near tie is cheap.
+        A changed answer costs the difference in the chance of being right, so a near tie costs less.
         """
         is_changed = self.draft.logits.argmax(1) != self.full.argmax(1)
         errors = self.truth.amax(1) - self._right(self.draft.logits)
-        losses = errors.where(is_changed, _SHARED_ERROR * errors)
+        losses = errors.clamp(min=_LEAST_LOSS).where(is_changed, _SHARED_ERROR * errors)
         leads, order = self.leads.sort(descending=True)
         lost = (losses * (self.draft.strangeness < 0))[order].cumsum(0)
         allowed = leads[lost + _NEXT_LOSS <= _MOST_LOST * (len(leads) + 1)]
