@@ -1,7 +1,9 @@
+import shutil
 from pathlib import Path
 
 from lira_pl.labelling.journal.file import Journal
 from lira_pl.labelling.journal.record import Answer, WorkRecord
+from tests.helpers import REPOSITORY
 
 # A journal as users have it on disk. Later releases must go on reading it.
 VERSION_1 = """\
@@ -34,3 +36,14 @@ def test_a_version_1_journal_gives_its_answers():
     assert (record.classes, record.tables) == ({0: "cat", 1: "hound"}, {"labels.csv": "4567"})
     assert record.trials == {"b": (0, 1.5, 1, 0), "c": (1, -0.25, 1, 0)}
     assert (record.audit, record.audits, record.settings["target_accuracy"]) == (None, 1, 0.9)
+
+
+def test_a_version_2_journal_gives_its_start_its_pile_and_its_hits():
+    shutil.copy(REPOSITORY / "tests/stored/v3/labelling/journal.jsonl", ".")
+    Journal(Path()).replay((record := WorkRecord()).apply)
+    assert [*record.classes.values()] == [*record.start["classes"], "grey"]
+    assert (record.settings["sample_size"], record.settings["by"]) == (200, "site")
+    assert (len(record.pile), record.period.files) == (312, None)
+    assert (len(record.replies), len(record.trials), len(record.hits)) == (10, 7, 3)
+    assert set(filter(record.is_unchecked, record.replies)) == record.hits
+    assert record.trials["e9e5578001468ea15fcff786c3590d55"] == (2, 3.96, 9, 2)
