@@ -20,7 +20,7 @@ from lira_pl.labelling.web.server import Server
 from lira_pl.settings.labelling import Labelling
 from lira_pl.storage.sorting import claim_sorting
 
-_PASSED_ON = ("classes", "labels", "model", "out", "by", *OF_THE_MACHINE, *REMEMBERED)
+_PASSED_ON = ("classes", "labels", "model", "out", *OF_THE_MACHINE, *REMEMBERED)
 
 
 def run(settings: Labelling) -> None:
@@ -107,7 +107,7 @@ def _serve(settings: Labelling) -> None:
             with suppress(KeyboardInterrupt):
                 while True:
                     time.sleep(3600)
-            print(f"\n{labeller.status()}\nThe same command resumes.")
+            print(f"\n{labeller.snapshot(wait=False).status}\nThe same command resumes.")
 
 
 def _show_page(server: Server, in_browser: bool) -> None:

@@ -16,6 +16,7 @@ from lira_pl.sources.items import Items
 from lira_pl.sources.parts import in_order, require_column
 
 MOST_PARTS = 5000
+_NO_VALUE = "(empty)"  # In a table, where an empty part is the whole pile.
 LIKELIEST = 3  # So many of a prediction's classes show where its image may belong.
 
 
@@ -44,8 +45,8 @@ def count_classes(
 ) -> list[Count]:
     """A row for each part and class. Unreadable images are left out.
 
-    A large pile is counted from the sample that was studied. Its `results`, with their `LIKELIEST`
-    classes, serve instead for each part whose intervals they narrow.
+    A large pile is scaled up from its sample. Its `results`, with their `LIKELIEST` classes, give
+    the counts instead, and the intervals of each part where they are narrower.
     """
     pile, certificate, rows = snapshot.pile, snapshot.certificate, _sorted_rows(snapshot)
     require_countable(pile.table, by)
@@ -60,18 +61,24 @@ def count_classes(
     listed = parts_of(picture.name for picture in pile.pictures[: pile.listed])
     parts, unsampled = listed[: pile.size], parts_of(pile.rest.paths).bincount(None, len(places))
     figures = torch.stack(estimated_counts(rows, parts, unsampled))
-    if results and gains_from_sorting(snapshot):
-        left = set(pile.rest.paths)
+    if results and pile.rest:
+        left, classes = set(pile.rest.paths), snapshot.evidence.classes
         rest = [one for one in results if one.path in left and not one.reason]
-        chances = _probabilities(rest, snapshot.evidence.classes)
-        whole = rows.with_further(chances, snapshot.assessment.calibration)
         parts = torch.cat([parts, parts_of(one.path for one in rest)])
-        other = torch.stack(estimated_counts(whole, parts, torch.zeros_like(unsampled)))
-        figures = figures.where(_width(figures) < _width(other), other)
+        if _gains_from_sorting(snapshot):
+            whole = rows.with_further(
+                _probabilities(rest, classes), snapshot.assessment.calibration
+            )
+            other = torch.stack(estimated_counts(whole, parts, torch.zeros_like(unsampled)))
+            figures = figures.where(_width(figures) < _width(other), other)
+        count, low, high = figures
+        outcomes = torch.cat([rows.outcomes, _outcomes(rest, classes, count.shape[1])])
+        count = _tally(parts, outcomes, like=count)
+        figures = torch.stack([count, low.minimum(count), high.maximum(count)])
     # Images that were singled out are no part of the sample, but their answers are facts.
     known = _checked(snapshot)[: pile.listed]
-    at = listed[known], snapshot.outcomes[: pile.listed][known]
-    figures = figures.maximum(torch.zeros_like(figures[0]).index_put_(at, torch.tensor(1), True))
+    answers = snapshot.outcomes[: pile.listed][known]
+    figures = figures.maximum(_tally(listed[known], answers, like=figures[0]))
     if certificate:  # An audit has the whole pile.
         most_wrong = round((1 - certificate.at_least) * pile.size)
         certified = certified_counts(rows, parts, most_wrong, len(places))
@@ -82,19 +89,19 @@ def count_classes(
     return [Count(part, label, *some) for (part, label), some in table]
 
 
-def gains_from_sorting(snapshot: Snapshot) -> bool:
-    """Whether the classifier's view of the images beyond the sample can be trusted in a count.
+def _gains_from_sorting(snapshot: Snapshot) -> bool:
+    """Whether the classifier's view of the images beyond the sample can narrow an interval.
 
     No answer has tested how well it finds those that are "none of these".
     """
     is_tested = snapshot.estimate and snapshot.assessment.askable.any()
-    return bool(snapshot.pile.rest and is_tested and not snapshot.unknown.any())
+    return bool(is_tested and not snapshot.unknown.any())
 
 
 def as_table(counts: Sequence[Count]) -> Iterator[Sequence[object]]:
     """The rows of counts.csv."""
     yield Count._fields
-    yield from counts
+    yield from (one._replace(part=_NO_VALUE) if one.part == "" else one for one in counts)
 
 
 def _sorted_rows(snapshot: Snapshot) -> SortedRows:
@@ -106,6 +113,19 @@ def _sorted_rows(snapshot: Snapshot) -> SortedRows:
 def _checked(snapshot: Snapshot) -> Tensor:
     """Marks the labelled images, apart from the hits of a search that were labelled in bulk."""
     return snapshot.evidence.outcomes(snapshot.evidence.checked, len(snapshot.labels)) >= 0
+
+
+def _tally(parts: Tensor, outcomes: Tensor, like: Tensor) -> Tensor:
+    return torch.zeros_like(like).index_put_((parts, outcomes), torch.tensor(1), accumulate=True)
+
+
+def _outcomes(results: Sequence[Prediction], classes: Sequence[str], kinds: int) -> Tensor:
+    """An unknown image is "none of these", if that is one of the `kinds`."""
+    places = {name: place for place, name in enumerate([*classes, None][:kinds])}
+    names = (
+        None if one.decision == "unknown" and None in places else one.predicted for one in results
+    )
+    return torch.tensor([places[name] for name in names], dtype=torch.long)
 
 
 def _probabilities(results: Sequence[Prediction], classes: Sequence[str]) -> Tensor:

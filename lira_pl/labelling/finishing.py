@@ -35,6 +35,7 @@ class Written(ShownAsText):
     files: list[Path]
     sorted_into: Path | None
     sorted: Counter[str]  # The images in each of its folders.
+    revision: int  # Of the record that they describe. Answers may have come since.
 
     def __str__(self) -> str:
         wrote = f"Wrote {listed(self.files)}."
@@ -70,7 +71,8 @@ def write_tables(
 def write_counts(
     snapshot: Snapshot, results: Sequence[Prediction], by: str | None, out: Path
 ) -> None:
-    table = as_table(count_classes(snapshot, by, results))
+    parts = count_classes(snapshot, by, results) if by else []
+    table = as_table([*count_classes(snapshot, None, results), *parts])
     write_csv(out / COUNTS, table, keep_edits=True)
 
 
@@ -94,7 +96,8 @@ def sort_and_save(
                 "been moved or deleted since the pile was read. Put it back, or start again with "
                 "the same work folder, which keeps your answers."
             ) from error
-    return Written(snapshot.status, [out / name for name in FILES], sort_into, placed)
+    files = [out / name for name in FILES]
+    return Written(snapshot.status, files, sort_into, placed, snapshot.evidence.revision)
 
 
 def path_from(folder: Path, image: str) -> str:

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
+from lira_pl.errors import LiraError
 from lira_pl.images.picture import Picture, report_unreadable
 from lira_pl.labelling.pile import ENCODING, Listing, Pile, Progress, absolute
 
@@ -30,8 +31,8 @@ class _StoppedError(Exception):
 class Intake:
     """`pile` is the largest sample that has been encoded. A thread goes on to `sample_size`.
 
-    That thread then runs the cheapest encoder on the rest, and ends early once `is_wanted` says no.
-    Whoever cannot do without something takes its `turn`, and does the work in the open.
+    That thread then runs the cheapest encoder on the rest. Whoever cannot do without something
+    takes its `turn`, and does the work in the open. Both end early once `is_wanted` says no.
     """
 
     def __init__(
@@ -54,6 +55,7 @@ class Intake:
         self._digests: list[str | None] | None = None
         self._size = self._rest_read = 0
         self._turns, self._stop = threading.RLock(), threading.Event()
+        self._encoders = threading.RLock()  # Held by the background, or by a turn.
         self._thread: threading.Thread | None = None
         self._cores = torch.get_num_threads()
 
@@ -73,8 +75,9 @@ class Intake:
         return None if self._digests is None else set(filter(None, self._digests))
 
     def read_digests(self) -> set[str]:
-        with self.turn() as progress:
-            self._hash(progress)
+        if self._digests is None:
+            with self.turn() as progress:
+                self._hash(progress)
         return set(filter(None, self._digests or ()))
 
     def keep_pace(self, answers: int, wait: bool) -> None:
@@ -83,14 +86,14 @@ class Intake:
         self.grow(size, wait and answers >= _EARLY_ANSWERS)
 
     def grow(self, size: int | None, wait: bool) -> None:
-        """To a sample of this size, or to the whole pile."""
+        """To a sample of this size, or to the whole pile. Without `wait`, it waits for no turn."""
         size = len(self._order) if size is None else size
         if wait and size > self._size:
             with self.turn() as progress:
                 self._study(max(size, self._size), progress)
-        elif size > self._goal:
-            with self.turn():
-                self._goal = size
+        elif size > max(self._goal, self._size):
+            self._goal = size
+            self._resume()
         elif self.failure and self._goal > self._size:
             raise self.failure
 
@@ -118,13 +121,24 @@ class Intake:
     @contextmanager
     def turn(self) -> Iterator[Progress]:
         """The encoders, with the background paused. Yields where to report the progress."""
+        was_wanted = self._is_wanted()
+
+        def require_wanted() -> None:
+            if was_wanted and not self._is_wanted():
+                raise LiraError("The labelling was stopped before the whole pile had been read.")
+
+        def report(stage: str, done: int, total: int) -> None:
+            require_wanted()
+            self._report(self._progress or bar, stage, done, total)
+
         with self._turns, progress_bar() as bar:
             was_paused = self._stop.is_set()
-            self._stop.set()
-            self.join()
-            torch.set_num_threads(self._cores)  # A thread that began during encoding has only one.
             try:
-                yield partial(self._report, self._progress or bar)
+                self._stop.set()
+                with self._encoders:
+                    require_wanted()
+                    torch.set_num_threads(self._cores)  # A thread begun during encoding has one.
+                    yield report
             finally:
                 self.doing = None
                 if not was_paused:
@@ -138,24 +152,31 @@ class Intake:
 
     def _resume(self) -> None:
         if 0 < self._size < len(self._order) and self._is_wanted():
-            self._thread = threading.Thread(target=self._work, name="lira-pl intake")
-            self._thread.start()
+            thread = threading.Thread(target=self._work, name="lira-pl intake")
+            thread.start()
+            self._thread = thread
 
     def _work(self) -> None:
-        progress = partial(self._report, self._give_way)
-        try:
-            torch.set_num_threads(self._cores)
-            for size in self._sizes:
-                if self._size < size <= self._goal:
-                    self._study(size, progress)
-            if self.pile.rest:
-                self._read_the_rest(progress)
-        except _StoppedError:
-            pass
-        except Exception as error:
-            self.failure = error
-        finally:
-            self.doing = None
+        def unless_the_sample_must_grow(*_: object) -> None:
+            self._give_way()
+            if self._goal > self._size:  # Whoever raised the goal has started another thread.
+                raise _StoppedError
+
+        with self._encoders:
+            try:
+                self._give_way()
+                torch.set_num_threads(self._cores)
+                for size in self._sizes:
+                    if self._size < size <= self._goal:
+                        self._study(size, partial(self._report, self._give_way))
+                if self.pile.rest:
+                    self._read_the_rest(partial(self._report, unless_the_sample_must_grow))
+            except _StoppedError:
+                pass
+            except Exception as error:
+                self.failure = error
+            finally:
+                self.doing = None
 
     def _give_way(self, *_: object) -> None:
         if self._stop.is_set() or not self._is_wanted() or not threading.main_thread().is_alive():

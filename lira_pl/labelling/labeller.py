@@ -18,13 +18,7 @@ from lira_pl.encoders.names import canonical_name
 from lira_pl.errors import LiraError, listed
 from lira_pl.images.picture import Picture
 from lira_pl.labelling import finishing, opening, starting
-from lira_pl.labelling.counts import (
-    LIKELIEST,
-    Count,
-    count_classes,
-    gains_from_sorting,
-    require_countable,
-)
+from lira_pl.labelling.counts import LIKELIEST, Count, count_classes, require_countable
 from lira_pl.labelling.evidence import Evidence, content_of
 from lira_pl.labelling.intake import Intake
 from lira_pl.labelling.journal import changes
@@ -60,7 +54,7 @@ class Labeller:
     `lira label`: `sample_size`, `cache`, `accelerator`, `precision`, `framing`, `value_range`,
     `bands`, `exclude`, `layout`, `encoding`, and a manifest's columns, such as `path_column`.
 
-    `by` names a column of the layout or manifest, by which `finish` divides counts.csv.
+    `by` names a column of the layout or manifest, by which `finish` also gives counts.csv.
 
     `model` is the file of an earlier classifier to start from. It gives the classes, the backbone
     and the prompts, and the new classifier serves its images too.
@@ -89,7 +83,7 @@ class Labeller:
         given: list[Any] = [pile] if is_one else list(pile)  # type: ignore[arg-type]
         inputs = list(image_inputs(pile if is_one else given))
         paths = [one for one in given if isinstance(one, str | os.PathLike)]
-        self._out, self.by = Path(out).expanduser().absolute(), by
+        self._out = Path(out).expanduser().absolute()
         self._as_given = {absolute(one): one for one in paths}
         read = [
             *(one for one in inputs if isinstance(one, Path)),
@@ -102,8 +96,9 @@ class Labeller:
             return is_journal(file) or starting.is_same_file(earlier, file)
 
         claim_output_folder(self.out, (*names, starting.COPY), is_ours=is_ours, inputs=read)
-        options |= {"template": template, "target_accuracy": target_accuracy}
+        options |= {"template": template, "target_accuracy": target_accuracy, "by": by}
         options |= {"backbone": backbone and canonical_name(os.fspath(backbone))}
+        # A thread takes the intake's turn before `_fitting`, and that before `_answering`.
         self._answering, self._fitting = threading.RLock(), threading.RLock()
         self._snapshot: Snapshot | None = None
         self.record, self._journal = WorkRecord(), Journal(self.out)
@@ -128,6 +123,12 @@ class Labeller:
     def classes(self) -> list[str]:
         with self._answering:
             return list(self.record.classes.values())
+
+    @property
+    def by(self) -> str | None:
+        """The column that was last given for the counts, for as long as the pile has it."""
+        column = self.record.settings.get("by")
+        return column if column in self.pile.table.columns else None
 
     @property
     def sorted_folder(self) -> Path | None:
@@ -235,6 +236,7 @@ class Labeller:
             raise LiraError(f"certainty is {certainty!r}. Give a fraction under 1, such as 0.95.")
         self.snapshot().require_guesses()
         self.intake.grow(None, wait=True)
+        self.snapshot()  # The long fit, for which no answer must wait.
         with self._fitting, self._answering:
             if not (snapshot := self.snapshot()).evidence.audit:
                 if snapshot.evidence.lapsed:
@@ -262,23 +264,19 @@ class Labeller:
 
     def results(self, top_k: int | None = None) -> list[Prediction]:
         """The rows of `lira predict`. A person's answer has the decision `labelled`."""
-        with self._fitting:
-            return self._sort(top_k)[1]
+        return self._sort(top_k)[1]
 
     def counts(self, by: str | None = None) -> list[Count]:
         """The images in each class with a 95% interval, in all or for each value of a column."""
         require_countable(self.pile.table, by)
-        with self._fitting:
-            if gains_from_sorting(snapshot := self.snapshot()):
-                snapshot, results = self._sort(LIKELIEST)
-                return count_classes(snapshot, by, results)
-            return count_classes(snapshot, by)
+        snapshot, results = self._sort(LIKELIEST) if self.pile.rest else (self.snapshot(), [])
+        return count_classes(snapshot, by, results)
 
     def finish(self, sort_into: Location | None = None, copy: bool = True) -> finishing.Written:
         """Write the predictions, the labels and a classifier, and perhaps sort copies or links."""
         self._journal.require_open()
-        with self._fitting:
-            snapshot, results = self._sort(LIKELIEST)
+        snapshot, results = self._sort(LIKELIEST)
+        with self._journal.kept_open():
             with self._answering:
                 answered = set(self.record.replies)
             absent = len(answered - set(self.pile.digests))
@@ -294,17 +292,17 @@ class Labeller:
             if folder:  # Relative, so that a copy of the project sorts into its own folder.
                 place = finishing.path_from(self.out, absolute(folder))
                 self._commit({"event": "sorting", "folder": place, "copy": bool(copy)})
-            self.moves.look_in(self.sorted_folder)
-            return written
+        self.moves.look_in(self.sorted_folder)
+        return written
 
     def snapshot(self, wait: bool = True) -> Snapshot:
         """The pile as the answers so far sort it. Other threads may answer during the fit.
 
         Without `wait`, it makes do with the images that have been encoded so far.
         """
+        answered = map(self.record.replies.__contains__, self.pile.digests[: self.pile.listed])
+        self.intake.keep_pace(sum(answered), wait)
         with self._fitting:
-            answered = map(self.record.replies.__contains__, self.pile.digests[: self.pile.listed])
-            self.intake.keep_pace(sum(answered), wait)
             self._complete_the_period()
             if not self._snapshot or not self.is_current(self._snapshot):
                 with self._answering:
@@ -345,7 +343,7 @@ class Labeller:
         return self._as_given.get(self.pile.place(picture.name), Path(picture.name))
 
     def close(self) -> None:
-        """End the page of `show`, and let another process use the work folder."""
+        """End the page of `show` and any encoding, and let another process use the work folder."""
         self._journal.close()
         if hasattr(self, "intake"):
             self.intake.join()
@@ -378,7 +376,7 @@ class Labeller:
         if self.sorted_folder:
             claim_new_subfolders(self.sorted_folder)
         listing, brought = Listing(inputs, reader), opening.read_labels(labels, reader)
-        require_countable(listing.table, self.by)
+        require_countable(listing.table, options["by"])
         examples, journal = opening.examples(self.record, brought), weakref.ref(self._journal)
 
         def is_open() -> bool:  # The background must not keep a forgotten Labeller's folder locked.
@@ -434,7 +432,7 @@ class Labeller:
         )
 
     def _sort(self, top_k: int | None = None) -> tuple[Snapshot, list[Prediction]]:
-        """The whole pile, once what is left of it has been read."""
+        """The whole pile, once what is left of it has been read. Others may refit meanwhile."""
         self.snapshot(wait=False).require_guesses()
         with self.intake.turn() as progress:
             self.intake.read_the_rest()

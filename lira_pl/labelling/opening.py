@@ -33,7 +33,7 @@ _DEFAULTS: dict[str, Any] = {
     "precision": "auto",
     "sample_size": 2000,
 }
-_OF_THE_LABELLER = ("target_accuracy", "sample_size")  # The others are the reader's.
+_OF_THE_LABELLER = ("target_accuracy", "sample_size", "by")  # The others are the reader's.
 OF_THE_MACHINE = ("cache", "accelerator")
 # The work folder remembers these, so that a later run need not give them again.
 REMEMBERED = (

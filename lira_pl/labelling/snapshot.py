@@ -1,15 +1,16 @@
 """The sorted pile at one moment: its status, its rows, and what to ask next."""
 
 from collections.abc import Iterator
-from functools import cached_property
-from itertools import chain, islice, zip_longest
+from functools import cached_property, partial
+from itertools import chain, compress, islice, zip_longest
 from typing import cast
 
-from torch import Tensor
+from torch import Tensor, stack
 
+from lira_pl.adapters.algebra import unit
 from lira_pl.classifier.decisions.acceptance import Acceptance
 from lira_pl.classifier.decisions.decide import DECISIONS, decide
-from lira_pl.classifier.inputs import predict_items, predictions
+from lira_pl.classifier.inputs import Chunk, predict_items
 from lira_pl.classifier.model import Decision, Model, Prediction
 from lira_pl.errors import LiraError
 from lira_pl.labelling.audit import Certificate
@@ -21,6 +22,7 @@ from lira_pl.labelling.pile import Pile, Progress
 from lira_pl.labelling.rehearsal import Rehearsal
 from lira_pl.labelling.status import TOO_FEW_CLASSES, Status
 from lira_pl.labelling.teaching import Lesson
+from lira_pl.matrices import dots
 
 _NEVER = 2.0  # A threshold that no confidence reaches.
 
@@ -193,13 +195,27 @@ class Snapshot:
             yield Prediction(picture.name, *answer, novelty[row], decision, top if top_k else None)
 
     def _sorted_rest(self, top_k: int | None, progress: Progress) -> Iterator[Prediction]:
-        if rest := self.pile.rest:
-            chunks = predict_items(self.classifier, lambda: self.pile.reader.extractor, rest)
-            for done, one in enumerate(predictions(chunks, top_k), 1):
-                progress("Sorting the rest of the pile", done, len(rest))
-                yield (
-                    one if self._is_believed(one) else one._replace(decision="unsure", novelty=0.0)
-                )
+        if not (rest := self.pile.rest):
+            return
+        report = partial(progress, "Sorting the rest of the pile")
+        report(0, len(rest))
+        extractor = self.pile.reader.extractor
+        for chunk in predict_items(self.classifier, lambda: extractor, rest, report):
+            like_skipped = self._like_skipped(chunk)
+            for one in chunk.predictions(top_k):
+                if one.path in like_skipped or not self._is_believed(one):
+                    yield one._replace(decision="unsure", novelty=min(one.novelty or 0.0, 0.0))
+                else:
+                    yield one
+
+    def _like_skipped(self, chunk: Chunk) -> set[str]:
+        """The paths whose nearest studied image is set aside. The classifier knows no skips."""
+        if not (set_aside := self.assessment.set_aside).any():
+            return set()
+        sets = chunk.model.stage.sets if chunk.model.stage else chunk.model.widths
+        cosines = [dots(unit(chunk.features[one]), unit(self.pile.features[one])) for one in sets]
+        readable = (one for row, one in enumerate(chunk.items.paths) if row not in chunk.unreadable)
+        return set(compress(readable, set_aside[stack(cosines).sum(0).argmax(1)].tolist()))
 
     def _is_believed(self, one: Prediction) -> bool:
         """2% of ordinary new images are a little novel, and the estimate has them in a class."""

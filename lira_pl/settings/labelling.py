@@ -34,7 +34,7 @@ class Labelling(Pixels, ReadOptions, Machine):
     template: Several[str] | None = None
     """Prompt templates, with {} for the class name. By default, "a photo of a {}." """
     by: str | None = None
-    """Give counts.csv for each value of this column of a --layout or a manifest, such as a site."""
+    """Also count the classes for each value of this column of a --layout or a manifest."""
     sort_into: Location | None = None
     """A folder in which to put copies of the images, by class, beside `unsure` and `unknown`."""
     link: bool = False

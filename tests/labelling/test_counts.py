@@ -74,8 +74,12 @@ def test_the_command_writes_counts_by_a_column(lira, vit):
     assert "counts.csv" in lira(*command, "--by", "site")
     table = rows("work/counts.csv")
     assert list(table[0]) == ["part", "label", "count", "low", "high", "at_least", "at_most"]
-    assert [row["part"] for row in table[::3]] == ["'=north", "site 9", "site 10"]
+    assert [row["part"] for row in table[::3]] == ["", "'=north", "site 9", "site 10"]
     lira(*command)
+    assert rows("work/counts.csv") == table
+    lira(*command, "--by", "month")
+    assert [row["part"] for row in rows("work/counts.csv")[::3]] == ["", "(empty)", "May"]
+    lira("label pile --csv --out work")  # The folder has no such column.
     assert [(row["part"], row["high"]) for row in rows("work/counts.csv")] == [("", "90")] * 3
 
 
@@ -104,6 +108,12 @@ def test_a_large_pile_is_counted_from_its_sample_and_its_classifier(start, truth
         for counts in (from_sample, found):
             assert sum(row.count for row in counts) == len(truth)
             assert all(row.low <= 170 <= row.high < row.low + 80 for row in counts)
-        assert (found == from_sample) == (blue != "blue")
+        widths = [sum(row.high - row.low for row in counts) for counts in (found, from_sample)]
+        assert (widths[0] < widths[1]) == (blue == "blue")
+        results = labeller.results()
+        sorted_into = Counter(
+            None if row.decision == "unknown" else row.predicted for row in results
+        )
+        assert {row.label: row.count for row in found} == sorted_into
         labeller.finish()
     assert [int(row["high"]) for row in rows("work/counts.csv")] == [row.high for row in found]

@@ -4,18 +4,28 @@ import asyncio
 import gc
 import os
 import shutil
+import signal
 import threading
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+from playwright.sync_api import expect
 
 from lira_pl import Labeller, LiraError
+from lira_pl.cli import label
 from lira_pl.encoders import image_features
+from lira_pl.labelling import finishing
 from lira_pl.labelling.intake import FIRST_SAMPLE, Intake
 from lira_pl.labelling.web.page import Page, Tab
+from lira_pl.labelling.web.server import _SMALL, Server, _jpeg
 from tests.helpers import COLOURS, rows
+from tests.labelling import test_page
 from tests.labelling.conftest import paint
+from tests.labelling.test_page import browser  # noqa: F401
+from tests.labelling.test_server import api, tab
 
 IMAGES, SAMPLE = 630, 400
 
@@ -41,10 +51,14 @@ def start(painted, vit):
 
 
 class Encoders:
-    """Counts what is encoded, and holds the background until it is let go."""
+    """Counts what is encoded, and holds the background until it is let go.
+
+    It holds the threads that work for the page too, while `page_may_go_on` is clear.
+    """
 
     def __init__(self):
         self.times, self.may_go_on = Counter(), threading.Event()
+        self.page_may_go_on, self.holds_the_page = threading.Event(), threading.Event()
 
 
 @pytest.fixture
@@ -57,6 +71,12 @@ def encoders(monkeypatch):
         for answer in encode(requests, *arguments, **keywords):
             seen.times[answer.picture.name] += 1
             yield answer
+            while (
+                threading.current_thread().name.startswith("asyncio") and seen.intake._is_wanted()
+            ):
+                if seen.page_may_go_on.wait(0.01):
+                    break
+                seen.holds_the_page.set()
 
     def remembered(intake, start=Intake.start):
         seen.intake = intake
@@ -185,6 +205,20 @@ def test_beyond_the_sample_too_nothing_is_unknown_until_a_person_says_so(start, 
     assert len(unknown - greys) <= 2
 
 
+def test_beyond_the_sample_too_images_like_skipped_ones_are_not_accepted(
+    start, encoders, vit, gelu_vit
+):
+    greys = {paint(f"pile/{at}-grey.png", (128, 128, 128), at) for at in range(IMAGES, IMAGES + 60)}
+    with start(backbone=f"{vit}+{gelu_vit}") as labeller:
+        while not labeller.status().done:
+            asked = labeller.suggest()
+            labeller.label({one: Labeller.SKIP if one in greys else truth(one) for one in asked})
+        accepted = {Path(row.path) for row in labeller.results() if row.decision == "accept"}
+        assert greys & set(map(Path, labeller.pile.rest.paths))
+    assert not accepted & greys
+    assert len(accepted) > 0.9 * IMAGES - labeller.status().labels
+
+
 def test_an_audit_draws_from_the_whole_pile_also_after_a_restart(start, encoders):
     with start() as labeller:
         answer(labeller)
@@ -250,3 +284,127 @@ def test_the_page_searches_what_is_encoded_and_python_the_whole_pile(start, enco
         example = Path(labeller.pile.rest.paths[0])
         hits = labeller.search(example, IMAGES)
         assert (hits[0], len(hits)) == (example, IMAGES)
+
+
+def answer_a_round(link):
+    found = api(link, "round", tab())["found"]
+    given = {card["id"]: truth(card["name"]) for card in found}
+    return api(link, "answers", {"answers": given, **tab()})
+
+
+def finish_and_hold(link, encoders):
+    revision = answer_a_round(link)["revision"]
+    api(link, "finish", {"sort_into": "sorted", "copy": True, **tab(revision)})
+    assert encoders.holds_the_page.wait(60)
+
+
+def test_the_page_goes_on_while_finish_waits_for_the_pile(start, encoders):
+    with Server() as server, start(progress=server.progress) as labeller:
+        server.serve(labeller)
+        finish_and_hold(link := server.link, encoders)
+        for _ in range(4):  # More than it has ready.
+            answer_a_round(link)
+        assert api(link, "counts")["status"]["labels"] == 50
+        assert api(link, "search", {"query": "red", "more": False, **tab()})["found"]
+        progress = api(link, "progress")
+        assert (progress["ready"], progress["reading"][0]) == (True, "Encoding images")
+        encoders.page_may_go_on.set()
+        while "outcome" not in api(link, "screen", {"refit": False, **tab()})["finishing"]:
+            pass
+    assert len(rows("work/labels.csv")) == 50
+
+
+def test_closing_ends_a_finish_that_is_still_reading(start, encoders, caplog):
+    with Server() as server, start() as labeller:
+        server.serve(labeller)
+        finish_and_hold(server.link, encoders)
+    assert len(encoders.times) < SAMPLE
+    assert "stopped before the whole pile had been read" in caplog.text
+    assert not Path("work/predictions.csv").exists()
+
+
+def test_closing_waits_for_a_finish_that_is_writing(start, encoders, monkeypatch):
+    is_writing, may_write, write = threading.Event(), threading.Event(), finishing.write_counts
+
+    def held(*arguments):
+        is_writing.set()
+        assert may_write.wait(60)
+        write(*arguments)
+
+    monkeypatch.setattr(finishing, "write_counts", held)
+    with ThreadPoolExecutor() as threads, start() as labeller:
+        written = threads.submit(labeller.finish, "sorted")
+        assert is_writing.wait(60)
+        threading.Timer(0.1, may_write.set).start()
+    assert written.result().sorted.total() == IMAGES
+    assert labeller.record.sorting
+
+
+@pytest.mark.usefixtures("start")
+def test_ctrl_c_does_not_wait_for_the_sample(lira, vit, encoders, monkeypatch):
+    served = []
+
+    def answer_and_stop(_):
+        for _ in range(4):
+            answer_a_round(served[0].link)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(label, "_show_page", lambda server, _: served.append(server))
+    monkeypatch.setattr(label, "time", SimpleNamespace(sleep=answer_and_stop))
+    command = f"label pile --classes blue green red --sample-size {SAMPLE} --cache cache"
+    assert f"40 of {IMAGES} images are labelled" in lira(command, "--backbone", vit)
+    assert len(encoders.times) == FIRST_SAMPLE
+
+
+def test_the_background_goes_on_after_an_interrupted_wait_for_it(start, encoders, monkeypatch):
+    with start() as labeller:
+        with monkeypatch.context() as patch:  # Its batch takes long, and the person loses patience.
+            patch.setattr(labeller.intake, "_give_way", lambda *_: None)
+            threading.Timer(
+                0.2, signal.pthread_kill, [threading.get_ident(), signal.SIGINT]
+            ).start()
+            with pytest.raises(KeyboardInterrupt):
+                labeller.results()
+        encoders.may_go_on.set()
+        labeller.intake.join()
+        assert len(encoders.times) == IMAGES
+
+
+def test_a_tab_follows_the_pile_as_it_is_read(start, encoders, browser):  # noqa: F811
+    faults = []
+    with (
+        Server() as server,
+        start(progress=server.progress) as labeller,
+        browser.new_context(viewport={"width": 1366, "height": 650}) as context,
+    ):
+        server.serve(labeller)
+        (page := context.new_page()).on("pageerror", faults.append)
+        page.goto(server.link)
+        person = test_page.Tab(page, labeller, {one: truth(one) for one in Path("pile").iterdir()})
+        person.expect("#tally", f"0 labels for {IMAGES} images")
+        person.expect("#reading", "Encoding images")
+
+        # The sample grows under the round, and the rows change. Each answer must keep its image.
+        asked = person.paths()
+        encoders.may_go_on.set()
+        labeller.intake.join()
+        expect(page.locator("#reading")).to_be_hidden()
+        person.label_round()
+        person.expect("#tally", f"a random {SAMPLE}")
+        assert person.answers() == {path: truth(path) for path in asked}
+        for card in page.locator(".card").all():
+            sent = page.request.get(server.link + card.locator("img").get_attribute("src")).body()
+            assert sent == _jpeg(labeller.picture(card.get_attribute("title")), _SMALL)
+
+        with labeller.intake.turn() as progress:  # Finish must wait for this.
+            page.click("#finish")
+            page.click("#write")
+            progress("Encoding images", 500, IMAGES)
+            person.expect("#finish-reading", f"Encoding images: 500 of {IMAGES}")
+            person.expect("#written", "Writing")
+            labeller.label({path: truth(path) for path in person.paths()[:1]})
+        person.expect("#sorted", f"unsure ({IMAGES - 11})")
+        expect(page.locator("#finish-reading")).to_be_hidden()
+        page.reload()
+        expect(person.cards).to_have_count(10)
+    assert not faults

@@ -227,6 +227,18 @@ def test_the_page_asks_before_it_takes_back_what_python_did(start, capsys):
         assert api(link, "reverse", undo)["question"].startswith("Your Python code made")
 
 
+def test_the_page_names_python_as_the_one_that_came_first(start, capsys):
+    with start() as labeller:
+        link = shown(labeller, capsys)
+        first = api(link, "round", tab())
+        cards, seen = first["found"][:1], first["revision"]
+        labeller.label({cards[0]["name"]: "blue"})
+        notice = answer(link, cards, "red", revision=seen)["notice"]
+        assert notice.startswith("Your Python code has just answered for 1 of")
+        refused = ask(link, "api/merge", {"number": 0, "into": 1} | tab(seen))
+        assert refused.content.startswith(b"Your Python code has just changed")
+
+
 def test_python_and_the_page_answer_at_once(start, truth, capsys):
     with start() as labeller:
         link = shown(labeller, capsys)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -31,6 +32,7 @@ class Journal:
     def __init__(self, folder: Path):
         self.path = folder.resolve() / JOURNAL
         self.on_close = ExitStack()  # What must end with it, as a notebook's page must.
+        self._closing = threading.RLock()
         if earlier := _open_journals.get(self.path):
             earlier.close()
         self._lock = filelock.FileLock(self.path.with_name(f"{LEDGER}.lock"), thread_local=False)
@@ -74,6 +76,13 @@ class Journal:
                 "Use the newer one, or make one."
             )
 
+    @contextmanager
+    def kept_open(self) -> Iterator[None]:
+        """For writing in the folder. Another thread's `close` waits meanwhile."""
+        with self._closing:
+            self.require_open()
+            yield
+
     def append(self, event: Event) -> None:
         self.require_open()
         if self._version < FORMAT_VERSION:  # Its events still hold, and only gain new kinds.
@@ -94,7 +103,8 @@ class Journal:
             ) from error
 
     def close(self) -> None:
-        self._lock.release(force=True)
+        with self._closing:
+            self._lock.release(force=True)
         self.on_close.close()
 
     @contextmanager

@@ -19,6 +19,7 @@ def finish(labeller: Labeller, folder: str, copy: bool) -> Json:
     try:
         written = labeller.finish(folder, copy)
         outcome |= {
+            "revision": written.revision,
             "summary": str(written.status),
             "files": [file.name for file in written.files],
             "folder": written.sorted_into and str(Path(written.sorted_into).absolute()),

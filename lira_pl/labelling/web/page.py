@@ -56,7 +56,7 @@ class Page:
     async def version(self) -> str:
         """It changes whenever the screen does."""
         fitted = self._screen.snapshot.evidence.revision, len(self._screen.pile.pictures)
-        now = self.record.revision, len(self.labeller.pile.pictures), self._reading()
+        now = self.record.revision, len(self.labeller.pile.pictures)
         return str((now, fitted, self._finishing["attempt"], "outcome" in self._finishing))
 
     async def why(self, id: int) -> Json:
@@ -103,7 +103,7 @@ class Page:
         self.labeller.note_hits(hits := found[:_HITS_AT_ONCE], unprompted=True)
         reply = await self._reply(tab, hits) | {"has_more": len(found) > len(hits)}
         if pile.rest:
-            await asyncio.to_thread(self.labeller.intake.grow, None, wait=False)
+            self.labeller.intake.grow(None, wait=False)
             searched = f"Searched {pile.listed:,} of {pile.images:,} images."
             reply["notice"] = f"{searched} Search again once the others have been read."
         return reply
@@ -116,18 +116,23 @@ class Page:
     async def answers(self, tab: Tab, answers: dict[int, StrictInt | StrictStr]) -> Json:
         """Classes' numbers, or typed names. None overrules an answer that the tab has not seen."""
         await self._encode([one for one in answers.values() if isinstance(one, str)])
-        given, kept = {}, 0
+        given, kept = {}, []
         for picture, answer in zip(map(self.picture, answers), answers.values(), strict=True):
-            if self._has_seen(tab, self.record.changed.get(picture.digest, 0)):
+            if self._has_seen(tab, revision := self.record.changed.get(picture.digest, 0)):
                 given[self.labeller.path(picture)] = (
                     answer if isinstance(answer, str) else self._name(answer)
                 )
-            else:
-                kept += self._screen.answer(picture) != answer
+            elif self._screen.answer(picture) != answer:
+                kept.append(revision)
         with self._by(tab):
             self.labeller.label(given, unprompted=tab.browsing)
-        notice = f"Another tab has just answered for {kept} of these images. Its answer stands."
-        return await self._reply(tab) | {"notice": notice if kept else None}
+        reply = await self._reply(tab)
+        if kept:
+            answered = (
+                f"{self._who_made(kept[0])} has just answered for {len(kept)} of these images"
+            )
+            reply["notice"] = f"{answered}. Its answer stands."
+        return reply
 
     async def reverse(self, tab: Tab, kind: Literal["undo", "redo"]) -> Json:
         """The tab's own last step, or one from before the command began."""
@@ -142,7 +147,7 @@ class Page:
         ]
         if not own or not changes.can_reverse(steps, place := own[-1]):
             place = -1
-            who = "Your Python code" if self._is_pythons(steps[place].revision) else "Another tab"
+            who = self._who_made(steps[place].revision)
             _ask(tab, f"{who} made the last change: {steps[place].what}. {kind.title()} it?")
         step = steps[place]
         with self._by(tab):
@@ -232,7 +237,6 @@ class Page:
         with self.labeller.unchanging():
             return self._screen.overview() | {
                 "version": version,
-                "reading": self._reading(),
                 "finishing": self._finishing,
                 "moves": len(moves),
                 "cards": [card(self.picture(id)) for id in tab.shown],
@@ -244,12 +248,8 @@ class Page:
             self._pictures.append(picture)
         return self._screen.card(picture, browsing) | {"id": id}
 
-    def _reading(self) -> tuple[str, int | None] | None:
-        """What is being done to the pile's images, and the percentage of it that is done."""
-        if not (doing := self.labeller.intake.doing):
-            return None
-        stage, done, total = doing
-        return stage, 100 * done // total if total else None
+    def _who_made(self, revision: int) -> str:
+        return "Your Python code" if self._is_pythons(revision) else "Another tab"
 
     def _is_pythons(self, revision: int) -> bool:
         """In a notebook, a cell may use the labeller while the page is open."""
@@ -263,10 +263,9 @@ class Page:
         """Nothing may be awaited inside, so that no other tab comes between check and change."""
         before = self.record.revision
         since = range(max(tab.revision, 0) + 1, before + 1)
-        if up_to_date and not all(self._has_seen(tab, revision) for revision in since):
-            raise LiraError(
-                "Another tab has just changed something. Look again, and then repeat this."
-            )
+        if up_to_date and (unseen := [one for one in since if not self._has_seen(tab, one)]):
+            who = self._who_made(unseen[-1])
+            raise LiraError(f"{who} has just changed something. Look again, and then repeat this.")
         yield
         if self.record.revision != before:
             self._authors[self.record.revision] = tab.id

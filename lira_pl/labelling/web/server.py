@@ -83,7 +83,6 @@ class Server:
     def serve(self, labeller: Labeller, sort_into: Path | None = None, copy: bool = True) -> None:
         folder = sort_into or labeller.out.absolute() / "sorted"  # A notebook may change directory.
         self._page = Page(labeller, str(folder), copy)
-        self._state = {"ready": True}
 
     def __enter__(self) -> Self:
         self._thread.start()
@@ -151,7 +150,9 @@ class Server:
         )
 
     async def _progress(self, _: web.Request) -> web.StreamResponse:
-        return web.json_response(self._state)
+        """Its own address, since a tab's other requests queue behind one that waits for images."""
+        ready = self._page and {"ready": True, "reading": self._page.labeller.intake.doing}
+        return web.json_response(ready or self._state)
 
     async def _api(self, request: web.Request) -> web.StreamResponse:
         answer = validate_call(getattr(self._ready(), request.match_info["name"].replace("-", "_")))

@@ -23,16 +23,33 @@ let hasShownSkips = false;
 async function start() {
   let progress;
   while (!(progress = await get("progress")).ready) {
-    $("stage").textContent = progress.stage + (progress.total ? `: ${progress.done} of ${progress.total}` : "");
-    if (progress.total) $("progress").value = progress.done / progress.total;
-    else $("progress").removeAttribute("value");
+    drawProgress($("stage"), $("progress"), progress.stage, progress.done, progress.total);
     await pause();
   }
   await nextRound();
   $("starting").hidden = true;
   $("app").hidden = false;
   window.addEventListener("focus", () => send("moves")); // The person may have been in the sorted folder.
-  for (;;) await pause().then(follow).catch(report);
+  for (const task of [follow, followReading]) repeat(task);
+}
+
+async function repeat(task) {
+  for (;;) await pause().then(task).catch(report);
+}
+
+function drawProgress(text, bar, stage, done, total) {
+  text.textContent = stage + (total ? `: ${done.toLocaleString("en")} of ${total.toLocaleString("en")}` : "");
+  if (total) bar.value = done / total;
+  else bar.removeAttribute("value");
+}
+
+// A large pile is read while the person answers, or while an audit or Finish waits for it.
+async function followReading() {
+  const { reading } = record.status.studied < record.status.images ? await get("progress") : {};
+  for (const line of [$("reading"), $("finish-reading")]) {
+    line.hidden = !reading;
+    if (reading) drawProgress(...line.children, ...reading);
+  }
 }
 
 // Another tab, a refit or Finish may have changed what is to be shown. Within a round, the model is

@@ -2,7 +2,6 @@
 
 import { $, counted, element, say, toast } from "./elements.js";
 import { record, send } from "./record.js";
-import { drawReading } from "./sidebar.js";
 
 export const isFinishing = () => record.finishing.attempt > 0 && !record.finishing.outcome;
 
@@ -25,7 +24,6 @@ export function drawFinish() {
   const { outcome = {} } = record.finishing, { status } = record;
   const { summary, folder, sorted = [], files = [], warnings = [] } = outcome.revision === record.revision ? outcome : {};
   const failure = outcome.failure && `Could not finish. ${outcome.failure}`;
-  drawReading($("finish-reading"));
   $("write").disabled = isFinishing();
   $("untested").hidden = !status.untested || !!status.certificate?.passed;
   say("failure", failure);
@@ -38,5 +36,6 @@ export function drawFinish() {
   if (wasFinishing && files.length && !$("finishing").open) {
     toast(`The results are written${warnings.length ? `, with ${counted(warnings.length, "warning")}` : ""}. Finish shows them.`);
   }
+  if (wasFinishing && outcome.files && !files.length) toast("The results are written, but without your latest answers. Finish again to add those.");
   wasFinishing = isFinishing();
 }

@@ -8,16 +8,7 @@ const OTHER_KEYS = { [NONE_OF_THESE]: "N", [SKIPPED]: "S" };
 
 let drawn;
 
-export function drawReading(line) {
-  const [stage, percentage] = record.reading ?? [], [text, bar] = line.children;
-  line.hidden = !stage;
-  text.textContent = stage ?? "";
-  if (percentage == null) bar.removeAttribute("value");
-  else bar.value = percentage;
-}
-
 export function drawSidebar(browse) {
-  drawReading($("reading"));
   const { status, history, classes, tallies, confused } = record;
   const content = JSON.stringify([status, history, classes, tallies, confused]);
   if (content === drawn) return; // A row that is replaced loses a click that is under way.

@@ -18,7 +18,7 @@ export async function explain(card) {
   const isAnswered = card.answer != null && card.answer !== SKIPPED;
   const examples = nearest.map((other) =>
     element("figure", "", picture(other), element("figcaption", "", ...tagged(other.answer, nameOf(other.answer)))));
-  const none = element("p", "faint", "Nothing is labelled yet, so the guess comes from the class names.");
+  const none = element("p", "faint", "Nothing is labelled yet.");
   $("reasons").replaceChildren(
     element("div", "", element("h2", "", isAnswered ? "Your answer decides. Without it:" : "Why? The likeliest classes"), ...standing.map(chance)),
     element("div", "", element("h2", "", "The nearest labelled images"), examples.length ? element("div", "nearest", ...examples) : none),
