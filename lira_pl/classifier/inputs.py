@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, filterfalse, groupby, islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -104,7 +104,11 @@ def encode_share(
 
 def _encoded(model: Model, extractor: FeatureExtractor, items: Items, keep: bool) -> Chunk:
     """With a first stage, the other encoders see only the images that it sends on."""
-    how = {"keep": keep, "progress": lambda *_: None, "crops": {} if model.stage else None}
+    how: dict[str, Any] = {
+        "keep": keep,
+        "progress": lambda *_: None,
+        "crops": {} if model.stage else None,
+    }
     first = model.stage.sets if model.stage else list(model.widths)
     readable, reasons = items.numbered().encoded(extractor, sets=first, **how)
     features, others = dict(readable.features), [n for n in model.widths if n not in first]

@@ -111,7 +111,9 @@ class _Trial:
         """
         is_changed = self.draft.logits.argmax(1) != self.full.argmax(1)
         errors = self.truth.amax(1) - self._right(self.draft.logits)
-        losses = errors.clamp(min=_LEAST_LOSS).where(is_changed, _SHARED_ERROR * errors)
+        losses = errors.clamp(min=_LEAST_LOSS).where(
+            is_changed & (errors > 0), _SHARED_ERROR * errors
+        )
         leads, order = self.leads.sort(descending=True)
         lost = (losses * (self.draft.strangeness < 0))[order].cumsum(0)
         allowed = leads[lost + _NEXT_LOSS <= _MOST_LOST * (len(leads) + 1)]
