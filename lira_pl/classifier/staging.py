@@ -107,7 +107,7 @@ class _Trial:
     def margin(self) -> float:
         """The least lead down to which the stage stays within `_MOST_LOST`.
 
-        A changed answer costs the difference in the chance of being right, so a near tie costs less.
+        A changed answer costs the fall in the chance of being right, so a near tie costs less.
         """
         is_changed = self.draft.logits.argmax(1) != self.full.argmax(1)
         errors = self.truth.amax(1) - self._right(self.draft.logits)
@@ -154,9 +154,8 @@ def _is_accepted(logits: Tensor, acceptance: Acceptance) -> Tensor:
 
 def _scores(model: Model, images: Features) -> tuple[Tensor, Tensor]:
     logits, novelty = model.scores(images)
-    return logits.cpu(), torch.full(
-        [len(logits)], _NO_NOVELTY
-    ) if novelty is None else novelty.cpu()
+    novelty = torch.full([len(logits)], _NO_NOVELTY) if novelty is None else novelty
+    return logits.cpu(), novelty.cpu()
 
 
 def _answers(logits: Tensor, novelty: Tensor, threshold: float) -> Tensor:
