@@ -49,12 +49,12 @@ def _open(settings: Labelling, progress: Progress | None = None) -> Labeller:
 def _sorting(labeller: Labeller, settings: Labelling) -> tuple[Path | None, bool]:
     """Without --sort-into, the last sorted folder is kept up to date for as long as it exists."""
     copy = False if settings.link else settings.copy_files
-    folder = settings.sort_into or labeller.sorted_folder
-    return folder, labeller.sorts_copies if copy is None else copy
+    folder = settings.sort_into or labeller.work.sorted_folder
+    return folder, labeller.work.sorts_copies if copy is None else copy
 
 
 def _catch_up(labeller: Labeller, settings: Labelling) -> None:
-    if outside := len(labeller.pile.pictures) - labeller.pile.listed:
+    if outside := len(labeller.work.pile.pictures) - labeller.work.pile.listed:
         print(f"Also learning from {outside} labelled images outside the pile.")
     if (answers := take_sheet(labeller)) is not None:
         print(f"Saved {answers} answers.")
@@ -71,7 +71,7 @@ def _one_round(settings: Labelling) -> None:
             print(status)
             _ask(labeller, settings.batch)
             return
-        if is_still_reading := bool(labeller.pile.rest):  # The person need not wait for that.
+        if is_still_reading := bool(labeller.work.pile.rest):  # The person need not wait for that.
             _ask(labeller, settings.batch)
         written = labeller.finish(*_sorting(labeller, settings))
         print(f"{written.status}\n{written}")
@@ -107,7 +107,7 @@ def _serve(settings: Labelling) -> None:
             with suppress(KeyboardInterrupt):
                 while True:
                     time.sleep(3600)
-            print(f"\n{labeller.snapshot(wait=False).status}\nThe same command resumes.")
+            print(f"\n{labeller.work.snapshot(wait=False).status}\nThe same command resumes.")
 
 
 def _show_page(server: Server, in_browser: bool) -> None:

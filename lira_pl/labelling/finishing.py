@@ -11,10 +11,13 @@ from lira_pl.classifier.model import Prediction
 from lira_pl.classifier.model_file import save_model
 from lira_pl.classifier.outputs import write_predictions
 from lira_pl.errors import LiraError, listed, printable
-from lira_pl.labelling.counts import as_table, count_classes
+from lira_pl.labelling.counts import LIKELIEST, as_table, count_classes
 from lira_pl.labelling.display import ShownAsText
+from lira_pl.labelling.periods import SLIGHT_CHANGE
+from lira_pl.labelling.pile import absolute
 from lira_pl.labelling.snapshot import Snapshot
 from lira_pl.labelling.status import Status
+from lira_pl.labelling.work_folder import WorkFolder
 from lira_pl.storage import sorting
 from lira_pl.storage.atomic import unused_name, write_text
 from lira_pl.storage.hashing import file_digest
@@ -44,7 +47,30 @@ class Written(ShownAsText):
         return wrote + (f"\nSorted into {printable(self.sorted_into)}: {sizes}" if sizes else "")
 
 
-def keep_earlier(out: Path, absent: int) -> None:
+def finish(work: WorkFolder, sort_into: Path | None, copy: bool) -> Written:
+    work.journal.require_open()
+    snapshot, results = work.sort(LIKELIEST)
+    record, out = work.record, work.path
+    with work.journal.kept_open():
+        with work.unchanging():
+            answered = set(record.replies)
+        absent = len(answered - set(work.pile.digests))
+        if absent - record.absent > SLIGHT_CHANGE * len(answered):
+            _keep_earlier(out, absent)
+        digests = _write_tables(snapshot, results, out, record.tables)
+        _write_counts(snapshot, results, work.by, out)
+        work.commit({"event": "tables", "digests": digests, "absent": absent})
+        if work.sorted_folder:
+            work.moves.settle(work.sorted_folder)
+        written = _sort_and_save(snapshot, results, out, sort_into, copy)
+        if sort_into:  # Relative, so that a copy of the project sorts into its own folder.
+            place = path_from(out, absolute(sort_into))
+            work.commit({"event": "sorting", "folder": place, "copy": bool(copy)})
+    work.moves.look_in(work.sorted_folder)
+    return written
+
+
+def _keep_earlier(out: Path, absent: int) -> None:
     """The results of a pile that has shrunk hold less than those that they would replace."""
     files = filter(Path.exists, (out / name for name in FILES))
     if kept := [one.rename(unused_name(one, "earlier")) for one in files]:
@@ -54,10 +80,13 @@ def keep_earlier(out: Path, absent: int) -> None:
         )
 
 
-def write_tables(
+def _write_tables(
     snapshot: Snapshot, results: Sequence[Prediction], out: Path, earlier: Mapping[str, str]
 ) -> dict[str, str]:
-    """Return their digests. The `earlier` ones serve a folder whose ledger lacks them."""
+    """Return their digests for the journal, whose `earlier` ones stand in for the ledger's.
+
+    The ledger is a hidden file, so a copy of the folder may lack it. The release had none.
+    """
     tables = [out / PREDICTIONS, out / LABELS]
     for table in tables:
         if table.name in earlier and not recorded_digest(table):
@@ -68,7 +97,7 @@ def write_tables(
     return {table.name: file_digest(table) for table in tables}
 
 
-def write_counts(
+def _write_counts(
     snapshot: Snapshot, results: Sequence[Prediction], by: str | None, out: Path
 ) -> None:
     parts = count_classes(snapshot, by, results) if by else []
@@ -76,7 +105,7 @@ def write_counts(
     write_csv(out / COUNTS, table, keep_edits=True)
 
 
-def sort_and_save(
+def _sort_and_save(
     snapshot: Snapshot, results: Sequence[Prediction], out: Path, sort_into: Path | None, copy: bool
 ) -> Written:
     save_model(snapshot.classifier, out / MODEL, snapshot.pile.reader.cache)  # Sorting may fail.

@@ -1,7 +1,10 @@
 """Starting in a work folder, or resuming in it, from the arguments of a `Labeller`."""
 
 import logging
-from collections.abc import Mapping, Sequence, Set
+import os
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -9,23 +12,31 @@ from lira_pl.classifier import DEFAULT_BACKBONE
 from lira_pl.encoders.prompts import DEFAULT_TEMPLATES, class_prompts
 from lira_pl.errors import LiraError, listed
 from lira_pl.images.picture import Picture
+from lira_pl.labelling import finishing, periods
+from lira_pl.labelling.counts import require_countable
+from lira_pl.labelling.intake import Intake
 from lira_pl.labelling.journal import changes
-from lira_pl.labelling.journal.file import Event
-from lira_pl.labelling.journal.record import Answer, Period, WorkRecord
-from lira_pl.labelling.pile import Location, Pile, absolute
-from lira_pl.labelling.starting import StartingModel
+from lira_pl.labelling.journal.file import JOURNAL, Event, Journal, is_journal
+from lira_pl.labelling.journal.record import Answer, WorkRecord
+from lira_pl.labelling.pile import Listing, Location, Pile, Progress, absolute
+from lira_pl.labelling.starting import COPY, StartingModel, is_same_file, model_path
+from lira_pl.labelling.work_folder import WorkFolder, as_seen_from_here, last_sorted_folder
 from lira_pl.settings.common import ReadOptions
-from lira_pl.sources.listing import require_existing
+from lira_pl.sources.listing import Input, require_existing
 from lira_pl.sources.names import class_key, classes_called, tidy
 from lira_pl.sources.objects import is_dataset
 from lira_pl.sources.opening import SourceReader
 from lira_pl.sources.reading import labels_by_path
 from lira_pl.storage import archives
 from lira_pl.storage.hashing import plain
+from lira_pl.storage.outputs import claim_output_folder
+from lira_pl.storage.sorting import claim_new_subfolders
 
 log = logging.getLogger(__name__)
 
 Labels = Mapping[Any, str | Answer] | Location
+
+SHEET = "to_label.csv"
 
 _DEFAULTS: dict[str, Any] = {
     "target_accuracy": 0.95,
@@ -36,25 +47,88 @@ _DEFAULTS: dict[str, Any] = {
 _OF_THE_LABELLER = ("target_accuracy", "sample_size", "by")  # The others are the reader's.
 OF_THE_MACHINE = ("cache", "accelerator")
 # The work folder remembers these, so that a later run need not give them again.
-REMEMBERED = (
-    *_OF_THE_LABELLER,
-    "template",
-    "backbone",
-    "precision",
-    "framing",
-    "value_range",
-    "bands",
-    *ReadOptions.model_fields,
-)
-# Any other setting changes the guesses.
-_KEEP_THE_MODEL = (*_OF_THE_LABELLER, "precision", *ReadOptions.model_fields)
-# The share of a pile that may come or go before it counts as grown or shrunk.
-SLIGHT_CHANGE = 0.2
+REMEMBERED = (*_OF_THE_LABELLER, *periods.OF_THE_MODEL, "precision", *ReadOptions.model_fields)
 _SMALLEST_SAMPLE = 200
-_SHORT_DIGEST = 10  # Characters. Enough to count the new images, and short in the journal.
 
 
-def open_reader(
+def open_work_folder(
+    out: Location,
+    inputs: Sequence[Input],
+    classes: Sequence[str] | None,
+    labels: Labels | None,
+    model: Location | None,
+    options: Mapping[str, Any],
+    progress: Progress | None,
+) -> WorkFolder:
+    """Nothing is recorded until all has gone well, so a mistyped argument leaves no trace."""
+    out, model = as_seen_from_here(Path(out).expanduser().absolute()), model_path(model)
+    _claim(out, inputs, labels, model)
+    journal, record = Journal(out), WorkRecord()
+    with ExitStack() as on_failure:
+        on_failure.callback(journal.close)
+        journal.replay(record.apply)
+        start = StartingModel.open(model, record, out)
+        reader, settings = _open_reader(record, options, start)
+        if sorted_folder := last_sorted_folder(out, record):
+            claim_new_subfolders(sorted_folder)
+        listing, brought = Listing(inputs, reader), _read_labels(labels, reader)
+        require_countable(listing.table, options["by"])
+
+        examples, is_wanted = _examples(record, brought), _is_open(journal)
+        intake = Intake(listing, examples, settings["sample_size"], progress, is_wanted)
+        work = WorkFolder(out, journal, record, intake, start)
+        on_failure.callback(work.close)
+        if record.periods:
+            periods.check_same_pile(record, intake.read_digests(), out)
+        begun = start.begun(record) if start else record
+        added, dropped = _class_changes(begun, classes)
+        _check_names(begun, added, brought, reader)
+        intake.start({*record.replies, *record.offers}, bool(record.audit))
+
+        _enter_period(work, settings)
+        if start and start.event:
+            work.commit(start.event)
+        if added:
+            work.commit(changes.new_classes(added, "brought"))
+        if dropped:
+            work.commit({"event": "drop", "numbers": dropped})
+        if (event := _new_labels(record, brought, work.pile))["answers"]:
+            work.commit(event)
+        work.moves.look_in(work.sorted_folder)
+        on_failure.pop_all()
+    return work
+
+
+def _claim(out: Path, inputs: Sequence[Input], labels: Labels | None, model: Path | None) -> None:
+    def is_ours(file: Path) -> bool:  # The model is copied before anything replaces it.
+        return is_journal(file) or is_same_file(model, file)
+
+    read = [one for one in inputs if isinstance(one, Path)]
+    if isinstance(labels, str | os.PathLike):
+        read.append(Path(labels).expanduser())
+    claim_output_folder(out, (JOURNAL, SHEET, *finishing.FILES, COPY), is_ours=is_ours, inputs=read)
+
+
+def _is_open(journal: Journal) -> Callable[[], bool]:
+    """By a weak reference, or the background would keep a forgotten Labeller's folder locked."""
+    reference = weakref.ref(journal)
+    return lambda: bool((held := reference()) and held.is_open)
+
+
+def _enter_period(work: WorkFolder, settings: Mapping[str, Any]) -> None:
+    work.complete_the_period()
+    if (digests := work.intake.digests) is None:
+        work.commit(periods.first_period(work.pile))
+    else:
+        if period := periods.period_change(work.record, settings, digests):
+            work.commit(period)
+        if change := periods.pile_change(work.record, digests):
+            work.commit(change)
+    if settings != work.record.settings:
+        work.commit({"event": "settings", **settings})
+
+
+def _open_reader(
     record: WorkRecord, options: Mapping[str, Any], start: StartingModel | None
 ) -> tuple[SourceReader, dict[str, Any]]:
     """The reader, and the settings for the work folder to remember."""
@@ -75,7 +149,7 @@ def open_reader(
     return reader, plain({name: settings[name] for name in REMEMBERED if name in settings})
 
 
-def read_labels(labels: Labels | None, reader: SourceReader) -> dict[Path, str | Answer]:
+def _read_labels(labels: Labels | None, reader: SourceReader) -> dict[Path, str | Answer]:
     """From a mapping, a manifest, a folder of class folders or a dataset."""
     if is_dataset(labels):
         return dict(labels_by_path(labels, reader))
@@ -87,7 +161,9 @@ def read_labels(labels: Labels | None, reader: SourceReader) -> dict[Path, str |
     return dict(labels_by_path(source.absolute(), reader))
 
 
-def class_changes(record: WorkRecord, classes: Sequence[str] | None) -> tuple[list[str], list[int]]:
+def _class_changes(
+    record: WorkRecord, classes: Sequence[str] | None
+) -> tuple[list[str], list[int]]:
     """The names to add, and the numbers of the classes to drop.
 
     A class that has been renamed or merged does not come back when the command is run again.
@@ -130,7 +206,7 @@ def _left_out(record: WorkRecord, named_again: set[str]) -> list[int]:
     ]
 
 
-def check_names(
+def _check_names(
     record: WorkRecord, added: Sequence[str], labels: Mapping[Path, Any], reader: SourceReader
 ) -> None:
     """A prompt that the backbone refuses shows before the images are encoded."""
@@ -139,94 +215,13 @@ def check_names(
         reader.extractor.text(class_prompts(prompted, reader.template or DEFAULT_TEMPLATES))
 
 
-def check_same_pile(record: WorkRecord, present: Set[str], out: Path) -> None:
-    """A pile may grow or shrink. One that has done both is another, whatever the two share."""
-    answered = record.replies.keys() - record.brought.keys()
-    images, shown = _short(present), answered.union(*(one.offers for one in record.periods))
-    known = [record.pile, *(one.pile for one in record.periods)]
-    is_known = any(_is_within(images, one) or _is_within(one, images) for one in known)
-    if (shown and shown.isdisjoint(present)) or ((shown or record.tables) and not is_known):
-        raise LiraError(
-            f"{out} holds the answers for another pile, which shares "
-            f"{len(images & record.pile)} of its {len(record.pile)} images with "
-            "this one. Choose another --out, or name both piles."
-        )
-    if missing := answered - present:
-        log.warning(
-            "%d answered images have been removed from the pile, or edited. Their answers are "
-            "kept, and count again if they come back.",
-            len(missing),
-        )
-
-
-def first_period(sample: Pile) -> Event:
-    """It begins before all the files have been read, so it knows only a sample and their number."""
-    images = _short(set(sample.digests[: sample.size]))
-    return {"event": "new_trials", "pile": sorted(images), "files": len(sample.table)}
-
-
-def completion(record: WorkRecord, digests: Set[str], files: int) -> Event | None:
-    """The first period's other images, unless the pile has changed since its sample was read."""
-    if record.period.files != files or not record.period.pile <= (images := _short(digests)):
-        return None
-    return {"event": "whole_pile", "others": sorted(images - record.period.pile)}
-
-
-def period_change(
-    record: WorkRecord, settings: Mapping[str, Any], digests: Set[str]
-) -> Event | None:
-    """Only answers that tested this model on this pile test its estimate, so each has a period."""
-    images = _short(digests)
-
-    def has_this_model(period: Period) -> bool:
-        of_the_model = (name for name in REMEMBERED if name not in _KEEP_THE_MODEL)
-        return all(settings.get(name) == period.settings.get(name) for name in of_the_model)
-
-    def evidence(number: int) -> tuple[int, bool]:
-        period = record.periods[number]
-        return len(period.trials.keys() & digests), period is record.period
-
-    periods = enumerate(record.periods)
-    if fitting := [
-        at for at, one in periods if has_this_model(one) and _is_within(images, one.pile)
-    ]:
-        best = max(fitting, key=evidence)
-        is_current = record.periods[best] is record.period
-        return None if is_current else {"event": "earlier_trials", "period": best}
-    if record.trials:
-        cause = "The backbone, the template or the reading of the images has changed"
-        if has_this_model(record.period):
-            cause = f"{len(images - record.period.pile)} of the {len(images)} images are new"
-        log.warning("%s. Your answers still teach, but new ones must test the estimate.", cause)
-    return {"event": "new_trials", "pile": sorted(images)}
-
-
-def pile_change(record: WorkRecord, digests: Set[str]) -> Event | None:
-    images = _short(digests)
-    came, went = sorted(images - record.pile), sorted(record.pile - images)
-    return {"event": "pile", "came": came, "went": went} if came or went else None
-
-
-def added_since_the_trials(record: WorkRecord, pile: Pile) -> list[bool]:
-    known, is_sample = record.period.pile, bool(record.period.files)
-    return [not is_sample and one[:_SHORT_DIGEST] not in known for one in pile.digests[: pile.size]]
-
-
-def _short(digests: Set[str]) -> set[str]:
-    return {digest[:_SHORT_DIGEST] for digest in digests}
-
-
-def _is_within(images: Set[str], others: Set[str]) -> bool:
-    return len(images - others) <= SLIGHT_CHANGE * len(images)
-
-
-def examples(record: WorkRecord, labels: Mapping[Path, Any]) -> set[Path]:
+def _examples(record: WorkRecord, labels: Mapping[Path, Any]) -> set[Path]:
     """The images that came with labels, in this run or an earlier one."""
     earlier = (Path(one["path"]) for one in record.brought.values())
     return {Path(absolute(path)) for path in labels} | set(filter(archives.is_file, earlier))
 
 
-def new_labels(record: WorkRecord, labels: Mapping[Path, str | Answer], pile: Pile) -> Event:
+def _new_labels(record: WorkRecord, labels: Mapping[Path, str | Answer], pile: Pile) -> Event:
     """The labels that have changed since they were last brought. None overrules an answer."""
     rows = ((pile.rows.get(absolute(path)), path, label) for path, label in labels.items())
     given = [

@@ -9,7 +9,9 @@ from lira_pl.images.picture import Picture
 from lira_pl.labelling.finishing import path_from
 from lira_pl.labelling.journal import changes
 from lira_pl.labelling.journal.record import Answer, WorkRecord
-from lira_pl.labelling.labeller import SHEET, Labeller
+from lira_pl.labelling.labeller import Labeller
+from lira_pl.labelling.opening import SHEET
+from lira_pl.labelling.work_folder import WorkFolder
 from lira_pl.sources.manifest_tables import read_table
 from lira_pl.storage.hashing import fingerprint
 from lira_pl.storage.spreadsheets import write_csv
@@ -42,11 +44,12 @@ class _Id(NamedTuple):
 
 def write_sheet(labeller: Labeller, count: int) -> Path | None:
     """Write the next round, if there is anything to ask."""
-    snapshot, record = labeller.snapshot(), labeller.record
+    work = labeller.work
+    snapshot, record = work.snapshot(), work.record
     status, pile = snapshot.status, snapshot.pile
     names = [*snapshot.evidence.classes, Answer.NONE_OF_THESE.word]
     asked: dict[int, tuple[str, object, str]] = {}  # The guess, its confidence and the note.
-    for row in [] if status.done else labeller.offer(snapshot, count):
+    for row in [] if status.done else work.offer(snapshot, count):
         guess, confidence = names[snapshot.guesses[row]], round(float(snapshot.confidence[row]), 2)
         asked[row] = guess, confidence if snapshot.estimate else "", ""
         if row in snapshot.doubted:  # Agreeing stands by the person's answer, as on the page.
@@ -59,18 +62,18 @@ def write_sheet(labeller: Labeller, count: int) -> Path | None:
             asked[row] = "", "", "Drawn at random for the audit"
     if status.blocked_by_skips:
         asked |= dict.fromkeys(snapshot.skipped.nonzero()[:, 0].tolist(), ("", "", _SKIPPED))
-    for picture, to in labeller.moves.offered().items():
+    for picture, to in work.moves.offered().items():
         name = to if isinstance(to, str) else record.classes.get(to) or Answer(to).word
         asked[pile.firsts[picture.digest]] = name, "", f"{_MOVED} to this class's folder"
     if not asked:
         return None
     lines: list[list[object]] = [[*COLUMNS]]
     for row, (guess, sureness, note) in asked.items():
-        path = path_from(labeller.out, pile.place(pile.pictures[row].name))
+        path = path_from(work.path, pile.place(pile.pictures[row].name))
         row_id = _Id(_id(pile.digests[row]), _seal(guess), _seal(path))
         lines.append([path, guess, sureness, "", note, "-".join(row_id)])
-    write_csv(labeller.out / SHEET, lines, encoding="utf-8-sig")
-    return labeller.out / SHEET
+    write_csv(work.path / SHEET, lines, encoding="utf-8-sig")
+    return work.path / SHEET
 
 
 def words(labeller: Labeller) -> str:
@@ -79,26 +82,27 @@ def words(labeller: Labeller) -> str:
     taken = {name.casefold() for name in labeller.classes}
     if not labeller.status().has_guesses:
         del meanings[AGREED]
-    first = "a class" if labeller.record.has_names else "a class or a new class's name"
+    first = "a class" if labeller.work.record.has_names else "a class or a new class's name"
     return " or ".join([first, *(text for word, text in meanings.items() if word not in taken)])
 
 
 def take_sheet(labeller: Labeller) -> int | None:
     """Save the new answers in the work folder's sheet, if it has one, and remove it. Count them."""
-    if not (file := labeller.out / SHEET).exists():
+    work = labeller.work
+    if not (file := work.path / SHEET).exists():
         return None
-    answers, notes = _read_sheet(labeller, file)
+    answers, notes = _read_sheet(work, file)
     # To give an answer twice stands by it, which a sheet that is merely read twice must not do.
     new = [
         picture
         for picture, answer in answers.items()
         if notes[picture].startswith((_ASKED_AGAIN, _MOVED))
-        or answer != labeller.record.answer(picture.digest)
-        or labeller.record.is_unchecked(picture.digest)
+        or answer != work.record.answer(picture.digest)
+        or work.record.is_unchecked(picture.digest)
     ]
     for was_moved in (False, True):  # The person picked those that they moved.
         some = [one for one in new if notes[one].startswith(_MOVED) == was_moved]
-        given = {labeller.path(one): _name(labeller.record, answers[one]) for one in some}
+        given = {one.name: _name(work.record, answers[one]) for one in some}
         labeller.label(given, unprompted=was_moved)
     file.unlink()
     return len(new)
@@ -108,9 +112,9 @@ def _name(record: WorkRecord, answer: _Given) -> str | Answer:
     return answer if isinstance(answer, str) else record.name(answer)
 
 
-def _read_sheet(labeller: Labeller, file: Path) -> tuple[dict[Picture, _Given], dict[Picture, str]]:
+def _read_sheet(work: WorkFolder, file: Path) -> tuple[dict[Picture, _Given], dict[Picture, str]]:
     """Each image's answer and note."""
-    encoding = labeller.pile.reader.encoding
+    encoding = work.pile.reader.encoding
     table = read_table(file, lambda cells: sum(one.lower() in COLUMNS for one in cells), encoding)
     header = [name.lower() for name in table.header]
     if header.count("label") != 1 or not {"path", "id"} & set(header):
@@ -120,14 +124,14 @@ def _read_sheet(labeller: Labeller, file: Path) -> tuple[dict[Picture, _Given], 
     is_verbatim = any(
         _respelled(name) != name.replace(",", ".") for name in names if _NUMBER.fullmatch(name)
     )
-    by_id = {_id(picture.digest): picture for picture in labeller.pile.pictures}
+    by_id = {_id(picture.digest): picture for picture in work.pile.pictures}
     answers, notes, faults = dict[Picture, _Given](), dict[Picture, str](), []
     for at, (cells, line) in enumerate(zip(lines, table.rows, strict=True)):
         others = [cell for name, cell in zip(header, line, strict=True) if name not in _READ]
         try:
-            if (answer := _answer(labeller.record, cells, others, is_verbatim)) is None:
+            if (answer := _answer(work.record, cells, others, is_verbatim)) is None:
                 continue
-            picture = _image(labeller, cells, by_id)
+            picture = _image(work, cells, by_id)
             if answers.setdefault(picture, answer) != answer:
                 raise LiraError(f"{cells['path']} has another label above. Keep one.")
             is_its_own = picture is by_id.get(_Id.of(cells["id"]).image, picture)
@@ -139,10 +143,10 @@ def _read_sheet(labeller: Labeller, file: Path) -> tuple[dict[Picture, _Given], 
     return answers, notes
 
 
-def _image(labeller: Labeller, cells: dict[str, str], by_id: dict[str, Picture]) -> Picture:
+def _image(work: WorkFolder, cells: dict[str, str], by_id: dict[str, Picture]) -> Picture:
     """A path that the person has typed decides. Otherwise the id does, which survives a move."""
     path, row_id = cells["path"], _Id.of(cells["id"])
-    named = labeller.pile.picture(labeller.out.resolve() / path)
+    named = work.pile.picture(work.path.resolve() / path)
     written = by_id.get(row_id.image)
     images = {one.digest for one in (named, written) if one}
     if len(images) > 1 and not row_id.path:  # A sheet of version 1 has no seal to settle it.

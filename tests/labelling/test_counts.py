@@ -103,8 +103,8 @@ def test_a_large_pile_is_counted_from_its_sample_and_its_classifier(start, truth
     with start(classes=classes, sample_size=330, cache="empty") as labeller:
         while labeller.status().untested:
             answer(labeller, truth)
-        assert labeller.pile.rest
-        from_sample, found = count_classes(labeller.snapshot()), labeller.counts()
+        assert labeller.work.pile.rest
+        from_sample, found = count_classes(labeller.work.snapshot()), labeller.counts()
         for counts in (from_sample, found):
             assert sum(row.count for row in counts) == len(truth)
             assert all(row.low <= 170 <= row.high < row.low + 80 for row in counts)

@@ -109,15 +109,17 @@ def test_the_first_questions_come_from_a_fair_sample(start, encoders):
 def test_a_first_look_gives_no_estimate_however_many_answers_it_has(start, encoders):
     with start() as labeller:
         for _ in range(7):
-            snapshot = labeller.snapshot(wait=False)
-            offered = [snapshot.pile.pictures[row].name for row in labeller.offer(snapshot, 10)]
+            snapshot = labeller.work.snapshot(wait=False)
+            offered = [
+                snapshot.pile.pictures[row].name for row in labeller.work.offer(snapshot, 10)
+            ]
             labeller.label({name: truth(name) for name in offered})
-        status = labeller.snapshot(wait=False).status
+        status = labeller.work.snapshot(wait=False).status
         assert (status.labels, status.accuracy, status.done) == (70, None, False)
         assert "more of the pile is read" in str(status)
         encoders.may_go_on.set()
-        labeller.intake.join()
-        assert labeller.snapshot(wait=False).status.studied == SAMPLE
+        labeller.work.intake.join()
+        assert labeller.work.snapshot(wait=False).status.studied == SAMPLE
         answer(labeller)
         assert labeller.status().reached
 
@@ -138,7 +140,7 @@ def test_the_questions_do_not_depend_on_how_far_the_background_has_got(start, en
     def asked(out):
         with start(out=out, cache=f"{out}-cache") as labeller:
             answer(labeller, 6)
-            return list(labeller.record.replies)
+            return list(labeller.work.record.replies)
 
     held_back = asked("held")
     encoders.may_go_on.set()
@@ -150,8 +152,8 @@ def test_a_stopped_run_keeps_its_features_and_its_trials(start, encoders, rounds
     with start() as labeller:
         answer(labeller, rounds)
     with start() as labeller:
-        assert len(labeller.record.trials) == labeller.status().labels == 10 * rounds
-        assert len(labeller.record.pile) == IMAGES
+        assert len(labeller.work.record.trials) == labeller.status().labels == 10 * rounds
+        assert len(labeller.work.record.pile) == IMAGES
     assert set(encoders.times.values()) == {1}
     assert not caplog.records
 
@@ -161,20 +163,20 @@ def test_a_pile_that_changed_before_it_was_read_is_tested_again(start, encoders)
         answer(labeller, 2)
     paint("pile/new-red.png", COLOURS["red"], IMAGES)
     with start() as labeller:
-        assert (labeller.status().labels, len(labeller.record.trials)) == (20, 0)
+        assert (labeller.status().labels, len(labeller.work.record.trials)) == (20, 0)
 
 
 def test_an_image_outside_the_sample_can_be_answered_moved_or_brought(start, encoders):
     with start() as labeller:
         answer(labeller)
-        typed, moved, brought = map(Path, labeller.pile.rest.paths[:3])
+        typed, moved, brought = map(Path, labeller.work.pile.rest.paths[:3])
         before = labeller.status().labels
         labeller.label({typed: "red"}, unprompted=True)
         labeller.finish("sorted")
     Path("sorted/blue", moved.name).rename(Path("sorted/green", moved.name))
     shutil.rmtree("cache")
     with start(labels={brought: "red"}) as labeller:
-        assert [Path(one.name) for one in labeller.moves.offered()] == [moved]
+        assert [Path(one.name) for one in labeller.work.moves.offered()] == [moved]
         assert labeller.status().labels == before + 2
         found = {Path(row.path): (row.predicted, row.decision) for row in labeller.results()}
         assert found[typed] == found[brought] == ("red", "labelled")
@@ -198,7 +200,7 @@ def test_beyond_the_sample_too_nothing_is_unknown_until_a_person_says_so(start, 
     with start() as labeller:
         labeller.label({path: truth(path) for path in set(Path("pile").glob("*0-*")) - greys})
         assert "unknown" not in {row.decision for row in labeller.results()}
-        studied = greys.difference(map(Path, labeller.pile.rest.paths))
+        studied = greys.difference(map(Path, labeller.work.pile.rest.paths))
         labeller.label(dict.fromkeys(sorted(studied)[:10], Labeller.NONE_OF_THESE))
         unknown = {Path(row.path) for row in labeller.results() if row.decision == "unknown"}
     assert greys - studied <= unknown
@@ -214,7 +216,7 @@ def test_beyond_the_sample_too_images_like_skipped_ones_are_not_accepted(
             asked = labeller.suggest()
             labeller.label({one: Labeller.SKIP if one in greys else truth(one) for one in asked})
         accepted = {Path(row.path) for row in labeller.results() if row.decision == "accept"}
-        assert greys & set(map(Path, labeller.pile.rest.paths))
+        assert greys & set(map(Path, labeller.work.pile.rest.paths))
     assert not accepted & greys
     assert len(accepted) > 0.9 * IMAGES - labeller.status().labels
 
@@ -223,7 +225,7 @@ def test_an_audit_draws_from_the_whole_pile_also_after_a_restart(start, encoders
     with start() as labeller:
         answer(labeller)
         labeller.start_audit()
-        assert len(labeller.record.audit["guesses"]) == IMAGES
+        assert len(labeller.work.record.audit["guesses"]) == IMAGES
     shutil.rmtree("cache")
     with start() as labeller:
         answer(labeller)
@@ -233,7 +235,7 @@ def test_an_audit_draws_from_the_whole_pile_also_after_a_restart(start, encoders
 def test_the_sample_grows_with_the_answers(start, encoders):
     with start() as labeller:
         answer(labeller, 3)
-        labeller.label({one.name: truth(one.name) for one in labeller.pile.pictures[:100]})
+        labeller.label({one.name: truth(one.name) for one in labeller.work.pile.pictures[:100]})
         assert labeller.status().studied == IMAGES
 
 
@@ -252,7 +254,7 @@ def test_the_working_directory_may_change_meanwhile(start, encoders):
 
 
 def test_the_background_ends_with_its_labeller(start, encoders):
-    replaced, forgotten = start().intake, start().intake
+    replaced, forgotten = start().work.intake, start().work.intake
     gc.collect()
     for intake in (replaced, forgotten):
         intake.join()
@@ -266,7 +268,7 @@ def test_a_failure_in_the_background_reaches_the_person(start, encoders, monkeyp
     with start() as labeller:
         monkeypatch.setattr(image_features, "_require_finite", refuse)
         encoders.may_go_on.set()
-        labeller.intake.join()
+        labeller.work.intake.join()
         with pytest.raises(LiraError, match="not finite"):
             labeller.status()
 
@@ -281,7 +283,7 @@ def test_the_page_searches_what_is_encoded_and_python_the_whole_pile(start, enco
         reply = asyncio.run(Page(labeller, "", True).search(Tab(id="a", revision=0), "red", False))
         assert len(reply["found"]) == 30
         assert f"Searched {FIRST_SAMPLE} of {IMAGES} images" in reply["notice"]
-        example = Path(labeller.pile.rest.paths[0])
+        example = Path(labeller.work.pile.rest.paths[0])
         hits = labeller.search(example, IMAGES)
         assert (hits[0], len(hits)) == (example, IMAGES)
 
@@ -324,20 +326,20 @@ def test_closing_ends_a_finish_that_is_still_reading(start, encoders, caplog):
 
 
 def test_closing_waits_for_a_finish_that_is_writing(start, encoders, monkeypatch):
-    is_writing, may_write, write = threading.Event(), threading.Event(), finishing.write_counts
+    is_writing, may_write, write = threading.Event(), threading.Event(), finishing._write_counts
 
     def held(*arguments):
         is_writing.set()
         assert may_write.wait(60)
         write(*arguments)
 
-    monkeypatch.setattr(finishing, "write_counts", held)
+    monkeypatch.setattr(finishing, "_write_counts", held)
     with ThreadPoolExecutor() as threads, start() as labeller:
         written = threads.submit(labeller.finish, "sorted")
         assert is_writing.wait(60)
         threading.Timer(0.1, may_write.set).start()
     assert written.result().sorted.total() == IMAGES
-    assert labeller.record.sorting
+    assert labeller.work.record.sorting
 
 
 @pytest.mark.usefixtures("start")
@@ -359,14 +361,14 @@ def test_ctrl_c_does_not_wait_for_the_sample(lira, vit, encoders, monkeypatch):
 def test_the_background_goes_on_after_an_interrupted_wait_for_it(start, encoders, monkeypatch):
     with start() as labeller:
         with monkeypatch.context() as patch:  # Its batch takes long, and the person loses patience.
-            patch.setattr(labeller.intake, "_give_way", lambda *_: None)
+            patch.setattr(labeller.work.intake, "_give_way", lambda *_: None)
             threading.Timer(
                 0.2, signal.pthread_kill, [threading.get_ident(), signal.SIGINT]
             ).start()
             with pytest.raises(KeyboardInterrupt):
                 labeller.results()
         encoders.may_go_on.set()
-        labeller.intake.join()
+        labeller.work.intake.join()
         assert len(encoders.times) == IMAGES
 
 
@@ -387,16 +389,16 @@ def test_a_tab_follows_the_pile_as_it_is_read(start, encoders, browser):  # noqa
         # The sample grows under the round, and the rows change. Each answer must keep its image.
         asked = person.paths()
         encoders.may_go_on.set()
-        labeller.intake.join()
+        labeller.work.intake.join()
         expect(page.locator("#reading")).to_be_hidden()
         person.label_round()
         person.expect("#tally", f"a random {SAMPLE}")
         assert person.answers() == {path: truth(path) for path in asked}
         for card in page.locator(".card").all():
             sent = page.request.get(server.link + card.locator("img").get_attribute("src")).body()
-            assert sent == _jpeg(labeller.picture(card.get_attribute("title")), _SMALL)
+            assert sent == _jpeg(labeller.work.pile.picture(card.get_attribute("title")), _SMALL)
 
-        with labeller.intake.turn() as progress:  # Finish must wait for this.
+        with labeller.work.intake.turn() as progress:  # Finish must wait for this.
             page.click("#finish")
             page.click("#write")
             progress("Encoding images", 500, IMAGES)

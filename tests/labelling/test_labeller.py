@@ -302,7 +302,7 @@ def test_only_offered_images_that_were_not_picked_for_their_guess_test_the_model
     other = next(path for path in truth if path not in (first, second))
     labeller.label({first: truth[first], other: truth[other]})
     labeller.label({second: truth[second]}, unprompted=True)
-    assert len(labeller.snapshot().evidence.trials.leads) == 1
+    assert len(labeller.work.snapshot().evidence.trials.leads) == 1
 
 
 @pytest.mark.parametrize("count", [1, 2, 5])
@@ -335,7 +335,7 @@ def test_an_audit_freezes_the_guesses_and_certifies_only_its_own_pile(start, tru
     labeller = start()
     assert labeller.status().certificate is None
     labeller.start_audit()
-    assert labeller.snapshot().evidence.audit.number == 2
+    assert labeller.work.snapshot().evidence.audit.number == 2
     labeller.end_audit()
     assert labeller.status().certificate is None
 

@@ -78,9 +78,9 @@ def test_the_target_is_not_reached_before_each_sizeable_class_is_met(counts):
 def test_a_new_class_tests_no_guess_and_calls_for_further_tests(start, truth):
     labeller = start(classes=None, target_accuracy=0.9)
     run(labeller, truth)
-    trials = len(labeller.snapshot().evidence.trials.leads)
+    trials = len(labeller.work.snapshot().evidence.trials.leads)
     labeller.label({labeller.suggest(1)[0]: "lime"})
-    assert len(labeller.snapshot().evidence.trials.leads) == trials
+    assert len(labeller.work.snapshot().evidence.trials.leads) == trials
     assert labeller.status().untested == 20
     assert not labeller.status().reached
 

@@ -308,7 +308,7 @@ def test_browsed_cards_follow_the_model_and_no_changed_guess_is_confirmed(open_t
     tab.settle()
     confirmed = dict(tab.answers().items() - answered.items())
     assert confirmed == dict.fromkeys(before[:12], "green")  # The rest were not on the screen.
-    assert not labeller.record.trials
+    assert not labeller.work.record.trials
 
 
 def test_show_more_adds_below_and_enter_confirms_what_is_browsed(open_tab, start, monkeypatch):

@@ -16,7 +16,10 @@ def test_a_tables_groups_are_related_and_its_columns_are_kept(start, truth):
     table["group"] = ["P1"] * 4 + [None] * 86
     labels = pd.DataFrame(list(truth.items())[10:16], columns=["path", "label"])
     with start(table, labels=labels) as labeller:
-        groups = [labeller.pile.groups[labeller.pile.rows[str(path.absolute())]] for path in truth]
+        groups = [
+            labeller.work.pile.groups[labeller.work.pile.rows[str(path.absolute())]]
+            for path in truth
+        ]
         assert (len(set(groups[:4])), len(set(groups))) == (1, 87)
         assert labeller.status().labels == 6
         assert [row.columns["site"] for row in labeller.results()] == table.site.tolist()

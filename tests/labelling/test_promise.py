@@ -97,10 +97,10 @@ def test_guesses_that_were_confirmed_unseen_are_noticed_and_asked_again():
 def test_an_agreement_that_is_overturned_lowers_the_estimate(start, truth):
     labeller = start()
     before = run(labeller, truth)
-    rows = labeller.snapshot().evidence.agreements.unchecked[:5]
-    paths = [labeller.path(labeller.pile.pictures[row]) for row in rows]
+    rows = labeller.work.snapshot().evidence.agreements.unchecked[:5]
+    paths = [labeller.work.pile.pictures[row].name for row in rows]
     labeller.label(dict.fromkeys(paths, Labeller.NONE_OF_THESE), unprompted=True)
-    assert labeller.snapshot().evidence.agreements.overturned == 5
+    assert labeller.work.snapshot().evidence.agreements.overturned == 5
     assert labeller.status().accuracy < before.accuracy - 0.03
 
 
@@ -133,10 +133,10 @@ def test_skips_are_shown_never_accepted_and_can_be_named(start, truth):
     again = FewShotClassifier.load("work/model.safetensors").decide("pile")
     assert {row.decision for row in again if truth[Path(row.path)] == "red"} == {"unsure"}
 
-    skipped = review.browse(labeller.snapshot(), Labeller.SKIP)
+    skipped = review.browse(labeller.work.snapshot(), Labeller.SKIP)
     assert len(skipped) == status.skipped
     labeller.label(
-        {labeller.path(labeller.pile.pictures[row]): "red" for row in skipped}, unprompted=True
+        {labeller.work.pile.pictures[row].name: "red" for row in skipped}, unprompted=True
     )
     assert run(labeller, truth).reached
 
@@ -145,7 +145,7 @@ def test_skips_are_shown_never_accepted_and_can_be_named(start, truth):
 def test_an_untested_estimate_gives_no_figure_and_accepts_nothing(start, truth, answers):
     labeller = start()
     labeller.label({path: truth[path] for path in labeller.suggest(50)[:answers]})
-    status, snapshot = labeller.status(), labeller.snapshot()
+    status, snapshot = labeller.status(), labeller.work.snapshot()
     assert (status.accuracy, status.low, status.high) == (None, None, None)
     assert status.untested == 50 - answers
     assert {one for tally in review.tallies(snapshot) for one in tally[3:]} == {None}
@@ -176,7 +176,7 @@ def test_answers_from_before_a_class_was_split_are_asked_again(start, truth):
     assert not labeller.status().reached
     assert run(labeller, truth).reached
     assert [row.predicted for row in labeller.results()] == list(truth.values())
-    assert not labeller.snapshot().evidence.agreements.overturned  # Nobody was careless.
+    assert not labeller.work.snapshot().evidence.agreements.overturned  # Nobody was careless.
 
 
 def test_copies_are_one_image_to_ask_about_and_to_test_with(start, truth):
@@ -200,7 +200,7 @@ def test_an_empty_class_is_searched_for_and_has_no_recall(start, truth):
         assert not labeller.status().reached
         labeller.label({path: truth[path] for path in labeller.suggest(5)})
     assert "missed images of: pink" in verdicts[-1]
-    blue, _, _, pink, *_ = review.tallies(labeller.snapshot())
+    blue, _, _, pink, *_ = review.tallies(labeller.work.snapshot())
     assert min(blue.precision, blue.recall) > 0.95
     assert (pink.precision, pink.recall) == (None, None)
 
@@ -312,10 +312,11 @@ def test_a_class_that_a_draw_brings_to_light_is_an_error_of_the_audit(start):
 @pytest.mark.parametrize("answer", [Labeller.SKIP, Labeller.NONE_OF_THESE])
 def test_a_certificate_does_not_outlive_more_errors_than_it_allowed_for(certified, answer):
     labeller, _ = certified
-    audit, answers = labeller.snapshot().evidence.audit, labeller.snapshot().evidence.answers
-    undrawn = [
-        labeller.path(labeller.pile.pictures[row]) for row in audit.order if row not in answers
-    ]
+    audit, answers = (
+        labeller.work.snapshot().evidence.audit,
+        labeller.work.snapshot().evidence.answers,
+    )
+    undrawn = [labeller.work.pile.pictures[row].name for row in audit.order if row not in answers]
     labeller.label(dict.fromkeys(undrawn[-2:], answer), unprompted=True)
     assert labeller.status().certificate.passed
     labeller.label(dict.fromkeys(undrawn[-27:], answer), unprompted=True)

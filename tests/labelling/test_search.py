@@ -44,17 +44,19 @@ def test_hits_do_not_test_the_model_even_if_they_were_offered(start, truth, orde
     assert labeller.status().untested == 50
     while not set(hits) <= labelled(labeller).keys():
         answer(labeller, truth, 40)
-    assert len(labeller.record.trials) == len(labelled(labeller)) - 10  # Once suggested, they do.
+    assert (
+        len(labeller.work.record.trials) == len(labelled(labeller)) - 10
+    )  # Once suggested, they do.
 
 
 def test_an_answer_in_bulk_neither_rewrites_a_test_nor_confirms_itself(start, truth):
     labeller = start()
     answer(labeller, truth, 20)
-    before = labeller.snapshot().evidence.trials.right.tolist()
+    before = labeller.work.snapshot().evidence.trials.right.tolist()
     for _ in range(2):
         labeller.label(dict.fromkeys(labeller.search(RED, 90), "red"))
-    assert labeller.snapshot().evidence.trials.right.tolist() == before
-    assert not labeller.snapshot().evidence.confirmed
+    assert labeller.work.snapshot().evidence.trials.right.tolist() == before
+    assert not labeller.work.snapshot().evidence.confirmed
     assert not labeller.status().done
     run(labeller, truth)
     assert sum(truth[path] == name for path, name in labelled(labeller).items()) >= 0.95 * 90

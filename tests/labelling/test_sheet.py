@@ -57,7 +57,7 @@ def test_ok_stands_by_an_answer_that_is_doubted(start, truth):
     fill(lambda _: "ok")
     assert take_sheet(labeller) == 1
     assert labeller.results()[0].predicted == "red"
-    assert not labeller.snapshot().doubted
+    assert not labeller.work.snapshot().doubted
 
 
 def test_an_answer_typed_over_the_guess_is_kept(start):

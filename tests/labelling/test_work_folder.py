@@ -24,10 +24,10 @@ def test_a_folder_of_version_1_opens_whole(vit):
     labeller = Labeller("pile", list(COLOURS), out="work")
     status = labeller.status()
     assert labeller.classes == ["blue", "green", "rust"]
-    assert (status.labels, status.target, len(labeller.record.trials)) == (19, 0.9, 20)
+    assert (status.labels, status.target, len(labeller.work.record.trials)) == (19, 0.9, 20)
     assert (status.certificate.checked, status.certificate.errors) == (6, 1)
     assert labelled(labeller)[Path("pile/04.png")] is None
-    assert not labeller.record.period.history  # None of its estimates had been tested.
+    assert not labeller.work.record.period.history  # None of its estimates had been tested.
     assert labeller.suggest(3) == [Path(f"pile/{at}.png") for at in (11, 18, 17)]
     labeller.finish()
     assert results()["labels.csv"] == before["labels.csv"]
@@ -152,11 +152,11 @@ def test_a_move_is_turned_down_by_the_answer_that_the_image_already_has(start, t
     labeller.finish("sorted")
     Path("sorted/blue/00.png").rename("sorted/red/00.png")
     labeller = start()
-    assert len(labeller.moves.offered()) == 1
+    assert len(labeller.work.moves.offered()) == 1
     labeller.label({"pile/00.png": "blue"})
-    assert not labeller.moves.offered()
+    assert not labeller.work.moves.offered()
     labeller.undo()
-    assert len(labeller.moves.offered()) == 1
+    assert len(labeller.work.moves.offered()) == 1
     labeller.redo()
     labeller.finish("sorted")
     assert list(Path("sorted").glob("*/00.png")) == [Path("sorted/blue/00.png")]
@@ -167,6 +167,6 @@ def test_a_folder_that_a_person_made_for_a_sorted_copy_does_not_join_the_pile(st
     Path("pile/sorted/navy").mkdir()
     Path("pile/sorted/unsure/00.png").rename("pile/sorted/navy/00.png")
     labeller = start()
-    assert (labeller.status().images, [*labeller.moves.offered().values()]) == (90, ["navy"])
+    assert (labeller.status().images, [*labeller.work.moves.offered().values()]) == (90, ["navy"])
     labeller.finish("pile/sorted")
     assert list(Path("pile/sorted").glob("*/00.png")) == [Path("pile/sorted/navy/00.png")]

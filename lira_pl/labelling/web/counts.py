@@ -3,13 +3,13 @@
 from dataclasses import asdict
 
 from lira_pl.labelling.counts import MOST_PARTS, as_table, count_classes
-from lira_pl.labelling.labeller import Labeller
 from lira_pl.labelling.web.screen import Json
+from lira_pl.labelling.work_folder import WorkFolder
 from lira_pl.storage.spreadsheets import csv_text
 
 
-def counts(labeller: Labeller, by: str | None) -> Json:
-    snapshot = labeller.snapshot(wait=False)
+def counts(work: WorkFolder, by: str | None) -> Json:
+    snapshot = work.snapshot(wait=False)
     rows, columns = count_classes(snapshot, by), snapshot.pile.table.columns
     return {
         "columns": [name for name, cells in columns.items() if len(set(cells)) <= MOST_PARTS],

@@ -15,7 +15,7 @@ def finish(labeller: Labeller, folder: str, copy: bool) -> Json:
     log, warnings = logging.getLogger("lira_pl"), BufferingHandler(maxsize)
     warnings.setLevel(logging.WARNING)
     log.addHandler(warnings)
-    outcome: Json = {"revision": labeller.record.revision}
+    outcome: Json = {"revision": labeller.work.record.revision}
     try:
         written = labeller.finish(folder, copy)
         outcome |= {

@@ -27,7 +27,7 @@ class Cells:
             labeller = self._labeller
             with ExitStack() as opening:
                 server = opening.enter_context(Server(port, public_url, in_frame=True))
-                server.serve(labeller, labeller.sorted_folder, labeller.sorts_copies)
+                server.serve(labeller, labeller.work.sorted_folder, labeller.work.sorts_copies)
                 self._server, self._open = server, opening.pop_all()
         frame = Frame(self._server.link, height, is_public=public_url is not None)
         if "IPython" not in sys.modules:

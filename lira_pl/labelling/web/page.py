@@ -43,7 +43,8 @@ class Page:
     """Whatever is slow runs in a thread of its own, so no answer ever waits for a refit."""
 
     def __init__(self, labeller: Labeller, sort_into: str, copy: bool):
-        self.labeller, self.record, self._screen = labeller, labeller.record, Screen(labeller)
+        self.labeller, self.work = labeller, labeller.work
+        self.record, self._screen = self.work.record, Screen(self.work)
         # An image's id is its place here. Its row changes as more of the pile is encoded.
         self._pictures = list(self._screen.pile.pictures)
         self._ids = {picture: place for place, picture in enumerate(self._pictures)}
@@ -56,7 +57,7 @@ class Page:
     async def version(self) -> str:
         """It changes whenever the screen does."""
         fitted = self._screen.snapshot.evidence.revision, len(self._screen.pile.pictures)
-        now = self.record.revision, len(self.labeller.pile.pictures)
+        now = self.record.revision, len(self.work.pile.pictures)
         return str((now, fitted, self._finishing["attempt"], "outcome" in self._finishing))
 
     async def why(self, id: int) -> Json:
@@ -65,8 +66,8 @@ class Page:
 
     async def counts(self, by: str | None = None) -> Json:
         """Without a column, by that of --by. An empty one means the whole pile."""
-        column = self.labeller.by if by is None else by or None
-        return await asyncio.to_thread(counts, self.labeller, column)
+        column = self.work.by if by is None else by or None
+        return await asyncio.to_thread(counts, self.work, column)
 
     async def screen(self, tab: Tab, refit: bool) -> Json:
         unfitted = range(self._screen.snapshot.evidence.revision, self.record.revision)
@@ -100,18 +101,18 @@ class Page:
         shown = set(map(self.picture, tab.shown if more else ()))
         best = await asyncio.to_thread(pile.find, wanted, len(shown) + _HITS_AT_ONCE + 1)
         found = [one for one in best if one not in shown]
-        self.labeller.note_hits(hits := found[:_HITS_AT_ONCE], unprompted=True)
+        self.work.note_hits(hits := found[:_HITS_AT_ONCE], unprompted=True)
         reply = await self._reply(tab, hits) | {"has_more": len(found) > len(hits)}
         if pile.rest:
-            self.labeller.intake.grow(None, wait=False)
+            self.work.intake.grow(None, wait=False)
             searched = f"Searched {pile.listed:,} of {pile.images:,} images."
             reply["notice"] = f"{searched} Search again once the others have been read."
         return reply
 
     async def moves(self, tab: Tab) -> Json:
         """Look for images that the person has dragged to another of the sorted folders."""
-        await asyncio.to_thread(self.labeller.moves.look_in, self.labeller.sorted_folder)
-        return await self._reply(tab, list(self.labeller.moves.offered()))
+        await asyncio.to_thread(self.work.moves.look_in, self.work.sorted_folder)
+        return await self._reply(tab, list(self.work.moves.offered()))
 
     async def answers(self, tab: Tab, answers: dict[int, StrictInt | StrictStr]) -> Json:
         """Classes' numbers, or typed names. None overrules an answer that the tab has not seen."""
@@ -119,9 +120,7 @@ class Page:
         given, kept = {}, []
         for picture, answer in zip(map(self.picture, answers), answers.values(), strict=True):
             if self._has_seen(tab, revision := self.record.changed.get(picture.digest, 0)):
-                given[self.labeller.path(picture)] = (
-                    answer if isinstance(answer, str) else self._name(answer)
-                )
+                given[picture.name] = answer if isinstance(answer, str) else self._name(answer)
             elif self._screen.answer(picture) != answer:
                 kept.append(revision)
         with self._by(tab):
@@ -151,7 +150,7 @@ class Page:
             _ask(tab, f"{who} made the last change: {steps[place].what}. {kind.title()} it?")
         step = steps[place]
         with self._by(tab):
-            pictures = self.labeller.reverse(kind, place)
+            pictures = self.work.reverse(kind, place)
         self._authors[step.revision] = tab.id
         if not pictures or not set(pictures) <= set(map(self.picture, tab.shown)):
             await self._catch_up()
@@ -188,7 +187,7 @@ class Page:
     async def audit(self, tab: Tab) -> Json:
         await self._catch_up()
         self._screen.snapshot.require_guesses()
-        unread = len(self.labeller.pile.rest)
+        unread = len(self.work.pile.rest)
         wait = f" It must first encode the pile's other {unread:,} images." if unread else ""
         _ask(
             tab,
@@ -196,7 +195,7 @@ class Page:
             "or more. Each takes longer than the last, so start it once the target is reached."
             + wait,
         )
-        await asyncio.to_thread(self.labeller.intake.grow, None, wait=True)
+        await asyncio.to_thread(self.work.intake.grow, None, wait=True)
         await self._catch_up()
         with self._by(tab, up_to_date=True):
             self.labeller.start_audit()
@@ -228,13 +227,13 @@ class Page:
         """It has the cards that the tab shows, and those that it has asked for."""
         if not self._screen.holds(found):
             await self._catch_up()
-        moves = self.labeller.moves.offered()
+        moves = self.work.moves.offered()
 
         def card(picture: Picture) -> Json:
             return self._card(picture, tab.browsing) | {"moved": moves.get(picture)}
 
         version = await self.version()
-        with self.labeller.unchanging():
+        with self.work.unchanging():
             return self._screen.overview() | {
                 "version": version,
                 "finishing": self._finishing,
@@ -290,7 +289,7 @@ class Page:
     async def _encode(self, names: Sequence[str]) -> None:
         """A new name may load the text encoder, which takes seconds."""
         if names:
-            await asyncio.to_thread(self.labeller.pile.text, [tidy(name) for name in names])
+            await asyncio.to_thread(self.work.pile.text, [tidy(name) for name in names])
 
     async def _write(self, finishing: Json) -> None:
         arguments = self.labeller, finishing["sort_into"], finishing["copy"]
@@ -309,7 +308,7 @@ class Page:
 
     async def _fit(self) -> None:
         while not self._screen.is_fresh:
-            self._screen = await asyncio.to_thread(Screen, self.labeller)
+            self._screen = await asyncio.to_thread(Screen, self.work)
 
 
 def _ask(tab: Tab, question: str) -> None:

@@ -10,7 +10,8 @@ from typing import Any
 from lira_pl.classifier.decisions.decide import UNSURE
 from lira_pl.images.picture import Picture
 from lira_pl.labelling import review
-from lira_pl.labelling.labeller import Labeller
+from lira_pl.labelling.journal.record import Answer
+from lira_pl.labelling.work_folder import WorkFolder
 
 ROUND, _ROUNDS_AHEAD = 10, 3  # The later rounds are shown only if a refit is slow.
 _LIKELIEST = 3  # These classes come first in the search.
@@ -21,22 +22,22 @@ Json = dict[str, Any]
 class Screen:
     """Making one fits the model, which may be slow. Its methods are quick."""
 
-    def __init__(self, labeller: Labeller):
-        self._labeller, self.record = labeller, labeller.record
-        self.snapshot = labeller.snapshot(wait=False)
+    def __init__(self, work: WorkFolder):
+        self._work, self.record = work, work.record
+        self.snapshot = work.snapshot(wait=False)
         self.pile = self.snapshot.pile
         snapshot, evidence = self.snapshot, self.snapshot.evidence
-        self._queue = labeller.offer(snapshot, ROUND * _ROUNDS_AHEAD)
+        self._queue = work.offer(snapshot, ROUND * _ROUNDS_AHEAD)
         self._names: dict[int, review.Name] = dict(
             zip(evidence.numbers, evidence.names, strict=True)
         )
-        self._names |= {review.UNSURE: review.UNSURE, labeller.SKIP: labeller.SKIP}
+        self._names |= {review.UNSURE: review.UNSURE, Answer.SKIP: Answer.SKIP}
         self._numbers = {name: number for number, name in self._names.items()}
         self._summary = self._summarise()
 
     @property
     def is_fresh(self) -> bool:
-        return self._labeller.is_current(self.snapshot)
+        return self._work.is_current(self.snapshot)
 
     def overview(self) -> Json:
         record = self.record

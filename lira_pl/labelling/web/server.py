@@ -151,7 +151,7 @@ class Server:
 
     async def _progress(self, _: web.Request) -> web.StreamResponse:
         """Its own address, since a tab's other requests queue behind one that waits for images."""
-        ready = self._page and {"ready": True, "reading": self._page.labeller.intake.doing}
+        ready = self._page and {"ready": True, "reading": self._page.work.intake.doing}
         return web.json_response(ready or self._state)
 
     async def _api(self, request: web.Request) -> web.StreamResponse:
