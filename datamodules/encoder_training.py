@@ -29,7 +29,7 @@ from lira_pl.sources.splitting import grouped, with_test_split
 from lira_pl.sources.walking import Walker
 from lira_pl.threads import cores_for_each, map_on_cores
 
-Crops = Callable[[Picture], Sequence[Image.Image]]
+Cropper = Callable[[Picture], Sequence[Image.Image]]
 
 SEED_STRIDE = 1_000_003  # A prime, so that the steps of runs with different seeds seldom share one.
 _MOST_LOADERS = 8  # Processes that decode images for one GPU.
@@ -96,7 +96,7 @@ class _Stream(Dataset):
     pictures: Sequence[Picture]
     labels: np.ndarray
     order: np.ndarray
-    crops: Crops
+    crops: Cropper
     seed: int
 
     def __getitem__(self, position: int) -> tuple[list[Tensor], int]:
@@ -123,7 +123,13 @@ class _Remaining(Sampler):
 
 class EncoderTrainingData(LightningDataModule):
     def __init__(
-        self, images: Items, crops: Crops, epochs: int, batch_size: int, micro_batch: int, seed: int
+        self,
+        images: Items,
+        crops: Cropper,
+        epochs: int,
+        batch_size: int,
+        micro_batch: int,
+        seed: int,
     ):
         super().__init__()
         count, generator = len(images), np.random.RandomState(seed)

@@ -28,6 +28,7 @@ from lira_pl.hardware import adapter_device, choose_device
 from lira_pl.settings.classifier import DEFAULT_BACKBONE, DEFAULT_METHOD, Adaptation
 from lira_pl.settings.common import ReadOptions
 from lira_pl.sources.bank_file import is_bank
+from lira_pl.sources.listing import PathLike
 from lira_pl.sources.objects import image_inputs, is_dataset
 from lira_pl.sources.opening import SourceReader
 from lira_pl.sources.reading import read_test_images
@@ -37,7 +38,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-PathLike = str | os.PathLike[str]
 Inputs = Any  # Paths, PIL images, uint8 arrays or a dataset; or float features, a row an image.
 
 

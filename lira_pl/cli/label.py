@@ -14,7 +14,7 @@ from lira_pl.errors import LiraError, listed, printable
 from lira_pl.labelling.intake import progress_bar
 from lira_pl.labelling.labeller import Labeller
 from lira_pl.labelling.opening import OF_THE_MACHINE, REMEMBERED
-from lira_pl.labelling.pile import ENCODING, Progress
+from lira_pl.labelling.pile import ENCODING, StageProgress
 from lira_pl.labelling.sheet import take_sheet, words, write_sheet
 from lira_pl.labelling.web.server import Server
 from lira_pl.settings.labelling import Labelling
@@ -41,7 +41,7 @@ def _import(module: str) -> None:
         ) from error
 
 
-def _open(settings: Labelling, progress: Progress | None = None) -> Labeller:
+def _open(settings: Labelling, progress: StageProgress | None = None) -> Labeller:
     arguments = {name: getattr(settings, name) for name in _PASSED_ON}
     return Labeller(settings.pile, progress=progress, **arguments)
 

@@ -14,7 +14,7 @@ from lira_pl.callbacks.loss_curve import LossCurve
 from lira_pl.callbacks.resuming import LastCheckpoint, OwnSigterm
 from lira_pl.callbacks.tracking import Tracker
 from lira_pl.datamodules.encoder_training import (
-    Crops,
+    Cropper,
     EncoderTrainingData,
     merge_training_images,
     plain_view,
@@ -175,7 +175,7 @@ def _module_and_data(
 ) -> tuple[EncoderModule, EncoderTrainingData]:
     plain, checkpoint, seed = tower.build(), tower.checkpoint, config["seed"]
     is_dino = config["variant"] == "dino"
-    crops: Crops = partial(plain_view, checkpoint.preprocessing)
+    crops: Cropper = partial(plain_view, checkpoint.preprocessing)
     if is_dino:
         side, patch = checkpoint.preprocessing.height, plain.embedding.patch[0]
         crops = partial(random_views, dino_crops(side, patch, config["local_crops"]), side)

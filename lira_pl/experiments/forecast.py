@@ -24,7 +24,7 @@ class _Seconds(NamedTuple):
     testing: float
 
 
-class Forecast:
+class TimeForecast:
     """Of one process's episodes on one dataset. Other methods take too little time to count."""
 
     def __init__(self, sampler: EpisodeSampler, device: torch.device):

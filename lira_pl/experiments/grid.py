@@ -22,7 +22,7 @@ from lira_pl.datamodules.episodes import EpisodeSampler
 from lira_pl.datamodules.few_shot import FewShotDataModule
 from lira_pl.datamodules.query_sets import open_targets
 from lira_pl.errors import LiraError, listed
-from lira_pl.experiments.forecast import Forecast
+from lira_pl.experiments.forecast import TimeForecast
 from lira_pl.experiments.run_config import chosen_recipes, input_paths, resolved_config
 from lira_pl.hardware import adapter_device
 from lira_pl.modules.checkpoints import CHECKPOINT_KEY
@@ -209,7 +209,7 @@ class EpisodeGrid:
         if jobs:
             sampler.setup(_splits(jobs))
         if self.fabric.is_global_zero:
-            forecast = Forecast(sampler, self.device)
+            forecast = TimeForecast(sampler, self.device)
             for job in jobs:
                 forecast.add(job.recipe, job.options, job.shots, job.seed)
             forecast.announce()

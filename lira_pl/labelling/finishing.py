@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 PREDICTIONS, LABELS, MODEL = "predictions.csv", "labels.csv", "model.safetensors"
 COUNTS, SUMMARY = "counts.csv", "summary.txt"
 FILES = (PREDICTIONS, LABELS, COUNTS, MODEL, SUMMARY)
-_NO_CLASS = (sorting.UNSURE, sorting.UNKNOWN)
+_DOUBTFUL = (sorting.UNSURE, sorting.UNKNOWN)
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Written(ShownAsText):
 
     def __str__(self) -> str:
         wrote = f"Wrote {listed(self.files)}."
-        unsure_first = sorted(self.sorted.most_common(), key=lambda one: one[0] not in _NO_CLASS)
+        unsure_first = sorted(self.sorted.most_common(), key=lambda one: one[0] not in _DOUBTFUL)
         sizes = listed(f"{name} ({images})" for name, images in unsure_first)
         return wrote + (f"\nSorted into {printable(self.sorted_into)}: {sizes}" if sizes else "")
 

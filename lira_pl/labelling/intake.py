@@ -15,7 +15,7 @@ from tqdm import tqdm
 
 from lira_pl.errors import LiraError
 from lira_pl.images.picture import Picture, report_unreadable
-from lira_pl.labelling.pile import ENCODING, Listing, Pile, Progress, absolute
+from lira_pl.labelling.pile import ENCODING, Listing, Pile, StageProgress, absolute
 
 FIRST_SAMPLE = 250  # Images. They are encoded before the first question.
 _NEARLY_ALL = 2 / 3  # A sample of this share of the pile would save too little.
@@ -40,11 +40,11 @@ class Intake:
         listing: Listing,
         examples: Collection[Path],
         sample_size: int,
-        progress: Progress | None,
+        progress: StageProgress | None,
         is_wanted: Callable[[], bool],
     ):
         self.listing, self._progress, self._is_wanted = listing, progress, is_wanted
-        self.doing: tuple[str, int, int] | None = None  # As `Progress` takes it.
+        self.doing: tuple[str, int, int] | None = None  # As `StageProgress` takes it.
         self.failure: Exception | None = None  # Of the background.
         self._order, self._sizes = _random_order(listing), _sizes(sample_size, len(listing.table))
         self._enough = self._goal = self._at_least(sample_size)
@@ -119,7 +119,7 @@ class Intake:
                 self._read_the_rest(progress)
 
     @contextmanager
-    def turn(self) -> Iterator[Progress]:
+    def turn(self) -> Iterator[StageProgress]:
         """The encoders, with the background paused. Yields where to report the progress."""
         was_wanted = self._is_wanted()
 
@@ -182,11 +182,11 @@ class Intake:
         if self._stop.is_set() or not self._is_wanted() or not threading.main_thread().is_alive():
             raise _StoppedError
 
-    def _report(self, to: Progress, stage: str, done: int, total: int) -> None:
+    def _report(self, to: StageProgress, stage: str, done: int, total: int) -> None:
         self.doing = stage, done, total
         to(stage, done, total)
 
-    def _study(self, size: int, progress: Progress) -> None:
+    def _study(self, size: int, progress: StageProgress) -> None:
         sample = self._order[:size]
         further = np.setdiff1d(np.array([*self._further], np.int64), sample)
         self.pile = Pile(
@@ -199,7 +199,7 @@ class Intake:
         )
         self._size, self._unreadable, self.failure = size, self.pile.unreadable, None
 
-    def _read_the_rest(self, progress: Progress) -> None:
+    def _read_the_rest(self, progress: StageProgress) -> None:
         self._hash(progress)
         extractor, total = self.listing.reader.extractor, len(self._order)
         sets = extractor.cheapest and extractor.cheapest.sets
@@ -214,7 +214,7 @@ class Intake:
         if self._unreadable != self.pile.unreadable:
             self._study(self._size, progress)
 
-    def _hash(self, progress: Progress) -> None:
+    def _hash(self, progress: StageProgress) -> None:
         if self._digests is None:
             pictures, digests = self.listing.table.pictures, []
             for done, picture in enumerate(pictures):
@@ -236,7 +236,7 @@ class Intake:
         return next((one for one in self._sizes if one >= size), self._sizes[-1])
 
 
-def _report_from(progress: Progress, start: int, total: int, done: int, _: int) -> None:
+def _report_from(progress: StageProgress, start: int, total: int, done: int, _: int) -> None:
     progress(ENCODING, start + done, total)
 
 
@@ -256,7 +256,7 @@ def _sizes(sample_size: int, images: int) -> list[int]:
 
 
 @contextmanager
-def progress_bar() -> Iterator[Progress]:
+def progress_bar() -> Iterator[StageProgress]:
     """A bar for each stage that counts its images, and that lasts a while."""
     bars: dict[str, tqdm] = {}
 

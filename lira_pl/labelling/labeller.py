@@ -17,13 +17,14 @@ from lira_pl.labelling.counts import LIKELIEST, Count, count_classes, require_co
 from lira_pl.labelling.journal import changes
 from lira_pl.labelling.journal.record import Answer
 from lira_pl.labelling.opening import Labels, open_work_folder
-from lira_pl.labelling.pile import Location, Progress, absolute
+from lira_pl.labelling.pile import StageProgress, absolute
 from lira_pl.labelling.status import Status
+from lira_pl.sources.listing import PathLike
 from lira_pl.sources.objects import image_inputs, is_dataset
 from lira_pl.sources.search_index import Query, is_words
 
 if TYPE_CHECKING:
-    from lira_pl.labelling.web.notebook import Cells
+    from lira_pl.labelling.web.notebook import NotebookPage
 
 log = logging.getLogger(__name__)
 
@@ -50,17 +51,17 @@ class Labeller:
 
     def __init__(
         self,
-        pile: Location | Sequence[Location],
+        pile: PathLike | Sequence[PathLike],
         classes: Sequence[str] | None = None,
         *,
         labels: Labels | None = None,
-        model: Location | None = None,
+        model: PathLike | None = None,
         template: str | Sequence[str] | None = None,
         target_accuracy: float | None = None,
-        out: Location = "labelling",
-        backbone: Location | None = None,
+        out: PathLike = "labelling",
+        backbone: PathLike | None = None,
         by: str | None = None,
-        progress: Progress | None = None,
+        progress: StageProgress | None = None,
         **options: Any,
     ):
         is_one = isinstance(pile, str | os.PathLike) or is_dataset(pile)
@@ -174,7 +175,7 @@ class Labeller:
         "https://hub.example.org/user/ann/proxy/{port}/". `height` is in pixels.
         """
         self.work.journal.require_open()
-        self._cells.show(port, public_url, height)
+        self._page.show(port, public_url, height)
 
     def results(self, top_k: int | None = None) -> list[Prediction]:
         """The rows of `lira predict`. A person's answer has the decision `labelled`."""
@@ -188,7 +189,7 @@ class Labeller:
         snapshot, results = self.work.sort(LIKELIEST)
         return count_classes(snapshot, by, results)
 
-    def finish(self, sort_into: Location | None = None, copy: bool = True) -> finishing.Written:
+    def finish(self, sort_into: PathLike | None = None, copy: bool = True) -> finishing.Written:
         """Write the predictions, the labels and a classifier, and perhaps sort copies or links."""
         folder = Path(sort_into).expanduser() if sort_into else None
         return finishing.finish(self.work, folder, copy)
@@ -204,12 +205,12 @@ class Labeller:
         self.close()
 
     @cached_property
-    def _cells(self) -> "Cells":
-        from lira_pl.labelling.web.notebook import Cells  # The server is slow to import.
+    def _page(self) -> "NotebookPage":
+        from lira_pl.labelling.web.notebook import NotebookPage  # The server is slow to import.
 
-        return self.work.journal.on_close.enter_context(closing(Cells(self)))
+        return self.work.journal.on_close.enter_context(closing(NotebookPage(self)))
 
-    def _picture(self, path: Location) -> Picture:
+    def _picture(self, path: PathLike) -> Picture:
         if not (picture := self.work.pile.picture(path)):
             raise LiraError(
                 f"{listed([path])} is not a readable image of the pile. Use the paths that "

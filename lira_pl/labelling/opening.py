@@ -18,11 +18,11 @@ from lira_pl.labelling.intake import Intake
 from lira_pl.labelling.journal import changes
 from lira_pl.labelling.journal.file import JOURNAL, Event, Journal, is_journal
 from lira_pl.labelling.journal.record import Answer, WorkRecord
-from lira_pl.labelling.pile import Listing, Location, Pile, Progress, absolute
+from lira_pl.labelling.pile import Listing, Pile, StageProgress, absolute
 from lira_pl.labelling.starting import COPY, StartingModel, is_same_file, model_path
 from lira_pl.labelling.work_folder import WorkFolder, as_seen_from_here, last_sorted_folder
 from lira_pl.settings.common import ReadOptions
-from lira_pl.sources.listing import Input, require_existing
+from lira_pl.sources.listing import Input, PathLike, require_existing
 from lira_pl.sources.names import class_key, classes_called, tidy
 from lira_pl.sources.objects import is_dataset
 from lira_pl.sources.opening import SourceReader
@@ -34,7 +34,7 @@ from lira_pl.storage.sorting import claim_new_subfolders
 
 log = logging.getLogger(__name__)
 
-Labels = Mapping[Any, str | Answer] | Location
+Labels = Mapping[Any, str | Answer] | PathLike
 
 SHEET = "to_label.csv"
 
@@ -52,13 +52,13 @@ _SMALLEST_SAMPLE = 200
 
 
 def open_work_folder(
-    out: Location,
+    out: PathLike,
     inputs: Sequence[Input],
     classes: Sequence[str] | None,
     labels: Labels | None,
-    model: Location | None,
+    model: PathLike | None,
     options: Mapping[str, Any],
-    progress: Progress | None,
+    progress: StageProgress | None,
 ) -> WorkFolder:
     """Nothing is recorded until all has gone well, so a mistyped argument leaves no trace."""
     out, model = as_seen_from_here(Path(out).expanduser().absolute()), model_path(model)

@@ -20,12 +20,11 @@ from lira_pl.images.related.pictures import group_pictures
 from lira_pl.images.rules import PixelRules
 from lira_pl.matrices import dots
 from lira_pl.sources.items import Item, Items
-from lira_pl.sources.listing import Input
+from lira_pl.sources.listing import Input, PathLike
 from lira_pl.sources.opening import SourceReader
 from lira_pl.sources.search_index import Query, SearchIndex
 
-Location = str | os.PathLike[str]
-Progress = Callable[[str, int, int], None]  # The stage, and how many of how many images are done.
+StageProgress = Callable[[str, int, int], None]  # The stage, its images done, and their total.
 
 ENCODING = "Encoding images"
 
@@ -42,11 +41,11 @@ class Listing:
         self.rows = {place: row for row, place in enumerate(rows)}
         self.rules: PixelRules = table.pictures[0].rules
 
-    def place(self, name: Location) -> str:
+    def place(self, name: PathLike) -> str:
         """Where an image is, even if the working directory has changed since."""
         return absolute(self._home / name)
 
-    def find(self, path: Location) -> int | None:
+    def find(self, path: PathLike) -> int | None:
         return self.rows.get(self.place(path), self.rows.get(absolute(path)))
 
     def _rooted(self, picture: Picture) -> Picture:
@@ -69,7 +68,7 @@ class Pile:
         parts: tuple[np.ndarray, np.ndarray],
         examples: Collection[Picture],
         unreadable: dict[str, str],
-        progress: Progress,
+        progress: StageProgress,
         is_first_look: bool,
     ):
         """`parts` are the listing's rows. A first look is a sample too small for an estimate."""
@@ -114,7 +113,7 @@ class Pile:
         """Those of the whole pile that are not known to be unreadable."""
         return self.size + len(self.rest)
 
-    def picture(self, path: Location) -> Picture | None:
+    def picture(self, path: PathLike) -> Picture | None:
         """A readable image of the whole pile, or an example."""
         if (row := self.rows.get(self.place(path), self.rows.get(absolute(path)))) is not None:
             return self.pictures[row]
@@ -162,7 +161,7 @@ class Pile:
         return self.reader.extractor.logit_scale * dots(images, names) / lengths
 
 
-def absolute(path: Location) -> str:
+def absolute(path: PathLike) -> str:
     """Links are not followed, since two links to one file are two images of the pile."""
     return os.path.abspath(path)  # noqa: PTH100
 

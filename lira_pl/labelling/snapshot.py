@@ -18,7 +18,7 @@ from lira_pl.labelling.evidence import Evidence
 from lira_pl.labelling.journal.record import Answer, Forecast
 from lira_pl.labelling.learning.estimate import Estimate
 from lira_pl.labelling.learning.learner import FEWEST_CLASSES, SKIPPED, Learner
-from lira_pl.labelling.pile import Pile, Progress
+from lira_pl.labelling.pile import Pile, StageProgress
 from lira_pl.labelling.rehearsal import Rehearsal
 from lira_pl.labelling.status import TOO_FEW_CLASSES, Status
 from lira_pl.labelling.teaching import Lesson
@@ -160,7 +160,7 @@ class Snapshot:
         ]
         return guesses[: self.pile.size]
 
-    def results(self, top_k: int | None, progress: Progress) -> list[Prediction]:
+    def results(self, top_k: int | None, progress: StageProgress) -> list[Prediction]:
         """In the order in which the pile was listed. The classifier sorts what was not studied."""
         pile, studied = self.pile, list(self._studied(top_k))
         found = {one.path: one for one in self._sorted_rest(top_k, progress)}
@@ -194,7 +194,7 @@ class Snapshot:
             )
             yield Prediction(picture.name, *answer, novelty[row], decision, top if top_k else None)
 
-    def _sorted_rest(self, top_k: int | None, progress: Progress) -> Iterator[Prediction]:
+    def _sorted_rest(self, top_k: int | None, progress: StageProgress) -> Iterator[Prediction]:
         if not (rest := self.pile.rest):
             return
         report = partial(progress, "Sorting the rest of the pile")

@@ -17,8 +17,9 @@ from lira_pl.labelling.journal import changes
 from lira_pl.labelling.journal.file import Event
 from lira_pl.labelling.journal.record import WorkRecord
 from lira_pl.labelling.learning.opinion import Opinion
-from lira_pl.labelling.pile import Location, Pile, absolute
+from lira_pl.labelling.pile import Pile, absolute
 from lira_pl.labelling.rehearsal import Rehearsal, opinion_of
+from lira_pl.sources.listing import PathLike
 from lira_pl.sources.opening import SourceReader
 from lira_pl.storage.atomic import write_bytes
 from lira_pl.storage.hashing import file_digest
@@ -80,7 +81,7 @@ class StartingModel:
             (record := deepcopy(record)).apply(self.event)
         return record
 
-    def settings(self, cache: Location | None) -> dict[str, Any]:
+    def settings(self, cache: PathLike | None) -> dict[str, Any]:
         """The classifier's own, on the first run. After that, the work folder remembers them."""
         if not self.event:
             return {}

@@ -10,8 +10,8 @@ from lira_pl.images.picture import Picture
 from lira_pl.sources import manifest, refusals
 from lira_pl.sources.items import Item, Items, NoLabelsError
 from lira_pl.sources.names import (
-    NO_CLASS,
     SPLITS,
+    UNLABELLED_KEYS,
     class_key,
     folded,
     plain_split,
@@ -134,7 +134,7 @@ class FolderReader:
                     f"{refusals.other_format(others) or 'Add some.'} If it is no class, add "
                     f'--exclude "{one.name}".'
                 )
-            self.empty_classes += [one.name] * (class_key(one.name) not in NO_CLASS)
+            self.empty_classes += [one.name] * (class_key(one.name) not in UNLABELLED_KEYS)
         return classes
 
     def _tabled(self, folder: Folder) -> list[Item]:

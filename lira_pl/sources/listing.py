@@ -1,6 +1,7 @@
 """The images in whatever a user names, when no labels are needed."""
 
 import logging
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
@@ -20,6 +21,7 @@ from lira_pl.storage.archives import exists, is_folder
 
 log = logging.getLogger(__name__)
 
+PathLike = str | os.PathLike[str]
 Input = Any  # An Item, a Picture, a dataset, or the path of an image, folder, archive or table.
 
 

@@ -12,7 +12,7 @@ from lira_pl.errors import LiraError, listed
 log = logging.getLogger(__name__)
 
 SPLITS = ("train", "val", "test")
-NO_CLASS = {"no label", "unlabelled", "unlabeled"}  # As class keys. CVAT's word is no_label.
+UNLABELLED_KEYS = {"no label", "unlabelled", "unlabeled"}  # CVAT writes no_label.
 # Words for files that are made from the images, and are only named after them.
 DERIVED = {"mask", "masks", "seg", "segmentation", "segmentations", "gt", "annotations", "depth"}
 DERIVED |= {"labels", "truth", "groundtruth", "thumbs", "thumbnails", "previews"}

@@ -18,7 +18,7 @@ from lira_pl.sources.description import BENCHMARKS
 from lira_pl.sources.digits import read_digits
 from lira_pl.sources.folder import FolderReader
 from lira_pl.sources.items import NO_LABEL, Items, NoLabelsError
-from lira_pl.sources.names import NO_CLASS, SPLITS, class_key, usual_spellings
+from lira_pl.sources.names import SPLITS, UNLABELLED_KEYS, class_key, usual_spellings
 from lira_pl.sources.patterns import LayoutError, is_excluded
 from lira_pl.sources.refusals import require_known_format
 from lira_pl.sources.walking import HAVING_NO_LABEL, Walker
@@ -141,9 +141,9 @@ def _as_spelt(
 
 def _without_no_class(items: Items, walker: Walker) -> Items:
     keys = [class_key(name) for name in items.class_names]
-    if len(set(keys) - NO_CLASS) < 2:  # Bottles may be sorted into label and no_label.
+    if len(set(keys) - UNLABELLED_KEYS) < 2:  # Bottles may be sorted into label and no_label.
         return items
-    kept = np.array([key not in NO_CLASS for key in keys])
+    kept = np.array([key not in UNLABELLED_KEYS for key in keys])
     walker.pass_over(map(Path, items.take(~kept[items.labels]).paths), HAVING_NO_LABEL)
     names = list(compress(items.class_names, kept))
     return items.take(kept[items.labels]).with_classes(names, items.name)

@@ -37,13 +37,13 @@ from lira_pl.images.picture import Picture
 from lira_pl.images.rules import PixelRules
 from lira_pl.images.views import PADDING, View
 from lira_pl.settings.common import ReadOptions
+from lira_pl.sources.listing import PathLike
 from lira_pl.storage.atomic import replacing
 
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 
-PathLike = str | os.PathLike[str]
 
 _CPU = torch.device("cpu")
 _EXAMPLE_BATCH = 2  # An axis of length 1 would be fixed at that length.

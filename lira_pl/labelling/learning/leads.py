@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lira_pl.labelling.learning.geometry import Geometry
-from lira_pl.labelling.learning.scoring import Scores
+from lira_pl.labelling.learning.scoring import OutcomeScores
 
 # A logistic regression on the design piles of docs/measurements.md: `benchmarks.labelling_weights`.
 WEIGHTS = {
@@ -32,7 +32,7 @@ _MOST_FAMILIAR = 0.75  # The design piles go no further, so nor does the sign.
 
 
 def signs(
-    scores: Scores, guesses: Tensor, rows: Tensor, labels: Tensor, geometry: Geometry
+    scores: OutcomeScores, guesses: Tensor, rows: Tensor, labels: Tensor, geometry: Geometry
 ) -> dict[str, Tensor]:
     """Each is one number an image. `rows` are the labelled images, and `labels` their outcomes."""
     outcomes, constant = scores.final.shape[1], torch.ones(len(guesses))

@@ -39,7 +39,7 @@ _SWEEPS = 5  # Of coordinate descent, on three weights at the most.
 _JITTER = 1e-3  # Keeps the kernel matrix of near-copies invertible in float32.
 
 
-class Scores(NamedTuple):
+class OutcomeScores(NamedTuple):
     final: Tensor  # images × outcomes
     named: Tensor  # The zero-shot probabilities.
     held_out: Tensor  # For each labelled image, `final` as if it had no label.
@@ -59,7 +59,7 @@ class Scorer:
 
     def __call__(
         self, text_logits: Tensor, rows: Tensor, labels: Tensor, opinion: Opinion | None = None
-    ) -> Scores:
+    ) -> OutcomeScores:
         """`rows` are the labelled images, and `labels` their outcomes."""
         named = F.pad(self._unbiased(text_logits), (0, 1))  # No name speaks for "none of these".
         guesses, weights, likeness = [named], [_NAME_TRUST], None
@@ -79,14 +79,16 @@ class Scorer:
         earlier = sum(map(torch.mul, guesses[1:], weights[1:]), torch.zeros_like(named))
         prior = names + centred(earlier)
         if not process:
-            return Scores(prior, named, prior[:0], 0.0, earlier)
+            return OutcomeScores(prior, named, prior[:0], 0.0, earlier)
         kept = _NAMES_KEPT * names + _EARLIER_KEPT * centred(earlier)
         final = process.posterior(prior, targets)
         for _ in range(_HEAD_ROUNDS):
             soft = _soft_labels(final).index_copy_(0, rows, known)
             mean = kept + _HEAD_WEIGHT * self._head(soft)
             final = process.posterior(mean, targets)
-        return Scores(final, named, process.held_out(mean, targets), process.familiarity, earlier)
+        return OutcomeScores(
+            final, named, process.held_out(mean, targets), process.familiarity, earlier
+        )
 
     def _unbiased(self, logits: Tensor) -> Tensor:
         """Probabilities without the lean that the whole pile shares, and agreed with neighbours."""

@@ -13,7 +13,7 @@ _CLOSED = "This page has closed, and every answer is saved. show() opens a new o
 _REMOTE = " If it stays empty because the notebook runs elsewhere, give show() a public_url."
 
 
-class Cells:
+class NotebookPage:
     """The cells that show one labeller. They share a server, as the tabs of a browser do."""
 
     def __init__(self, labeller: Labeller):
