@@ -7,6 +7,7 @@ from torch import Tensor
 from lira_pl.matrices import dots
 
 _LEAST_RIDGE = 1e-6  # As a share of the Gram matrix's trace. float32 resolves no less.
+_TINY_VARIANCE = 1e-8
 
 
 def unit(x: Tensor) -> Tensor:
@@ -33,6 +34,16 @@ def ridge_solve(rows: Tensor, targets: Tensor, ridge: float) -> Tensor:
 
 def centred(scores: Tensor) -> Tensor:
     return scores - scores.mean(-1, keepdim=True)
+
+
+def equalising_scale(variance: Tensor, widths: list[int], shrinkage: float) -> Tensor:
+    """A factor for each dimension, which shares a total variance of 1 evenly among feature sets.
+
+    The sets lie side by side. Each variance first moves towards its set's mean, by `shrinkage`.
+    """
+    by_set = variance.split(widths)
+    totals = torch.cat([len(v) * v.lerp(v.mean(), shrinkage) for v in by_set])
+    return (len(by_set) * (totals + _TINY_VARIANCE)).rsqrt()
 
 
 def z_score(scores: Tensor, floor: Tensor | float) -> Tensor:

@@ -45,6 +45,19 @@ def take(features: Features, rows: Tensor | slice) -> Features:
     return {name: values[rows] for name, values in features.items()}
 
 
+def concatenated(first: Features, *others: Features) -> Features:
+    """The rows of each in turn, in the sets that all of them have."""
+    if not others:
+        return first
+    shared = [name for name in first if all(name in one for one in others)]
+    return {name: torch.cat([one[name] for one in (first, *others)]) for name in shared}
+
+
+def side_by_side(features: Features, sets: Iterable[FeatureSet]) -> Tensor:
+    """One long row for each image: its unit vectors in these sets."""
+    return torch.cat([unit(features[name]) for name in sets], 1)
+
+
 def first_views(features: Features) -> Features:
     """N × views × D as N × D."""
     return {name: views[:, 0] for name, views in features.items()}

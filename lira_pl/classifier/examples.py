@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from lira_pl.adapters.task import Features, take
+from lira_pl.adapters.task import Features, concatenated, take
 
 NO_CLASS = -1
 
@@ -27,7 +27,7 @@ class Examples(NamedTuple):
         return Examples(take(self.features, rows), *(column[rows] for column in self[1:]))
 
     def joined(self, others: "Examples") -> "Examples":
-        features = {k: torch.cat([v, others.features[k]]) for k, v in self.features.items()}
+        features = concatenated(self.features, others.features)
         apart = others._replace(groups=others.groups + self.groups.max() + 1)
         return Examples(features, *map(torch.cat, zip(self[1:], apart[1:], strict=True)))
 

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lira_pl.adapters.task import RawInputs
+from lira_pl.adapters.task import RawInputs, concatenated
 from lira_pl.classifier.arrays import are_features, feature_rows, feature_table
 from lira_pl.classifier.independence import grouped_together
 from lira_pl.classifier.labels import (
@@ -222,12 +222,9 @@ class Gatherer:
             return data
         if not any(tables):
             raise LiraError("There are no readable images among the unlabelled ones.")
-        pile_features, *others = parts = [table.features for table in tables]
-        if others:
-            shared = [name for name in parts[0] if all(name in part for part in others)]
-            pile_features = {name: torch.cat([part[name] for part in parts]) for name in shared}
+        features = concatenated(*(table.features for table in tables))
         groups = np.concatenate([one.groups * len(tables) + at for at, one in enumerate(tables)])
-        return replace(data, unlabelled=pile_features, unlabelled_groups=torch.from_numpy(groups))
+        return replace(data, unlabelled=features, unlabelled_groups=torch.from_numpy(groups))
 
 
 def _given_text(text_features: Any, names: list[str], as_given: ClassNames) -> Tensor:

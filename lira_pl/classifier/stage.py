@@ -9,9 +9,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from lira_pl.adapters.algebra import centred, unit
+from lira_pl.adapters.algebra import centred, equalising_scale, unit
 from lira_pl.adapters.base import Fitted, learned
-from lira_pl.adapters.task import Features
+from lira_pl.adapters.task import Features, side_by_side
 from lira_pl.matrices import dots
 
 # These were chosen on the design domains of docs/calibration.md, where nearby values do as well.
@@ -99,7 +99,7 @@ class FirstStage(Fitted):
         return draft._replace(trust=draft.trust * is_another)
 
     def points(self, images: Features) -> Tensor:
-        return (self._joined(images) - self.centre) * self.scale
+        return (side_by_side(images, self.sets) - self.centre) * self.scale
 
     def trust(self, leads: Tensor, strangeness: Tensor) -> Tensor:
         sure = 1 + (leads - self.margin) / _LEAD_SPAN
@@ -117,15 +117,10 @@ class FirstStage(Fitted):
         products = cosines * lengths[:, None] * self.lengths
         return (lengths[:, None].square() + self.lengths.square() - 2 * products).clamp(min=_TINY)
 
-    def _joined(self, images: Features) -> Tensor:
-        return torch.cat([unit(images[name]) for name in self.sets], 1)
-
     def _fit_space(self, images: Features) -> None:
-        """Every set gets the same total variance, whatever its width."""
-        variance, self.centre = torch.var_mean(self._joined(images), 0)
-        by_set = variance.split([images[name].shape[1] for name in self.sets])
-        totals = torch.cat([len(v) * v.lerp(v.mean(), _SHRINKAGE) for v in by_set])
-        self.scale = (len(by_set) * (totals + 1e-8)).rsqrt()
+        variance, self.centre = torch.var_mean(side_by_side(images, self.sets), 0)
+        widths = [images[name].shape[1] for name in self.sets]
+        self.scale = equalising_scale(variance, widths, _SHRINKAGE)
 
     def _fit_reach(self, squares: Tensor, is_known: Tensor) -> None:
         """An anchor reaches further where the pile is sparse. An unknown one vouches for none."""

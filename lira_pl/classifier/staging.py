@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from lira_pl.adapters.task import Features, Task, in_batches, take
+from lira_pl.adapters.task import Features, Task, concatenated, in_batches, take
 from lira_pl.classifier.decisions.acceptance import Acceptance
 from lira_pl.classifier.decisions.decide import decide
 from lira_pl.classifier.model import Model
@@ -44,7 +44,7 @@ class PileLesson:
         generator = torch.Generator().manual_seed(0)
         own = torch.randperm(len(task.labels), generator=generator)[:_MOST_FROM_SUPPORT]
         rows = torch.randperm(len(pile["original"]), generator=generator)[: _MOST_TAUGHT - len(own)]
-        images = {name: torch.cat([support[name][own], pile[name][rows]]) for name in pile}
+        images = concatenated(take(support, own), take(pile, rows))
         first = own if task.groups is None else task.groups.cpu()[own]
         groups = torch.cat([first, -1 - (rows if pile_groups is None else pile_groups[rows])])
         return cls(images, torch.arange(len(groups)), groups)

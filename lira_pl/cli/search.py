@@ -6,8 +6,8 @@ from itertools import filterfalse
 from pathlib import Path
 
 import numpy as np
-import torch
 
+from lira_pl.adapters.task import concatenated, with_views
 from lira_pl.classifier import DEFAULT_BACKBONE, contact_sheet
 from lira_pl.classifier.inputs import bank_queries
 from lira_pl.classifier.outputs import check_hits_path, write_hits
@@ -99,13 +99,11 @@ def _read(
 def _joined(parts: Sequence[Items]) -> Items:
     """Only the first may have columns."""
     paths = [path for part in parts for path in part.paths]
-    shared = (name for name in parts[0].features if all(name in one.features for one in parts))
+    features = concatenated(*(part.features for part in parts))
     blanks = [""] * (len(paths) - len(parts[0]))
     return Items(
         paths,
         np.concatenate([part.labels for part in parts]),
         columns={name: [*cells, *blanks] for name, cells in parts[0].columns.items()},
-        view_features={
-            name: torch.cat([part.view_features[name][:, :1] for part in parts]) for name in shared
-        },
+        view_features={name: with_views(rows) for name, rows in features.items()},
     )

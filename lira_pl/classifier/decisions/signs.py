@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from lira_pl.adapters.algebra import unit
+from lira_pl.adapters.algebra import equalising_scale, unit
 from lira_pl.adapters.base import Fitted, learned
-from lira_pl.adapters.task import Features, Task
+from lira_pl.adapters.task import Features, Task, side_by_side
 from lira_pl.matrices import dots
 
 _VARIANCE_PRIOR = 4  # In images: the weight of a set's mean variance in each dimension's own,
@@ -54,7 +54,7 @@ class Signs(Fitted):
         self._fit_names(task)
 
     def points(self, images: Features) -> Tensor:
-        return self._joined(images).sub_(self.centre).mul_(self.scale)
+        return side_by_side(images, self.sets).sub_(self.centre).mul_(self.scale)
 
     def matches(self, images: Features) -> Tensor:
         """Q × C: how much better each name fits than it fits its own images, in deviations."""
@@ -72,22 +72,18 @@ class Signs(Fitted):
         others = direction.add_(matches, alpha=-_NAME_WEIGHT * self.name_trust).sub_(self.looseness)
         return distance, others
 
-    def _joined(self, images: Features) -> Tensor:
-        return torch.cat([unit(images[name]) for name in self.sets], 1)
-
     def _fit_space(self, task: Task) -> None:
         """Every class counts alike, and so does every feature set."""
-        rows = self._joined(task.as_queries)
+        rows = side_by_side(task.as_queries, self.sets)
         present, means = task.counts > 0, task.class_means(rows)
         within = task.class_means((rows - means[task.labels]).square_())[present].mean(0)
         # This sum's expectation does not depend on the counts, so a fold has the same scale.
         between, self.centre = torch.var_mean(means[present], 0, correction=int(present.sum() > 1))
         variance = between + within
         effective_images = float(present.sum() ** 2 / (1 / task.counts[present]).sum())
-        by_set = variance.split([task.support[name].shape[2] for name in self.sets])
+        widths = [task.support[name].shape[2] for name in self.sets]
         shrinkage = _VARIANCE_PRIOR / (_VARIANCE_PRIOR + effective_images - 1)
-        totals = torch.cat([len(v) * v.lerp(v.mean(), shrinkage) for v in by_set])
-        self.scale = (len(by_set) * (totals + 1e-8)).rsqrt()
+        self.scale = equalising_scale(variance, widths, shrinkage)
 
     def _fit_names(self, task: Task) -> None:
         text = task.logit_scale * unit(task.prototypes)

@@ -9,7 +9,7 @@ from torch import Tensor
 from lira_pl.adapters.algebra import ridge_solve, unit
 from lira_pl.adapters.calibration import PoolTask
 from lira_pl.adapters.lira_plus.coefficients import QUERIES_PER_TASK
-from lira_pl.adapters.task import Features, take
+from lira_pl.adapters.task import Features, concatenated, side_by_side, take
 
 # How often each kind is drawn. A partial pile lacks some classes, and an outdated one lacks some
 # that the queries do have. An impure one also holds images of classes that are not in the task.
@@ -63,8 +63,8 @@ def _candidates(one: PoolTask) -> tuple[Features, Tensor]:
     task, count = one.task, len(one.labels)
     if not task.unlabelled:
         return one.queries, one.labels.cpu()
-    images = {name: torch.cat([x, task.unlabelled[name]]) for name, x in one.queries.items()}
-    joined = torch.cat([unit(x) for x in images.values()], 1)
+    images = concatenated(one.queries, task.unlabelled)
+    joined = side_by_side(images, list(images))
     known, unknown = unit(joined - joined.mean(0)).tensor_split([count])
     weights = ridge_solve(known, F.one_hot(one.labels, task.classes).T.float() @ known, _RIDGE)
     return images, torch.cat([one.labels, (unknown @ weights.T).argmax(1)]).cpu()

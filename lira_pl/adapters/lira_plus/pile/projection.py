@@ -7,7 +7,7 @@ from torch import Tensor
 
 from lira_pl.adapters.algebra import unit
 from lira_pl.adapters.base import Fitted, learned
-from lira_pl.adapters.task import Features
+from lira_pl.adapters.task import Features, side_by_side
 from lira_pl.matrices import dots
 
 _COMPONENTS = 256
@@ -27,7 +27,7 @@ class Projection(Fitted):
     def fit(self, images: Features) -> None:
         """The cost is cubic in the number of images, so give it a sample of a large pile."""
         self.sets = list(images)
-        joined = self._joined(images)
+        joined = side_by_side(images, self.sets)
         self.mean = joined.mean(0)
         widths = [images[name].shape[1] for name in self.sets]
         variances = joined.var(0, correction=0).split(widths)
@@ -46,7 +46,4 @@ class Projection(Fitted):
         self.axes = unit(directions) * gain.to(rows.device)[:, None] * scale
 
     def forward(self, images: Features) -> Tensor:
-        return unit(dots(self._joined(images) - self.mean, self.axes))
-
-    def _joined(self, images: Features) -> Tensor:
-        return torch.cat([unit(images[name]) for name in self.sets], 1)
+        return unit(dots(side_by_side(images, self.sets) - self.mean, self.axes))
