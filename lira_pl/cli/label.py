@@ -11,10 +11,9 @@ from pathlib import Path
 from threading import Thread
 
 from lira_pl.errors import LiraError, listed, printable
-from lira_pl.labelling.intake import progress_bar
 from lira_pl.labelling.labeller import Labeller
 from lira_pl.labelling.opening import OF_THE_MACHINE, REMEMBERED
-from lira_pl.labelling.pile import ENCODING, StageProgress
+from lira_pl.labelling.progress import ENCODING, StageProgress, progress_bar
 from lira_pl.labelling.sheet import take_sheet, words, write_sheet
 from lira_pl.labelling.web.server import Server
 from lira_pl.settings.labelling import Labelling

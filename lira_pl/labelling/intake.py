@@ -11,11 +11,11 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from tqdm import tqdm
 
 from lira_pl.errors import LiraError
 from lira_pl.images.picture import Picture, report_unreadable
-from lira_pl.labelling.pile import ENCODING, Listing, Pile, StageProgress, absolute
+from lira_pl.labelling.pile import Listing, Pile, absolute
+from lira_pl.labelling.progress import ENCODING, StageProgress, progress_bar
 
 FIRST_SAMPLE = 250  # Images. They are encoded before the first question.
 _NEARLY_ALL = 2 / 3  # A sample of this share of the pile would save too little.
@@ -253,26 +253,3 @@ def _sizes(sample_size: int, images: int) -> list[int]:
     early = takewhile(lambda size: size < sample_size, (FIRST_SAMPLE << at for at in doublings))
     sizes: Sequence[int] = [*early, *(sample_size << at for at in doublings)]
     return [*(size for size in sizes if size < _NEARLY_ALL * images), images]
-
-
-@contextmanager
-def progress_bar() -> Iterator[StageProgress]:
-    """A bar for each stage that counts its images, and that lasts a while."""
-    bars: dict[str, tqdm] = {}
-
-    def show(stage: str, done: int, total: int) -> None:
-        if stage not in bars:
-            close()
-            bars[stage] = tqdm(None, stage, total, False, unit=" images", initial=done, delay=2)
-        bars[stage].update(done - bars[stage].n)
-        if done == total:  # Warnings may follow.
-            close()
-
-    def close() -> None:
-        while bars:
-            bars.popitem()[1].close()
-
-    try:
-        yield show
-    finally:
-        close()

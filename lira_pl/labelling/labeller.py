@@ -17,7 +17,8 @@ from lira_pl.labelling.counts import LIKELIEST, Count, count_classes, require_co
 from lira_pl.labelling.journal import changes
 from lira_pl.labelling.journal.record import Answer
 from lira_pl.labelling.opening import Labels, open_work_folder
-from lira_pl.labelling.pile import StageProgress, absolute
+from lira_pl.labelling.pile import absolute
+from lira_pl.labelling.progress import StageProgress
 from lira_pl.labelling.status import Status
 from lira_pl.sources.listing import PathLike
 from lira_pl.sources.objects import image_inputs, is_dataset

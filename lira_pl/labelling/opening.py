@@ -18,7 +18,8 @@ from lira_pl.labelling.intake import Intake
 from lira_pl.labelling.journal import changes
 from lira_pl.labelling.journal.file import JOURNAL, Event, Journal, is_journal
 from lira_pl.labelling.journal.record import Answer, WorkRecord
-from lira_pl.labelling.pile import Listing, Pile, StageProgress, absolute
+from lira_pl.labelling.pile import Listing, Pile, absolute
+from lira_pl.labelling.progress import StageProgress
 from lira_pl.labelling.starting import COPY, StartingModel, is_same_file, model_path
 from lira_pl.labelling.work_folder import WorkFolder, as_seen_from_here, last_sorted_folder
 from lira_pl.settings.common import ReadOptions

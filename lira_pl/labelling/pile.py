@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -18,15 +18,12 @@ from lira_pl.images.picture import Picture, report_unreadable
 from lira_pl.images.related.groupings import numbered
 from lira_pl.images.related.pictures import group_pictures
 from lira_pl.images.rules import PixelRules
+from lira_pl.labelling.progress import ENCODING, StageProgress
 from lira_pl.matrices import dots
 from lira_pl.sources.items import Item, Items
 from lira_pl.sources.listing import Input, PathLike
 from lira_pl.sources.opening import SourceReader
 from lira_pl.sources.search_index import Query, SearchIndex
-
-StageProgress = Callable[[str, int, int], None]  # The stage, its images done, and their total.
-
-ENCODING = "Encoding images"
 
 
 class Listing:

@@ -18,7 +18,8 @@ from lira_pl.labelling.evidence import Evidence
 from lira_pl.labelling.journal.record import Answer, Forecast
 from lira_pl.labelling.learning.estimate import Estimate
 from lira_pl.labelling.learning.learner import FEWEST_CLASSES, SKIPPED, Learner
-from lira_pl.labelling.pile import Pile, StageProgress
+from lira_pl.labelling.pile import Pile
+from lira_pl.labelling.progress import StageProgress
 from lira_pl.labelling.rehearsal import Rehearsal
 from lira_pl.labelling.status import TOO_FEW_CLASSES, Status
 from lira_pl.labelling.teaching import Lesson
