@@ -11,11 +11,12 @@ from lira_pl.adapters.task import Features, concatenated, take
 NO_CLASS = -1
 
 _LEVELS = 255  # A byte for each value, which errs by under 1% of that dimension's deviation.
+_LEAST_RANGE = 1e-12  # Keeps a constant dimension finite.
 _COLUMNS = ("labels", "confidence", "groups", "ages")
 
 
 class Examples(NamedTuple):
-    """The most instructive come first."""
+    """Images with their classes, a row each. In a file, the most instructive come first."""
 
     features: Features
     labels: Tensor  # A class's index, or NO_CLASS.
@@ -35,7 +36,7 @@ class Examples(NamedTuple):
         state = {name: getattr(self, name) for name in _COLUMNS}
         for name, values in self.features.items():
             low, high = values.float().aminmax(dim=0)
-            step = (high - low).clamp(min=1e-12) / _LEVELS
+            step = (high - low).clamp(min=_LEAST_RANGE) / _LEVELS
             state[f"levels.{name}"] = ((values - low) / step).round().to(torch.uint8)
             state[f"scale.{name}"] = torch.stack([low, step])
         return state

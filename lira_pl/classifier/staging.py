@@ -16,9 +16,9 @@ from lira_pl.images.related.groupings import joined
 
 _MOST_TAUGHT = 2048  # Images. The time is cubic in their number.
 _MOST_FROM_SUPPORT = _MOST_TAUGHT // 4
-_FEWEST_GROUPS = 200  # Fewer held-out images cannot show a loss as small as the next.
-_MOST_LOST = 0.004  # The accuracy that the stage may cost on the held-out images,
-_NEXT_LOSS = 0.5  # which count with one more that loses this much (conformal risk control).
+_FEWEST_GROUPS = 200  # Fewer held-out images cannot show a loss as small as `_MOST_LOST`.
+_MOST_LOST = 0.004  # The accuracy that the stage may cost on the held-out images.
+_NEXT_LOSS = 0.5  # Conformal risk control adds one unseen image, which is taken to lose this much.
 _LEAST_LOSS = 0.3  # Of a changed answer. What a few-shot classifier takes for a tie is often none.
 # What counts of an error that the labeller made too. The classifier that it taught avoids some.
 _SHARED_ERROR = 0.5

@@ -17,7 +17,7 @@ from lira_pl.sources.parts import in_order, require_column
 
 MOST_PARTS = 5000
 _NO_VALUE = "(empty)"  # In a table, where an empty part is the whole pile.
-LIKELIEST = 3  # So many of a prediction's classes show where its image may belong.
+LIKELIEST = 3  # The top classes of each prediction that the intervals take into account.
 
 
 class Count(NamedTuple):

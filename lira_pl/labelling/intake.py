@@ -20,7 +20,7 @@ from lira_pl.labelling.progress import ENCODING, StageProgress, progress_bar
 FIRST_SAMPLE = 250  # Images. They are encoded before the first question.
 _NEARLY_ALL = 2 / 3  # A sample of this share of the pile would save too little.
 _IMAGES_AN_ANSWER = 5  # The sample doubles before the questions use up its hard images.
-_EARLY_ANSWERS = 30  # These show the pile's variety, for which the first sample serves as well.
+_EARLY_ANSWERS = 30  # Until there are so many, no question waits for the sample to grow.
 _AT_ONCE = 2048  # Images of the rest. It bounds the memory of their features.
 
 

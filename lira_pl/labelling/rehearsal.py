@@ -17,9 +17,12 @@ from lira_pl.encoders.extractor import ADAPTED, ORIGINAL
 from lira_pl.labelling.learning.opinion import Opinion
 from lira_pl.matrices import dots
 
-_IMAGINED, _FEWEST_IMAGINED, _IMAGINED_IN_ALL = 32, 4, 1000  # The first two are for one class.
-_SAME_IMAGE = 2.5e-4  # Of the examples' variance. Their rounding in the file is a fifth of that.
-_MOST = 0.6  # Of a class. Drift alone can take about half.
+# For a file with no examples, so many are made up: the most and the fewest a class, and in all.
+_MOST_IMAGINED, _FEWEST_IMAGINED, _IMAGINED_IN_ALL = 32, 4, 1000
+# A squared distance, as a share of the examples' variance. The file's rounding is a fifth of it.
+_SAME_IMAGE = 2.5e-4
+# A class has changed once this share of its images is taken for another. Drift can take half.
+_CHANGED = 0.6
 
 
 def opinion_of(model: Model, features: Features) -> Opinion:
@@ -57,17 +60,18 @@ class Rehearsal:
         return self._mended(old, pile, fit) if len(old.labels) else None
 
     def _mended(self, old: Examples, pile: Examples, fit: Callable[[Examples], Model]) -> Examples:
-        """An example moves to a class that is new, or under whose name the classifier had another.
+        """Relabel the old examples that a classifier of the pile puts in a new or a changed class.
 
-        Images that have merely drifted are no such case, so each month must take most of the
-        other's class for a familiar one of another name. An absent class keeps its examples.
+        A class has changed if the earlier classifier takes most of its images for another, and
+        today's takes most of another's examples for it. Drift alone does not do both. A class that
+        the pile lacks keeps its examples.
         """
         classes, labels = int(pile.labels.max()) + 1, pile.labels
         knows, present = self.opinion.knows(classes), labels[labels != NO_CLASS].unique()
         is_wrong = self.opinion.successors[self.opinion.logits.argmax(1)] != labels
         is_wrong &= _judged(self.model, pile.features)[1]
         taking = [
-            c for c in present if not knows[c] or is_wrong[labels == c].float().mean() > _MOST
+            c for c in present if not knows[c] or is_wrong[labels == c].float().mean() > _CHANGED
         ]
         if not taking:
             return old
@@ -76,7 +80,7 @@ class Rehearsal:
         moves &= torch.isin(old.labels, present) | (old.labels == NO_CLASS)
         for label, guess in torch.stack([old.labels, guesses], 1)[moves].unique(dim=0):
             is_claimed = moves & (old.labels == label) & (guesses == guess)
-            if knows[guess] and is_claimed.sum() <= _MOST * (old.labels == label).sum():
+            if knows[guess] and is_claimed.sum() <= _CHANGED * (old.labels == label).sum():
                 moves &= ~is_claimed
         return old._replace(labels=guesses.where(moves, old.labels))
 
@@ -86,7 +90,7 @@ class Rehearsal:
         This is feature translation (FeTrIL; Petit et al., 2023).
         """
         seen, means = _class_centres(self.model)
-        each = min(max(_IMAGINED_IN_ALL // len(seen), _FEWEST_IMAGINED), _IMAGINED)
+        each = min(max(_IMAGINED_IN_ALL // len(seen), _FEWEST_IMAGINED), _MOST_IMAGINED)
         known = (pile.labels != NO_CLASS).nonzero()[:, 0]
         drawn = torch.randperm(len(known), generator=torch.Generator().manual_seed(0))
         rows = known[drawn[: each * len(seen)]]

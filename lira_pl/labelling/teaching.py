@@ -23,7 +23,7 @@ from lira_pl.settings.classifier import DEFAULT_METHOD
 from lira_pl.sources.items import Items
 
 _MOST_SUPPORT = 2000  # Images. More would add time and little else.
-_MOST_KEPT, _KEPT_OF_A_CLASS = 1000, 4  # The examples in the file. The larger bound holds.
+_MOST_KEPT, _KEPT_OF_A_CLASS = 1000, 4  # The file keeps max(1000, 4·C) examples.
 _KNOWN, _UNKNOWN = -0.1, 0.5  # The highest novelty of an image in a class, and the lowest in none.
 _AHEAD = 1.02  # The factor by which an image's class leads any other, at the least.
 _LEAST_PROBABILITY = 1e-9  # Keeps a logarithm finite.

@@ -1,5 +1,6 @@
 """CoOp (Zhou et al., 2022): the words before each class's name are learned vectors."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -15,6 +16,7 @@ from lira_pl.adapters.through_towers import TowerAdapter
 from lira_pl.adapters.training import warm_cosine_scheduler
 
 _STARTING_DEVIATION, _MOMENTUM = 0.02, 0.9
+_EPOCHS_UP_TO_SHOTS = {1: 50, 4: 100, math.inf: 200}  # The paper's schedule.
 
 
 @dataclass(eq=False)
@@ -31,7 +33,8 @@ class Coop(TowerAdapter):
     context: Tensor = learned()
 
     def epochs_for(self, task: Task) -> int:
-        return self.epochs or (50 if task.shots <= 1 else 100 if task.shots <= 4 else 200)
+        schedule = (epochs for shots, epochs in _EPOCHS_UP_TO_SHOTS.items() if task.shots <= shots)
+        return self.epochs or next(schedule)
 
     def prepare(self, task: Task) -> None:
         _, width = self.towers.text_shape

@@ -28,7 +28,7 @@ from lira_pl.adapters.lira_plus.reach import Reach
 from lira_pl.adapters.task import Features, FeatureSet, Task, further_sets, take
 
 # The decay was chosen by leaving datasets out. No task of a pool is shifted, so the reach is
-# fixed, at two deviations.
+# fixed, at two deviations: log 2 is 0.693.
 FIT = CoefficientFit(
     "coefficients",
     promise_weight=5.0,

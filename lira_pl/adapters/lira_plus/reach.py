@@ -9,9 +9,8 @@ from lira_pl.adapters.base import Fitted, learned
 from lira_pl.adapters.lira_plus.census import Census
 
 _USUAL_DEVIATION, _DEVIATION_PRIOR = 0.2, 4  # Of the distances, and its weight in images.
-_FADING = (
-    4.0  # With perfect names, the shots' weight falls with this power of the squared distance.
-)
+# With perfect names, the shots' weight falls with this power of the squared distance.
+_FADING = 4.0
 
 
 @dataclass(eq=False)

@@ -54,7 +54,7 @@ class Reply(NamedTuple):
 class Step(NamedTuple):
     """A change that can be undone, or redone, with what that puts back."""
 
-    revision: int  # That the change made. It keeps this number when it is undone and redone.
+    revision: int  # The one that the change made. It keeps this when it is undone and redone.
     what: str  # In words.
     replies: dict[str, Reply | None]
     classes: tuple[dict[int, str], dict[int, int], dict[str, int]] | None  # If it changes them.

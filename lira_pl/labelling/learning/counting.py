@@ -175,7 +175,10 @@ def _surprise(seen: Assessment, answered: Tensor, outcomes: Tensor, kinds: int) 
 
 
 def _pull(taught: Tensor, outcomes: Tensor) -> Tensor:
-    """The least doubt of its guesses. A class that is mostly labelled draws in others."""
+    """For each outcome, a floor under the chance that a guess of it is wrong.
+
+    The model leans towards a class whose images are labelled more often than the others' are.
+    """
     labels, sizes = outcomes.bincount(taught.float()), outcomes.bincount()
     of_the_others = (labels.sum() - labels) / (sizes.sum() - sizes).clamp(min=1)
     return (labels / sizes.clamp(min=1) - of_the_others).relu() ** _PULL_POWER

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from lira_pl.labelling.learning.scoring import kernel
 
-_DECAY = 3.0  # A label covers less ground than it informs, so this kernel is the narrower.
+_DECAY = 3.0  # The kernel of the cover is exp(decay · (cosine − 1)), narrower than the model's.
 _POOL = 1500  # Images whose cover is counted. A larger pile is sampled.
 _CANDIDATES = 100  # The most doubtful of those, from which the picks are made.
 

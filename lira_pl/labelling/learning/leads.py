@@ -27,7 +27,7 @@ _SHARED_ERRORS = {"earlier": -0.5}
 
 SHARPNESS = 10.0  # Turns scores into odds among the outcomes.
 
-_EARLY_LABELS, _NEW_CLASS_LABELS = 20, 5  # The labels by which these two signs have halved.
+_EARLY_LABELS, _NEW_CLASS_LABELS = 20, 5  # The k of two signs k / (k + labels).
 _MOST_FAMILIAR = 0.75  # The design piles go no further, so nor does the sign.
 
 
@@ -42,7 +42,7 @@ def signs(
     class_labels = labels.bincount(minlength=outcomes)
     return {
         "constant": constant,
-        # A margin of 1 is a label's own. Nearing it says less and less.
+        # 2m − m², which levels off at m = 1: the margin of a one-hot label.
         "margin": 1 - (1 - margin(scores.final, guesses).clamp(max=1)) ** 2,
         "score": _at(scores.final, guesses),
         "neighbours": _at(geometry.around(votes), guesses),

@@ -33,5 +33,5 @@ def doubt_of_unmet(points: Tensor, rows: Tensor, labels: Tensor) -> Tensor:
 
 
 def even_doubt(images: int, seed: int) -> Tensor:
-    """With this, herding picks the images that cover the most of the pile: its variety."""
+    """The same doubt for all, so that herding picks the images which cover the most of the pile."""
     return 1 + _TIE_BREAK * torch.rand(images, generator=torch.Generator().manual_seed(seed))

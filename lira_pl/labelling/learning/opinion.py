@@ -9,7 +9,7 @@ from torch import Tensor
 class Opinion(NamedTuple):
     logits: Tensor  # images × the earlier classes
     is_unknown: Tensor  # Marks the images that are like those it was taught as "none of these".
-    successors: Tensor  # The outcome that each of those has become, or -1 if it was deleted.
+    successors: Tensor  # The outcome that each earlier class has become, or -1 if it was deleted.
 
     def as_outcomes(self, chances: Tensor, outcomes: int) -> Tensor:
         """From the earlier classes' probabilities. Classes that were merged add up."""

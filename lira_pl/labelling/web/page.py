@@ -29,7 +29,7 @@ _BROWSED_AT_ONCE, _HITS_AT_ONCE = 60, 30
 
 class Tab(BaseModel):
     id: StrictStr
-    revision: int  # That it showed when the person acted.
+    revision: int  # The one that it showed when the person acted.
     shown: list[int] = []  # Its images.
     browsing: bool = False  # Whether the person chose them, so that they are no fair test.
     agreed: str | None = None  # The question to which the person has just said yes.
