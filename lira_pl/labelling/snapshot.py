@@ -17,7 +17,7 @@ from lira_pl.labelling.audit import Certificate
 from lira_pl.labelling.evidence import Evidence
 from lira_pl.labelling.journal.record import Answer, Forecast
 from lira_pl.labelling.learning.estimate import Estimate
-from lira_pl.labelling.learning.learner import FEWEST_CLASSES, SKIPPED, Learner
+from lira_pl.labelling.learning.learner import SKIPPED, Learner
 from lira_pl.labelling.pile import Pile
 from lira_pl.labelling.progress import StageProgress
 from lira_pl.labelling.rehearsal import Rehearsal
@@ -58,7 +58,7 @@ class Snapshot:
         self.confidence = self.assessment.probabilities.gather(1, self.guesses[:, None])[:, 0]
         self.outcomes = self.labels.where(self.labelled, self.guesses)
         self.unknown = self.outcomes == len(evidence.classes)
-        self.has_guesses = len(evidence.classes) >= FEWEST_CLASSES
+        self.has_guesses = self.assessment.has_guesses
         suspects = [] if audit or not self.has_guesses else self.assessment.suspects.tolist()
         self.doubted = [row for row in suspects if row not in evidence.confirmed]
 

@@ -23,7 +23,7 @@ from lira_pl.labelling.learning.suspects import Agreements, Suspects
 from lira_pl.matrices import dots
 
 UNLABELLED, SKIPPED = -1, -2
-FEWEST_CLASSES = 2  # With fewer, there is nothing to guess.
+_FEWEST_CLASSES = 2  # With fewer, there is nothing to guess.
 
 # One suggestion in so many is random, which tests the confident guesses too. Once the target seems
 # to be met, that test is most of what is missing.
@@ -40,6 +40,7 @@ _THRESHOLDS = (0.55, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.97, 0.98)
 
 @dataclass(frozen=True)
 class Assessment:
+    has_guesses: bool  # With too few classes, the suggestions only show the pile's variety.
     labels: Tensor  # Each image's outcome, or UNLABELLED, or SKIPPED.
     guesses: Tensor  # The model's outcome, which for a labelled image is made without its label.
     signs: dict[str, Tensor]
@@ -165,7 +166,7 @@ class Learner:
             scores.final[:, other] = scores.final.amin(1) - 1
         expected = scores.final.argmax(1)
         signs = leads.signs(scores, expected, rows, taught, self.geometry)
-        has_guesses = other >= FEWEST_CLASSES
+        has_guesses = other >= _FEWEST_CLASSES
         expected_leads = leads.weigh(signs) if has_guesses else torch.zeros(len(labels))
 
         # Where a skip is expected, the guess is the best class, and is at best even odds.
@@ -215,6 +216,7 @@ class Learner:
         untested = min(max(missing, len(unvisited)), len(self.copies[askable].unique()))
         answered = int((answers[: self.size] >= 0).sum()) - suspects.unnoticed
         return Assessment(
+            has_guesses=has_guesses,
             labels=labels,
             guesses=guesses,
             signs=signs,
@@ -243,8 +245,7 @@ class Learner:
         answered, taught = assessment.labels != UNLABELLED, assessment.taught
         askable = assessment.askable.clone()
         outliers = (2 * self.geometry.strangeness - 1).relu() * _EXPLORING / (_EXPLORING + taught)
-        has_guesses = assessment.probabilities.shape[1] > FEWEST_CLASSES
-        doubt = (assessment.doubt + has_guesses * outliers) * askable  # At first, only variety.
+        doubt = (assessment.doubt + assessment.has_guesses * outliers) * askable
         generator = torch.Generator().manual_seed(hash((self.seed, taught)))
         herd = Herd(self.geometry.points, doubt, answered.nonzero()[:, 0], generator)
         is_near_the_end = 1 - assessment.estimate.accuracy <= _NEAR_THE_END * (1 - target)
