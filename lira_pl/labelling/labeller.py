@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from functools import cached_property
+from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -89,10 +90,11 @@ class Labeller:
 
         A path whose answer looks wrong comes once more. Give the same answer to stand by it.
         """
-        if not isinstance(count, int) or count < 1:
+        if not isinstance(count, Integral) or count < 1:
             raise LiraError(f"The number of suggestions is {count!r}. Ask for one or more.")
         snapshot = self.work.snapshot()
-        return [self._path(snapshot.pile.pictures[row]) for row in self.work.offer(snapshot, count)]
+        rows = self.work.offer(snapshot, int(count))
+        return [self._path(snapshot.pile.pictures[row]) for row in rows]
 
     def search(self, query: Query, count: int = 30) -> list[Any]:
         """The paths that best fit some words, or are most like a path's image or a PIL image.

@@ -4,6 +4,7 @@ import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from lira_pl import FewShotClassifier, Labeller, LiraError
@@ -138,6 +139,10 @@ def test_a_mistake_changes_nothing(start, mistake, message):
     with pytest.raises(LiraError, match=message):
         mistake(labeller)
     assert JOURNAL.read_bytes() == before
+
+
+def test_a_count_may_be_a_numpy_integer(start):
+    assert len(start().suggest(np.int64(3))) == 3
 
 
 @pytest.mark.parametrize(
