@@ -98,15 +98,12 @@ class Intake:
             raise self.failure
 
     def include(self, images: Collection[str] = (), pictures: Iterable[Picture] = ()) -> None:
-        """Study these images of the pile too, given by their digests or as its pictures."""
+        """Study these pictures of the pile too, and every copy of the images with these digests."""
         if not self.pile.rest:
             return
-        places = {self.listing.place(one.name) for one in pictures} - self.pile.rows.keys()
-        rows = {self.listing.rows[place] for place in places & self.listing.rows.keys()}
-        if (
-            not (rows := rows | self._rows_of(set(images) - self.pile.firsts.keys()))
-            <= self._further
-        ):
+        places = {self.listing.place(one.name) for one in pictures} & self.listing.rows.keys()
+        rows = {self.listing.rows[place] for place in places} | self._rows_of(images)
+        if rows.difference(self._further, self._order[: self._size].tolist()):
             with self.turn() as progress:
                 self._further |= rows
                 self._study(self._size, progress)

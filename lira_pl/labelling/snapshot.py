@@ -95,7 +95,6 @@ class Snapshot:
                 )
         elif seen.is_accurate(target):
             searched_for = seen.search.classes
-        skipped = int(self.skipped[:size].sum())
         accuracy, low, high = self.estimate or (None, None, None)
         return Status(
             images=self.pile.images,
@@ -109,8 +108,8 @@ class Snapshot:
             done=done,
             certificate=certificate,
             untested=seen.trials_needed,
-            skipped=skipped,
-            like_skipped=int(seen.set_aside.sum()) - skipped,
+            skipped=int(self.skipped[: self.pile.listed].sum()),
+            like_skipped=int((seen.set_aside & ~self.skipped).sum()),
             blocked_by_skips=not audit and seen.is_blocked(target),
             searching=[self.evidence.classes[label] for label in searched_for],
             doubted=len(self.doubted),

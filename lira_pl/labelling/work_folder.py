@@ -109,6 +109,9 @@ class WorkFolder:
         self.snapshot(wait=False).require_guesses()
         with self.intake.turn() as progress:
             self.intake.read_the_rest()
+            with self._answering:
+                answered = set(self.record.replies)
+            self.intake.include(images=answered)  # Their copies are known only now.
             return (snapshot := self.snapshot()), snapshot.results(top_k, progress)
 
     def offer(self, snapshot: Snapshot, count: int) -> list[int]:

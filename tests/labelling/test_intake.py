@@ -190,9 +190,26 @@ def test_copies_share_an_answer_and_unreadable_files_are_named_once(start, encod
         labeller.label({"pile/000-blue.png": "blue"})
         decisions = Counter(row.decision for row in labeller.results())
         status = labeller.status()
-    assert (decisions["labelled"], decisions["unreadable"]) == (21, 20)
+    assert (status.labels, decisions["labelled"], decisions["unreadable"]) == (21, 21, 20)
     assert (status.images, status.unreadable) == (IMAGES + 20, 20)
     assert caplog.text.count("broken") == 20
+
+
+def test_a_labelled_copy_from_outside_counts_for_its_image_beyond_the_sample(start, encoders):
+    Path("checked").mkdir()
+    copies = [Path(shutil.copy(path, "checked")) for path in sorted(Path("pile").iterdir())[::21]]
+    with start(labels={path: truth(path) for path in copies}) as labeller:
+        assert labeller.finish().status.labels == len(copies)
+    assert all(row["path"].startswith("../pile/") for row in rows("work/labels.csv"))
+
+
+def test_a_skipped_image_beyond_the_sample_is_counted_and_not_accepted(start, encoders):
+    with start() as labeller:
+        answer(labeller)
+        skipped = labeller.work.pile.rest.paths[0]
+        labeller.label({skipped: Labeller.SKIP}, unprompted=True)
+        assert [row.decision for row in labeller.results() if row.path == skipped] == ["unsure"]
+        assert labeller.status().skipped == 1
 
 
 def test_beyond_the_sample_too_nothing_is_unknown_until_a_person_says_so(start, encoders):

@@ -177,7 +177,7 @@ class Learner:
         log_odds = expected_leads.where(~like_skipped, -expected_leads.abs())
         calibration = Calibration(trials, int((labels != UNLABELLED).sum()))
         askable = self.in_pile & (answers == UNLABELLED)
-        set_aside = (self.in_pile & (answers == SKIPPED)) | (askable & like_skipped)
+        set_aside = (answers == SKIPPED) | (askable & like_skipped)
         confidence = calibration.confidence(log_odds).masked_fill(set_aside, 0)
         probabilities = _probabilities(scores.final, guesses, confidence)
         known, agreed = rows[labels[rows] != SKIPPED], agreements or Agreements.of([])
@@ -185,7 +185,8 @@ class Learner:
         suspects = suspects.with_found(probabilities, labels, found) if found else suspects
         late = predating or {}
         suspects = suspects.with_outdated(self.geometry.points, labels, late)
-        others, clumps = self.size - int(set_aside.sum()), self._erring_together(guesses, answers)
+        others = int((self.in_pile & ~set_aside).sum())
+        clumps = self._erring_together(guesses, answers)
         # Every image of a sample stands for some beyond it, a labelled one by its held-out guess.
         unseen_each = self.beyond / self.size
         weights = (askable + unseen_each * self.in_pile) * ~set_aside
