@@ -134,6 +134,18 @@ def test_a_change_to_the_whole_pile_needs_a_tab_that_has_seen_the_last_one(serve
     assert len(api(link, "reverse", undo | tab(agreed=question))["classes"]) == 3
 
 
+def test_a_new_tab_does_not_reach_past_another_to_an_earlier_runs_answers(start):
+    labeller = start()
+    labeller.label({"pile/00.png": "blue"})
+    with Server() as server:
+        server.serve(labeller)
+        link, undo = server.link, {"kind": "undo"}
+        latest = answer(link, api(link, "round", tab())["found"][:2])["revision"]
+        assert "2 answers" in api(link, "reverse", undo | tab(latest, "two"))["question"]
+        assert api(link, "reverse", undo | tab(latest))["notice"] == "Took back 2 answers."
+        assert "00.png" in api(link, "reverse", undo | tab(latest, "two"))["notice"]
+
+
 def test_the_command_keeps_every_acknowledged_answer_when_it_is_killed(start, vit):
     command = [
         *LIRA,

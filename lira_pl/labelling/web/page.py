@@ -134,20 +134,15 @@ class Page:
         return reply
 
     async def reverse(self, tab: Tab, kind: Literal["undo", "redo"]) -> Json:
-        """The tab's own last step, or one from before the command began."""
+        """The tab's own last step, or else the last one. It asks before it touches another's."""
         if not (steps := self.record.steps if kind == "undo" else self.record.undone):
             raise LiraError(f"There is nothing to {kind}.")
-        own = [
-            place
-            for place, step in enumerate(steps)
-            if self._authors.get(step.revision, tab.id) == tab.id
-            and self._has_seen(tab, step.revision)
-            and not self._is_pythons(step.revision)
-        ]
+        own = [at for at, step in enumerate(steps) if self._authors.get(step.revision) == tab.id]
         if not own or not changes.can_reverse(steps, place := own[-1]):
-            place = -1
-            who = self._who_made(steps[place].revision)
-            _ask(tab, f"{who} made the last change: {steps[place].what}. {kind.title()} it?")
+            place, last = -1, steps[-1]
+            if last.revision > self._opened or last.revision in self._authors:
+                who = self._who_made(last.revision)
+                _ask(tab, f"{who} made the last change: {last.what}. {kind.title()} it?")
         step = steps[place]
         with self._by(tab):
             pictures = self.work.reverse(kind, place)
