@@ -45,7 +45,8 @@ class BatchCheck:
         return "\n".join(
             [
                 "The promise does not hold for this batch, which is unlike the images that it was "
-                "made for. Its accepted images may be less accurate than the target.",
+                "made for. Its accepted images may be less accurate than the target. In this "
+                "comparison, very similar images count once.",
                 *(f"- {reason}" for reason in self.reasons),
                 f"To sort it at a known accuracy, {advice}",
             ]

@@ -137,6 +137,7 @@ def test_predict_withdraws_a_certificate_in_the_terminal_and_on_the_sheet(lira, 
     for text in predict([90, 3, 3, 4]):
         assert "does not hold" in text
         assert "kind_0_0 (against" in text
+        assert "very similar images count once" in text  # So its shares are not the tallies'.
         assert "lira label IMAGES --model model.safetensors --out labelling" in text
         assert "Certified" not in text
         assert "95% of the accepted" not in text
