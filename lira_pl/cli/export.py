@@ -32,9 +32,7 @@ def run(settings: Export) -> None:
     )
     megabytes = settings.out.stat().st_size / 1e6
     print(f"Wrote {printable(settings.out)} ({megabytes:,.1f} MB). {_input_of(exported.resize)}")
-    print(exported.agreement)
-    if settings.first_stage:
-        print(exported.promise)
+    print(f"{exported.agreement}\n{exported.promise}")
     print("Next: run it with the short script in the manual's page docs/export.md.")
 
 

@@ -18,3 +18,8 @@ def test_the_export_repeats_the_pile(start, truth, files, exports_alike):  # noq
     run(labeller, dict.fromkeys(files, Labeller.NONE_OF_THESE) | truth)
     labeller.finish()
     assert "estimate" in exports_alike("--check-on", "pile")["promise"]
+
+
+def test_the_command_says_that_an_untested_classifier_accepts_nothing(start, lira):
+    start().finish()
+    assert "No image is accepted" in lira("export work/model.safetensors --out model.onnx")
