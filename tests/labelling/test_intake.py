@@ -200,7 +200,7 @@ def test_a_labelled_copy_from_outside_counts_for_its_image_beyond_the_sample(sta
     copies = [Path(shutil.copy(path, "checked")) for path in sorted(Path("pile").iterdir())[::21]]
     with start(labels={path: truth(path) for path in copies}) as labeller:
         assert labeller.finish().status.labels == len(copies)
-    assert all(row["path"].startswith("../pile/") for row in rows("work/labels.csv"))
+    assert Path("work/labels.csv").read_text("utf-8").count("../pile/") == len(copies)
 
 
 def test_a_skipped_image_beyond_the_sample_is_counted_and_not_accepted(start, encoders):
