@@ -162,6 +162,7 @@ def fit_classifier(
         Texture.of(support.features["original"] if novelty else data.text),
         class_counts=task.counts.tolist(),
         templates=data.templates,
+        own_sentences=data.own_sentences,
     )
     if data.cheapest and task.unlabelled:  # First, so that the validation tests the stage too.
         model = with_stage(model, data.cheapest, PileLesson.of(task, data.unlabelled_groups))

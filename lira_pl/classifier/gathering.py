@@ -23,7 +23,7 @@ from lira_pl.classifier.labels import (
 )
 from lira_pl.classifier.training_data import TrainingData
 from lira_pl.encoders.names import canonical_name
-from lira_pl.encoders.prompts import DEFAULT_TEMPLATES
+from lira_pl.encoders.prompts import DEFAULT_TEMPLATES, class_prompts
 from lira_pl.errors import LiraError, listed
 from lira_pl.images.picture import report_unreadable
 from lira_pl.images.survey import settled_rules
@@ -72,6 +72,7 @@ class Gatherer:
         return self._completed(
             replace(gathered, support=support, validation=own, templates=source.templates),
             source.class_names,
+            [] if isinstance(source, Bank) else source.sentences,
         )
 
     def from_arrays(
@@ -94,10 +95,13 @@ class Gatherer:
         classes, names = list(named), list(named.values())
         support = None if labels is None else self._listed(X, labels, classes, groups)
         origin = self._origin(support, has_text=text_features is not None)
+        sentences = []
         if text_features is not None:
             text = _given_text(text_features, names, class_names)
+        elif support and not origin.weights:
+            text = _neutral_text(names, support)
         else:
-            text = self._text(names, support, origin)
+            text = reader.extractor.text(sentences := self._sentences(names, bool(support)))
         if support:
             support = self._encoded(support, origin, reader.evaluation_protocol.support_views)
             if lost := set(class_places(labels or [], classes)) - set(support.labels.tolist()):
@@ -106,9 +110,13 @@ class Gatherer:
                     "Add one, or remove the class."
                 )
         scale = reader.extractor.logit_scale if origin.weights else logit_scale
-        return self._completed(TrainingData(classes, text, scale, origin, support), names)
+        return self._completed(
+            TrainingData(classes, text, scale, origin, support), names, sentences
+        )
 
-    def _completed(self, data: TrainingData, names: Sequence[str]) -> TrainingData:
+    def _completed(
+        self, data: TrainingData, names: Sequence[str], sentences: Sequence[list[str]]
+    ) -> TrainingData:
         """With the validation and unlabelled images, and with the related ones found."""
         validation = data.validation if self.validation is None else self._validation(data, names)
         sets = [one for one in (data.support, validation) if one]
@@ -120,6 +128,11 @@ class Gatherer:
         sets = grouped_together(sets, self.reader.cache) if sets else []
         towers, templates = self.reader.towers(data.origin), data.templates or self.reader.template
         template = (templates or DEFAULT_TEMPLATES)[0]
+        own_sentences = {
+            label: row
+            for label, row in zip(map(str, data.classes), sentences, strict=False)
+            if [row] != class_prompts([label], templates or DEFAULT_TEMPLATES)
+        }
         # A learned prompt can tell classes apart only if their names differ.
         distinct = [str(c) if n == NO_NAME else n for c, n in zip(data.classes, names, strict=True)]
         return replace(
@@ -128,6 +141,7 @@ class Gatherer:
             validation=sets[-1] if validation else None,
             encoder_adapter=self.reader.loaded_adapter,
             templates=templates,
+            own_sentences=own_sentences,
             raw=RawInputs(towers, distinct, template) if towers else None,
             raw_prototypes=self.reader.evaluation_protocol.raw_prototypes,
         )
@@ -159,22 +173,14 @@ class Gatherer:
             return reader.origin(rules)
         return FeatureOrigin(reader.backbone and canonical_name(reader.backbone), pixels=rules)
 
-    def _text(self, names: list[str], support: Items | None, origin: FeatureOrigin) -> Tensor:
-        if support and not origin.weights:
-            if set(names) != {NO_NAME}:
-                log.warning(
-                    "The class names are not used, since nothing says which backbone made these "
-                    "features. To use them, set `backbone` or give `text_features`."
-                )
-            # Equal for every class, so that the text favours none.
-            return support.view_features["original"].mean((0, 1)).repeat(len(names), 1, 1)
+    def _sentences(self, names: list[str], has_images: bool) -> list[list[str]]:
         extractor = self.reader.extractor
-        if not support and (unreadable := extractor.unreadable_names(names)):
+        if not has_images and (unreadable := extractor.unreadable_names(names)):
             raise LiraError(
                 f"{extractor.name} cannot read {listed(unreadable)}, and there are no images "
                 "to rely on. Use the backbone siglip2, or English names."
             )
-        return extractor.text(self.reader.class_sentences(names, has_images=bool(support)))
+        return self.reader.class_sentences(names, has_images=has_images)
 
     def _encoded(self, items: Items, origin: FeatureOrigin, views: Sequence[View]) -> Items:
         if not items.pictures:
@@ -225,6 +231,16 @@ class Gatherer:
         features = concatenated(*(table.features for table in tables))
         groups = np.concatenate([one.groups * len(tables) + at for at, one in enumerate(tables)])
         return replace(data, unlabelled=features, unlabelled_groups=torch.from_numpy(groups))
+
+
+def _neutral_text(names: list[str], support: Items) -> Tensor:
+    """Equal for every class, so that the text favours none."""
+    if set(names) != {NO_NAME}:
+        log.warning(
+            "The class names are not used, since nothing says which backbone made these "
+            "features. To use them, set `backbone` or give `text_features`."
+        )
+    return support.view_features["original"].mean((0, 1)).repeat(len(names), 1, 1)
 
 
 def _given_text(text_features: Any, names: list[str], as_given: ClassNames) -> Tensor:

@@ -64,6 +64,7 @@ class Model:
     set_evidence: SetEvidence | None = None  # and what prediction sets need.
     # For a labelling that starts from this classifier: its prompts, and `Examples.packed`.
     templates: list[str] | None = None
+    own_sentences: dict[str, list[str]] = field(default_factory=dict)
     examples: dict[str, Tensor] = field(default_factory=dict)
     stage: FirstStage | None = None  # Answers for the easy images, from the cheapest encoder.
     set_rule: SetRule | None = None  # Only while sets are asked for. It is not stored.

@@ -65,6 +65,7 @@ def save_model(model: Model, path: Path, cache: Path | None = None) -> None:
         "reference": model.reference and asdict(model.reference),
         "set_evidence": model.set_evidence and asdict(model.set_evidence),
         "templates": model.templates,
+        "own_sentences": model.own_sentences,
         "encoder_adapter": inner and inner.header,
         "state": {key: value for key, value in state.items() if key not in tensors},
     }
@@ -109,6 +110,7 @@ def load_model(path: Path, device: torch.device, allowed_modules: Collection[str
         header["reference"] and Reference.from_stored(header["reference"]),
         header["set_evidence"] and SetEvidence(**header["set_evidence"]),
         templates=header["templates"],
+        own_sentences=header.get("own_sentences", {}),
         examples=_part(state, "examples"),
         stage=_restored(FirstStage(), _part(state, "stage")),
     )

@@ -28,4 +28,6 @@ class TrainingData:
     cheapest: CheapEncoder | None = None  # For a first stage, if a pile was seen as images.
     raw_prototypes: bool = False  # CLAP's rule for averaging a class's prompts.
     templates: list[str] | None = None  # That made `text`, if they are known.
+    # By class, the sentences that its label and the templates do not give, as with descriptions.
+    own_sentences: dict[str, list[str]] = field(default_factory=dict)
     raw: RawInputs | None = None  # Without pictures: a classifier's image tower is frozen.

@@ -4,7 +4,7 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from lira_pl.classifier.model import Prediction
@@ -62,7 +62,8 @@ def finish(work: WorkFolder, sort_into: Path | None, copy: bool) -> Written:
         work.commit({"event": "tables", "digests": digests, "absent": absent})
         if work.sorted_folder:
             work.moves.settle(work.sorted_folder)
-        written = _sort_and_save(snapshot, results, out, sort_into, copy)
+        _save_classifier(work, snapshot)  # First, since the sorting may fail.
+        written = _sort(snapshot, results, out, sort_into, copy)
         if sort_into:  # Relative, so that a copy of the project sorts into its own folder.
             place = path_from(out, absolute(sort_into))
             work.commit({"event": "sorting", "folder": place, "copy": bool(copy)})
@@ -105,10 +106,16 @@ def _write_counts(
     write_csv(out / COUNTS, table, keep_edits=True)
 
 
-def _sort_and_save(
+def _save_classifier(work: WorkFolder, snapshot: Snapshot) -> None:
+    model = snapshot.classifier
+    if work.start:
+        model = replace(model, classes=work.start.labels_of(model.classes))
+    save_model(model, work.path / MODEL, snapshot.pile.reader.cache)
+
+
+def _sort(
     snapshot: Snapshot, results: Sequence[Prediction], out: Path, sort_into: Path | None, copy: bool
 ) -> Written:
-    save_model(snapshot.classifier, out / MODEL, snapshot.pile.reader.cache)  # Sorting may fail.
     placed: Counter[str] = Counter()
     if sort_into and not all(isinstance(one.source, Path) for one in snapshot.pile.table.pictures):
         raise LiraError(

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import cycle, islice
 from pathlib import Path
 
 import numpy as np
@@ -123,9 +124,16 @@ class Pile:
         """classes × prompts × D"""
         with self._reading_text:
             if not self._text or self._text[0] != classes:
-                prompts = self.reader.class_sentences(classes)
-                self._text = classes, self.reader.extractor.text(prompts)
+                self._text = classes, self.reader.extractor.text(self._sentences(classes))
             return self._text[1]
+
+    def _sentences(self, classes: Sequence[str]) -> list[list[str]]:
+        """Equally many for each class. One that has its own needs no template."""
+        others = [name for name in classes if name not in self.reader.own_sentences]
+        prompts = self.reader.class_sentences(others) if others else []
+        by_class = self.reader.own_sentences | dict(zip(others, prompts, strict=True))
+        most = max((len(by_class[name]) for name in classes), default=0)
+        return [[*islice(cycle(by_class[name]), most)] for name in classes]
 
     def find(self, query: Query, count: int) -> list[Picture]:
         """The best hits among the pile's own images that have been encoded."""
@@ -139,7 +147,7 @@ class Pile:
     def training_data(self, classes: list[str]) -> TrainingData:
         """All that a classifier of this pile needs, apart from its images."""
         scale, origin = self.reader.extractor.logit_scale, self.reader.origin(self.listing.rules)
-        cheapest = self.reader.extractor.cheapest
+        cheapest, own = self.reader.extractor.cheapest, self.reader.own_sentences
         return TrainingData(
             classes,
             self.text(classes),
@@ -148,6 +156,7 @@ class Pile:
             cheapest=cheapest,
             encoder_adapter=self.reader.loaded_adapter,
             templates=self.reader.template,
+            own_sentences={name: own[name] for name in classes if name in own},
         )
 
     def text_logits(self, classes: Sequence[str]) -> Tensor:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -30,6 +31,7 @@ COPY = "starting-model.safetensors"
 
 _CPU = torch.device("cpu")
 _PIXEL_RULES = ("framing", "value_range", "bands")
+_INTEGER = re.compile(r"0|-?[1-9][0-9]*")
 
 
 def model_path(given: Any) -> Path | None:
@@ -98,9 +100,19 @@ class StartingModel:
         extractor = model.extractor(backbone, asked.cache, asked.device, asked.precision)
         model.check_widths({name: one.width for name, one in extractor.sets.items()})
         is_as_published = replace(asked.pixel_rules(False), pillow_only=True) == rules
-        reader = SourceReader.of(asked, fixed_rules=rules if is_as_published else None)
+        has_its_templates = list(asked.template or ()) == list(model.templates or ())
+        reader = SourceReader.of(
+            asked,
+            fixed_rules=rules if is_as_published else None,
+            own_sentences=model.own_sentences if has_its_templates else {},
+        )
         vars(reader).update(extractor=extractor, loaded_adapter=model.encoder_adapter)
         return reader
+
+    def labels_of(self, names: list[str]) -> list[Any]:
+        """A classifier of integers leads to another, unless a class now has a word as its name."""
+        had_integers = all(type(one) is int for one in self.model.classes)
+        return [*map(int, names)] if had_integers and all(map(_INTEGER.fullmatch, names)) else names
 
     def rehearsal(self, pile: Pile, successors: list[int]) -> Rehearsal:
         if not self._latest or self._latest[0] is not pile:

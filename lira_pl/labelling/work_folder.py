@@ -43,7 +43,7 @@ class WorkFolder:
         start: "StartingModel | None",
     ):
         self._path, self.journal, self.record = path.absolute(), journal, record
-        self.intake, self.moves, self._start = intake, Moves(record, intake), start
+        self.intake, self.moves, self.start = intake, Moves(record, intake), start
         # A thread takes the intake's turn before `_fitting`, and that before `_answering`.
         self._answering, self._fitting = threading.RLock(), threading.RLock()
         self._snapshot: Snapshot | None = None
@@ -97,7 +97,7 @@ class WorkFolder:
                 with self._answering:
                     evidence = Evidence.of(self.record, pile := self.pile)
                 learner, target = self._learner_of(pile), self.record.settings["target_accuracy"]
-                rehearsal = self._start and self._start.rehearsal(pile, evidence.successors)
+                rehearsal = self.start and self.start.rehearsal(pile, evidence.successors)
                 self._snapshot = Snapshot(pile, learner, evidence, target, rehearsal)
             return self._snapshot
 

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
+from pydantic import Field
 
 from lira_pl.configs import shipped
 from lira_pl.encoders.encoder_adapter import EncoderAdapter
@@ -65,6 +66,7 @@ class SourceReader(Subsets):
     centre_crop: bool = False  # Make view 0 of a support image the plain one in any protocol.
     default_backbone: str = DEFAULT_BACKBONE
     fixed_rules: PixelRules | None = None  # In place of those that the images would be given.
+    own_sentences: dict[str, list[str]] = Field(default_factory=dict)  # Of a starting classifier.
 
     @cached_property
     def device(self) -> torch.device:

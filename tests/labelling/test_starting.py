@@ -19,6 +19,7 @@ from tests.helpers import COLOURS, encoder_adapter, write_bank
 from tests.test_stored import CLASSIFIERS
 
 MODEL, YELLOW = "work/model.safetensors", (250, 240, 10)
+KINDS_OF_FILE = ("gda", "lira-plus", "zero-shot", "sorted-pile", "with-examples")
 
 
 def run(labeller, truth):
@@ -183,6 +184,37 @@ def test_an_encoder_adapter_is_passed_on(adapted, batch, truth, vit):
     assert decided(saved, truth) > 0.9
 
 
+def test_descriptions_are_passed_on_until_another_template_is_given(adapted, batch, vit):
+    Path("looks.yaml").write_text("{blue: [the sky, the sea], green: grass, red: blood}")
+    model = adapted(descriptions="looks.yaml")
+    reader = SourceReader(backbone=str(vit), descriptions="looks.yaml")
+    described = reader.extractor.text(reader.class_sentences(list(COLOURS)))
+    batch()
+    for out in ("next", "third"):
+        with Labeller("new", ["yellow"], model=model, out=out) as labeller:
+            assert torch.allclose(
+                labeller.work.pile.text(labeller.classes)[:3], described, atol=1e-5
+            )
+            labeller.finish()
+        model = f"{out}/model.safetensors"
+    with Labeller("new", model=model, template="a {} patch.", out="fourth") as labeller:
+        assert labeller.work.pile.text(labeller.classes).shape[1] == 1
+
+
+def test_integer_classes_stay_integers_and_keep_their_names(truth, batch, vit):
+    names, paths = list(COLOURS), list(truth)[:18]
+    earlier = FewShotClassifier(backbone=str(vit))
+    earlier.fit(paths, [names.index(truth[path]) for path in paths], class_names=names)
+    earlier.save("numbers.safetensors")
+    new = {path: names.index(name) for path, name in batch().items()}
+    labeller = Labeller("new", model="numbers.safetensors", out="next")
+    assert torch.equal(labeller.work.pile.text(labeller.classes), labeller.work.pile.text(names))
+    saved = run(labeller, {path: str(label) for path, label in new.items()})
+    assert saved.predict(list(new)).tolist() == list(new.values())
+    labeller.rename_class("0", "blue")
+    assert run(labeller, {}).classes_.tolist() == ["blue", "1", "2"]
+
+
 def test_the_command_that_predict_prints_starts_the_labelling(lira, adapted, batch):
     batch(folder := "-May's  batch", {"yellow": YELLOW}, each=40)
     model = adapted().rename("my $model.safetensors")
@@ -201,7 +233,7 @@ def known(path):
 
 @pytest.mark.parametrize(
     "file",
-    [one for one in CLASSIFIERS if one.stem in ("gda", "lira-plus", "zero-shot", "sorted-pile")],
+    [one for one in CLASSIFIERS if one.stem in KINDS_OF_FILE],
     ids=lambda file: f"{file.parts[-3]}-{file.stem}",
 )
 def test_every_stored_format_keeps_a_class_that_is_absent(file):
