@@ -43,8 +43,8 @@ class Labeller:
 
     `by` names a column of the layout or manifest, by which `finish` also gives counts.csv.
 
-    `model` is the file of an earlier classifier to start from. It gives the classes, the backbone
-    and the prompts, and the new classifier serves its images too.
+    `model` is the file of an earlier classifier to start from. It gives the classes, the target,
+    the backbone and the prompts, and the new classifier serves its images too.
 
     The first questions come from a random sample, while a thread encodes more of the pile.
     """

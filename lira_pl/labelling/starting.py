@@ -90,6 +90,7 @@ class StartingModel:
         origin = self.model.origin
         own = {name: getattr(origin.pixels, name) for name in _PIXEL_RULES}
         own |= {"template": self.model.templates, "precision": origin.precision}
+        own |= {"target_accuracy": self.model.acceptance.target}
         own |= {"backbone": origin.locate(Path(cache).expanduser() if cache else None)}
         return {name: value for name, value in own.items() if value}
 

@@ -24,7 +24,7 @@ class Labelling(Pixels, ReadOptions, Machine):
     labels: Location | None = None
     """Labels that you already have: a manifest, or a folder of class folders."""
     model: Location | None = None
-    """An earlier classifier to start from, with its classes, backbone and prompts."""
+    """An earlier classifier to start from, with its classes, target, backbone and prompts."""
     out: Location = Path("labelling")
     """The work folder, which keeps your answers and settings, and receives the results."""
     target_accuracy: Fraction | None = None

@@ -184,6 +184,12 @@ def test_an_encoder_adapter_is_passed_on(adapted, batch, truth, vit):
     assert decided(saved, truth) > 0.9
 
 
+def test_the_target_is_passed_on_unless_another_is_given(adapted, start):
+    model = adapted(target_accuracy=0.99)
+    assert start(model=model).status().target == start().status().target == 0.99
+    assert start(model=model, out="other", target_accuracy=0.9).status().target == 0.9
+
+
 def test_descriptions_are_passed_on_until_another_template_is_given(adapted, batch, vit):
     Path("looks.yaml").write_text("{blue: [the sky, the sea], green: grass, red: blood}")
     model = adapted(descriptions="looks.yaml")
