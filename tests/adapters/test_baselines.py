@@ -44,7 +44,10 @@ def test_clip_adapter(case):
         pool = task.support["original"].flatten(0, 1)
         F.cross_entropy(logits(pool), task.labels.repeat_interleave(2)).backward()
         optimizer.step()
-    assert_same_probabilities(fitted("clip-adapter:epochs=3", task), f, logits(f))
+    adapter = fitted("clip-adapter:epochs=3", task)
+    renamed = adapter.for_new_classes(task, task.text.flip(0))
+    assert_same_probabilities(adapter, f, logits(f))
+    assert_same_probabilities(renamed, f, logits(f).flip(1))
 
 
 def test_tip(case):

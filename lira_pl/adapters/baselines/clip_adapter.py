@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 import torch
@@ -12,7 +13,7 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR
 
 from lira_pl.adapters.algebra import unit
-from lira_pl.adapters.base import global_generators_from, learned
+from lira_pl.adapters.base import Scorer, global_generators_from, learned
 from lira_pl.adapters.task import Features, Task
 from lira_pl.adapters.trainable import TrainableAdapter
 from lira_pl.adapters.training import sgd, warm_cosine_scheduler
@@ -47,6 +48,12 @@ class ClipAdapter(TrainableAdapter):
     def logits(self, queries: Features) -> Tensor:
         z = queries["original"]
         return unit((1 - self.ratio) * z + self.ratio * self.network(z)) @ self.weights.T
+
+    def for_new_classes(self, task: Task, text: Tensor) -> Scorer:
+        """The network belongs to no class, so it serves the new prompts too."""
+        other = deepcopy(self)
+        other.weights = task.logit_scale * unit(replace(task, text=text).prototypes)
+        return other
 
     def optimizer(self) -> Optimizer:
         return sgd(self.parameters(), rate=self.learning_rate)
