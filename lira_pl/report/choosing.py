@@ -107,7 +107,16 @@ class SweepChoice:
                 yield shared
 
     def _best(self, candidates: pd.DataFrame) -> list[Any]:
-        """The winner's episodes. No test figure takes part, even in a tie."""
+        """The winner's episodes. No test figure takes part, even in a tie.
+
+        Sets that broke their promise win by their size only if all did.
+        """
+        covering = [
+            own
+            for _, own in candidates.groupby("label", sort=False)
+            if _mean([*own.itertuples()], self.column).competes
+        ]
+        candidates = pd.concat(covering) if covering else candidates
         columns = list(dict.fromkeys([self.column, _TIE_BREAK]))
         means = candidates.groupby("label", sort=False)[columns].mean().round(8)
         rising = [not self.objective.higher_is_better, True][: len(columns)]

@@ -10,7 +10,7 @@ import pandas as pd
 
 from lira_pl.report.charts import ConfusionChart
 from lira_pl.report.estimates import SeedMean, ranked_cells
-from lira_pl.report.rows import CLASS_COLUMNS
+from lira_pl.report.rows import CLASS_COLUMNS, episode_key
 from lira_pl.report.study import Study, find_label
 from lira_pl.report.table import Cell, Table
 
@@ -20,15 +20,15 @@ MOST_CONFUSED = 20  # The names of more classes would be too small to read.
 
 def per_class_rows(study: Study) -> Iterator[list[Any]]:
     """The lines of per_class.csv, for the episodes that have a confusion matrix."""
-    for row in study.results.itertuples():
-        found = [r for r in study.records(row) if r.row["seed"] == row.seed and r.confusion]
-        if not found:
-            yield from study.per_class.get((row.config_hash, row.shots, row.seed), [])
+    for row in study.rows.to_dict("records"):
+        record = study.record_of.get(episode_key(row))
+        if not (record and record.confusion):
+            yield from study.per_class.get(episode_key(row), [])
             continue
-        sizes, accuracies = found[0].per_class()
-        episode = {key: getattr(row, key) for key in CLASS_COLUMNS}
+        sizes, accuracies = record.per_class()
+        episode = {key: row.get(key) for key in CLASS_COLUMNS}
         for label, size, accuracy in zip(
-            found[0].class_names, sizes.tolist(), accuracies.round(8).tolist(), strict=True
+            record.class_names, sizes.tolist(), accuracies.round(8).tolist(), strict=True
         ):
             yield [*(episode | {"label": label, "n_test": size, "accuracy": accuracy}).values()]
 

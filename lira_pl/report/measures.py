@@ -40,6 +40,20 @@ STANDARD = {measure.name: measure for measure in _HEADLINE + _FURTHER}
 FURTHER = {measure.name for measure in _FURTHER}  # A terminal has no room for these.
 
 _OF_SETS = {"coverage": "coverage (%)", "size": "size", "class_gap": "class gap (%)"}
+_SET_SIZE = re.compile(rf"((?:{VALIDATION})?(?:set|aps)(\d+(?:_\d+)?))_size")
+_COVERAGE_SLACK = 0.5  # The points by which T-FCP's authors let valid sets miss their promise.
+
+
+class Promise(NamedTuple):
+    column: str  # Of the sets' coverage,
+    least: float  # and the mean at which they keep the promise.
+
+
+def promise_behind(column: str) -> Promise | None:
+    """For a set size. Any method can have small sets by leaving out the true class."""
+    if not (found := _SET_SIZE.fullmatch(column)):
+        return None
+    return Promise(f"{found[1]}_coverage", float(found[2].replace("_", ".")) - _COVERAGE_SLACK)
 
 
 def measures_of(

@@ -8,6 +8,7 @@ from typing import Any, Self
 import pandas as pd
 
 from lira_pl.errors import LiraError, listed
+from lira_pl.report.joining import joined, latest_hashes
 from lira_pl.report.measures import measures_of
 from lira_pl.report.naming import Setups, method_name, name_series
 from lira_pl.report.record import Record
@@ -21,7 +22,8 @@ log = logging.getLogger(__name__)
 class Study:
     """`results` has a row for each episode, and `summary` one for each series and number of shots.
 
-    Both also have the columns that `naming.name_series` works out, and `rows` has not.
+    Both also have the columns that `naming.name_series` works out. `rows` has not, and holds
+    the episodes as results.csv does, before any are joined.
     """
 
     def __init__(
@@ -32,6 +34,8 @@ class Study:
         display_names: Mapping[str, str] | None = None,
     ):
         self.rows, self.setups = results, setups or {}
+        latest = latest_hashes(results, self.setups)
+        results = joined(results, self.setups, latest)
         self.measures = measures_of(results, self.setups.values())
         classes = {record.row["config_hash"]: record.class_names for record in records}
         names = name_series(results, self.setups, classes, display_names or {})
@@ -40,10 +44,11 @@ class Study:
         self.histograms: dict[tuple[str, str], Histogram] = {}  # By config hash and feature set.
         # Lines of per_class.csv. A merged report has these, and no records to make them from.
         self.per_class: dict[EpisodeKey, list[list[Any]]] = {}
+        self.record_of = {episode_key(record.row): record for record in records}
         self._records: dict[tuple[str, int], dict[int, Record]] = {}
-        for record in records:
-            config_hash, shots, seed = episode_key(record.row)
-            self._records.setdefault((config_hash, shots), {})[seed] = record
+        for config_hash, shots, seed in map(episode_key, self.rows.to_dict("records")):
+            if record := self.record_of.get((config_hash, shots, seed)):
+                self._records.setdefault((latest[config_hash], shots), {})[seed] = record
 
     @classmethod
     def of(

@@ -38,6 +38,7 @@ class Cell:
     text: str
     rank: int = 0  # 1 is the best of its comparison, and 2 the second best.
     published: str = ""
+    note: str = ""  # What its table must explain.
 
     @property
     def aside(self) -> str:

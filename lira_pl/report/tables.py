@@ -206,6 +206,7 @@ def _table(
     notes = {
         note: True,
         (marks := marks_note([row for rows in methods.values() for row in rows])): bool(marks),
+        **{cell.note: True for line in lines for cell in line if cell.note},
         _EARLIER_NOTE: any(row.earlier for row in firsts),
         "The methods ran different numbers of seeds.": (
             len({len({row.seed for row in rows}) for rows in methods.values()}) > 1

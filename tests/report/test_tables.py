@@ -70,6 +70,44 @@ def test_an_earlier_version_is_marked_and_not_in_the_overall_table(lira, write_r
     assert re.fullmatch(r"lira #\w{6},lira", ",".join(table("toy-rn50-nll")))
 
 
+def test_measuring_more_makes_no_new_version(lira, write_run):
+    write_run("run", shots=(1, 2, 4))
+    write_run("run", "tip", shots=(1, 2, 4))
+    write_run("run", setup={"scoring": {"coverage": [0.9]}}, set90_size=1.5)
+    write_run("run", shots=[2], setup={"scoring": {"bins": [15]}}, ece15=7.0)
+    lira("report run")
+    assert sorted(table("overall-rn50")) == sorted(table("toy-rn50-nll")) == ["lira", "tip"]
+    assert all(table("toy-rn50-nll")["lira"].values())
+    sizes = table("toy-rn50-set-90-size")["lira"]
+    assert [sizes[f"K = {k}"] for k in (1, 2, 4)] == ["1.50 ± 0.00", "1.50 ± 0.00", ""]
+    episodes, by_class = (
+        {(row["config_hash"], row["shots"], row["seed"]) for row in rows(f"runs/report/{name}.csv")}
+        for name in ("results", "per_class")
+    )
+    assert (len(episodes), by_class) == (18, episodes)
+
+
+def test_two_meanings_of_a_users_metric_are_not_mixed(lira, write_run):
+    write_run("run", setup={"scoring": {"metrics": {"mine": {"code": "old"}}}}, mine=1.0)
+    write_run("run", shots=[2], setup={"scoring": {"metrics": {"mine": {"code": "new"}}}}, mine=2.0)
+    lira("report run")
+    assert [*table("toy-rn50-mine")["lira"].values()] == ["lira", "", "2.0000 ± 0.0000", ""]
+
+
+def test_sets_that_do_not_cover_never_win_by_their_size(lira, write_run):
+    for variant, coverage, size in (("short", 89.4, 1.0), ("valid", 89.5, 2.0), ("wide", 99, 3.0)):
+        figures = {"set90_coverage": coverage, "set90_size": size, "nll": 1.0}
+        validated = {f"val_{name}": value for name, value in figures.items()}
+        write_run("run", variant=variant, shots=[2], **figures, **validated)
+    lira("report run --objective set90_size")
+    for stem in ("overall-rn50", "toy-rn50-set-90-size"):
+        text = Path(f"runs/report/tables/{stem}.tex").read_text("utf-8")
+        assert r"& 1.00 $\pm$ 0.00 (covers 89.4\%)" in text
+        assert r"\textbf{2.00 $\pm$ 0.00}" in text
+        assert "A size is not ranked" in text
+    assert list(table("toy-rn50-chosen-on-validation")) == ["lira valid"]
+
+
 def test_runs_with_unlabelled_images_are_never_ranked_or_paired_with_the_others(lira, write_run):
     for method, unlabelled in [
         ("lira", "none"),
