@@ -131,12 +131,17 @@ class TowerAdapter(TrainableAdapter):
     def settings_in_use(self) -> dict[str, Any]:
         return self.settings | ({"epochs": self.scheduled_epochs} if self.is_fitted else {})
 
-    def _before_prepare(self, task: Task) -> None:
+    def _set_up(self, task: Task) -> None:
         self.require_raw_inputs("the support set", task.raw)
         self.training = True  # A Trainer's test has put even a blank adapter in evaluation mode.
         self._towers, self.template = _raw(task).towers, _raw(task).template
         self.logit_scale, self.scheduled_epochs = task.logit_scale, self.epochs_for(task)
         self._take_classes(_raw(task).class_names, task)
+        self.prepare(task)
+        self.towers.require_untouched_by(self)
+
+    def _before_step(self) -> None:
+        self._is_stale = True  # A `loss` need not go through `class_features`.
 
     def _take_classes(self, names: Sequence[str], task: Task) -> None:
         self.class_names = [name.replace("_", " ") for name in names]

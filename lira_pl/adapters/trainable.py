@@ -93,8 +93,7 @@ class TrainableAdapter(Adapter):
                     f"{type(self).__name__} is an adapter, so its `{hook}` would never be called. "
                     f"Write `{ours}` instead."
                 )
-        self._before_prepare(task)
-        self.prepare(task)
+        self._set_up(task)
         self.to(task.text.device)
         if not any(parameter.requires_grad for parameter in self.parameters()):
             raise LiraError(
@@ -105,7 +104,10 @@ class TrainableAdapter(Adapter):
         batches = self.training_batches(task)
         return Training(self, batches, task.seed, learning, self.epochs_for(task))
 
-    def _before_prepare(self, task: Task) -> None:
+    def _set_up(self, task: Task) -> None:
+        self.prepare(task)
+
+    def _before_step(self) -> None:
         pass
 
     def _build_networks(self, task: Task) -> None:
@@ -155,6 +157,7 @@ class Training:
             module.training = True
 
     def loss(self, batch: Any, epoch: int, step: int) -> Tensor:
+        self.adapter._before_step()
         with self.adapter.seeded(hash((self.seed, epoch, step)) % 2**32):
             if not isinstance(batch, DivisibleBatch):
                 return self.adapter.loss(batch)

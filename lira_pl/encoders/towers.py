@@ -63,7 +63,7 @@ class Towers:
 
         All that needs no gradient takes the fast path, such as the blocks below the inserts.
         """
-        images, inserts = self._checkpoint.preprocessing.normalise(pixels), [*inserts]
+        images, inserts = self.normalise(pixels), [*inserts]
         if inserts:
             inserts = [None] * (self.image_shape[0] - len(inserts)) + inserts
         if not (torch.is_grad_enabled() and (inserts or images.requires_grad)):
@@ -78,6 +78,10 @@ class Towers:
         tokens = self._without_gradients(lower, images)
         with self._rounding():
             return tower.from_tokens(tokens, inserts, frozen)[POOLED].float()
+
+    def normalise(self, pixels: Tensor) -> Tensor:
+        """N × H × W × 3 values from 0 to 255, as the N × 3 × H × W floats that `model` takes."""
+        return self._checkpoint.preprocessing.normalise(pixels)
 
     def tokenize(self, texts: Sequence[str]) -> Tensor:
         """texts × context length, on the CPU. A text that is too long is refused."""
@@ -127,6 +131,21 @@ class Towers:
     def model(self) -> Any:
         """open_clip's own model, frozen, for whatever `text` and `image` cannot do."""
         return self._once(("model", self.device), lambda: self._checkpoint.load().to(self.device))
+
+    def require_untouched_by(self, adapter: nn.Module) -> None:
+        """Every episode and fold shares `model`, so a change to it would carry labels across."""
+        if (model := self._loaded.get(key := ("model", self.device))) is None:
+            return
+        is_held = not _storages(model).isdisjoint(_storages(adapter))
+        is_trained = any(weight.requires_grad for weight in model.parameters())
+        is_hooked = any(one._forward_hooks or one._forward_pre_hooks for one in model.modules())
+        if is_held or is_trained or is_hooked:
+            del self._loaded[key]
+            raise LiraError(
+                f"{type(adapter).__name__}.prepare keeps or changes a part of `towers.model`, "
+                "which every episode shares. Make your parameters from clones of its weights, and "
+                "run it on those with `torch.func.functional_call`."
+            )
 
     def on(self, device: torch.device) -> Self:
         return self if device == self.device else replace(self, device=device)
@@ -234,3 +253,8 @@ class Towers:
                 return work(batch)
 
         return torch.cat([*map_on_cores(run, images.split(batch_size_on(self.device)))])
+
+
+def _storages(module: nn.Module) -> set[int]:
+    """`nn.Parameter(weight)` is another object, with the same memory."""
+    return {weight.untyped_storage().data_ptr() for weight in module.parameters() if weight.numel()}

@@ -6,7 +6,7 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from lightning.fabric import Fabric
 from tqdm import tqdm
@@ -23,6 +23,7 @@ from lira_pl.datamodules.few_shot import FewShotDataModule
 from lira_pl.datamodules.query_sets import open_targets
 from lira_pl.errors import LiraError, listed
 from lira_pl.experiments.forecast import TimeForecast
+from lira_pl.experiments.jobs import Job, shared_out
 from lira_pl.experiments.run_config import chosen_recipes, input_paths, resolved_config
 from lira_pl.hardware import adapter_device
 from lira_pl.modules.checkpoints import CHECKPOINT_KEY
@@ -34,7 +35,7 @@ from lira_pl.report.choosing import require_objective
 from lira_pl.report.measures import describe
 from lira_pl.report.naming import parse_display_names
 from lira_pl.report.record import Record
-from lira_pl.report.rows import VALIDATION, EpisodeKey
+from lira_pl.report.rows import VALIDATION
 from lira_pl.settings.experiments import Evaluation, SupportOptions, TrainingRun
 from lira_pl.sources.opening import SourceReader
 
@@ -42,21 +43,6 @@ log = logging.getLogger(__name__)
 
 _SECONDS_PER_CHECKPOINT = 5  # Saving takes longer than several epochs of a small adapter.
 _SECONDS_PER_COLLECTION = 1.0  # A collection takes longer than a small episode.
-
-
-class Job(NamedTuple):
-    """One method on one episode."""
-
-    recipe: Recipe
-    options: dict[str, Any]  # The keywords of its module.
-    series: list[Series]  # One for each query set.
-    validates: bool
-    shots: int
-    seed: int
-
-    @property
-    def keys(self) -> list[EpisodeKey]:
-        return [(series.config_hash, self.shots, self.seed) for series in self.series]
 
 
 class EpisodeGrid:
@@ -170,7 +156,7 @@ class EpisodeGrid:
             self._run_share(sampler, [jobs[at] for at in self.fabric.broadcast(unfinished)])
             unfinished = self._unfinished(jobs)  # What did not reach this machine's disk.
         if self.fabric.is_global_zero:
-            self._run_jobs(sampler, [jobs[at] for at in unfinished])
+            self._run_jobs(sampler, [[jobs[at] for at in unfinished]])
             every = [series for _, _, each, _ in distinct.values() for series in each]
             finished = [(series, self._records(series, sampler)) for series in every]
             for callback in self.callbacks:
@@ -202,16 +188,18 @@ class EpisodeGrid:
         if jobs:
             sampler.encode_share(rank, ranks, _splits(jobs))
         wait_for_all(self.fabric)
-        self._run_jobs(sampler, jobs[rank::ranks])
+        self._run_jobs(sampler, shared_out(jobs, ranks))
         wait_for_all(self.fabric)
 
-    def _run_jobs(self, sampler: EpisodeSampler, jobs: Sequence[Job]) -> None:
-        if jobs:
+    def _run_jobs(self, sampler: EpisodeSampler, shares: Sequence[Sequence[Job]]) -> None:
+        """`shares` has the jobs of each process."""
+        if jobs := shares[self.fabric.global_rank]:
             sampler.setup(_splits(jobs))
         if self.fabric.is_global_zero:
             forecast = TimeForecast(sampler, self.device)
-            for job in jobs:
-                forecast.add(job.recipe, job.options, job.shots, job.seed)
+            for rank, share in enumerate(shares):
+                for job in share:
+                    forecast.add(job, rank)
             forecast.announce()
         quiet, collected = not self.fabric.is_global_zero, clock()
         for job in tqdm(jobs, "Episodes", delay=2, mininterval=1, disable=quiet):
@@ -231,7 +219,7 @@ class EpisodeGrid:
             folder = self._checkpoints(job)
             saver = TimedCheckpoint(folder, [CHECKPOINT_KEY], _SECONDS_PER_CHECKPOINT)
             adapter: Any = module.adapter
-            epochs = adapter.epochs or adapter.epochs_for(data.task())
+            epochs = adapter.epochs_for(data.task())
             trainer = episode_trainer(self.device, [saver], max_epochs=epochs)
             trainer.fit(module, datamodule=data, ckpt_path=saver.resumable, weights_only=True)
             trainer.save_checkpoint(saver.file)
@@ -249,4 +237,4 @@ class EpisodeGrid:
 
 
 def _splits(jobs: Sequence[Job]) -> list[str]:
-    return ["test", "val"] if any(job.validates for job in jobs) else ["test"]
+    return sorted({split for job in jobs for split in job.splits})

@@ -34,8 +34,8 @@ class FewShotModule(ScoringModule):
     maps a column's name to a torchmetrics metric, or to its class's path.
 
     Two options cut the Trainer's overhead in a loop over many small episodes, and change no result.
-    With `whole_epoch_steps`, one `training_step` covers all of an epoch's batches. Without
-    `log_metrics`, the metrics are only kept in `results` and `history`.
+    With `whole_epoch_steps`, one `training_step` covers all of an epoch's batches, if there is one
+    process in float32. Without `log_metrics`, the metrics are only kept in `results` and `history`.
     """
 
     _REPORTED = (*ScoringModule._REPORTED, "_planned_epochs", "_method")
@@ -66,7 +66,8 @@ class FewShotModule(ScoringModule):
         )
         super().__init__(adapter, log_metrics, options)
         self.recipe = Recipe.of(adapter)  # As it was given. With unlabelled images it may switch.
-        self.automatic_optimization = not (whole_epoch_steps and self.is_trainable)
+        self.whole_epoch_steps = whole_epoch_steps and self.is_trainable
+        self.automatic_optimization = not self.whole_epoch_steps
         self._record(self.recipe)
         self._training: Training | None = None
         self._losses: list[Tensor] = []
@@ -121,6 +122,9 @@ class FewShotModule(ScoringModule):
         if self.data:
             self._method = self.data.sampler.recipe_to_run(self.recipe).name
         if stage == "fit":
+            # Only Lightning's own steps average the processes' gradients, and scale the loss.
+            is_plain = self.trainer.world_size == 1 and self.trainer.precision == "32-true"
+            self.automatic_optimization = not (self.whole_epoch_steps and is_plain)
             self._begin_training()
 
     def _begin_training(self) -> None:
@@ -208,6 +212,10 @@ class FewShotModule(ScoringModule):
     def teardown(self, stage: str) -> None:
         super().teardown(stage)
         self._parameters.pop("placeholder", None)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A training holds its task's generator, and a worker begins its own anyway."""
+        return super().__getstate__() | {"_training": None}
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["state_dict"].pop("placeholder", None)

@@ -310,6 +310,13 @@ class ScoringModule(LightningModule):
         self.adapter.eval()  # Lightning has put back the mode from before the adapter was fitted.
         self._new_class_logits = None  # A function cannot be pickled.
 
+    def __getstate__(self) -> dict[str, Any]:
+        """`ddp_spawn` pickles the module, and torch cannot send a generator to a new process."""
+        return super().__getstate__() | {"_draws": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state | {"_draws": torch.Generator()})
+
     def to(self, *args: Any, **kwargs: Any) -> Self:
         """A Trainer on a Mac chooses MPS, on which adapters cannot run."""
         args = tuple(adapter_device(x) if isinstance(x, torch.device) else x for x in args)

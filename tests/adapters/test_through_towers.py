@@ -10,6 +10,7 @@ import torch
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 from torch import nn
+from torch.func import functional_call
 
 from benchmarks.tower_steps import usual_loss
 from lira_pl import FewShotClassifier, FewShotDataModule, FewShotModule, LiraError, create_adapter
@@ -46,6 +47,46 @@ class Conditional(TowerAdapter):
         images = queries["original"]
         texts = [self.towers.text(self.class_names, self.context + self.shift(x)) for x in images]
         return (torch.stack(texts) @ images[:, :, None])[..., 0]
+
+
+@dataclass
+class Norms(TowerAdapter):
+    """Like 2SFS, it tunes a norm of open_clip's own model. `way` is how it gets at that."""
+
+    way: str = "clone"
+    learning_rate: float = 0.05
+
+    def epochs_for(self, task):
+        return 3
+
+    def prepare(self, task):
+        norm = self.towers.model.visual.ln_post
+        self.gain = nn.Parameter(norm.weight if self.way == "memory" else norm.weight.clone())
+        if self.way == "layer":
+            self.norm = norm
+        if self.way == "unfreezing":
+            norm.requires_grad_()
+        if self.way == "hook":
+            norm.register_forward_hook(lambda layer, given, x: x * self.gain)
+
+    def encode_images(self, pixels):
+        images = self.towers.normalise(pixels)
+        return functional_call(self.towers.model.visual, {"ln_post.weight": self.gain}, images)
+
+
+@dataclass
+class OwnLoss(TowerAdapter):
+    learning_rate: float = 0.05
+
+    def prepare(self, task):
+        self.context = nn.Parameter(self.towers.word_vectors("a photo of"))
+
+    def encode_classes(self, names):
+        return self.towers.text(names, self.context)
+
+    def loss(self, batch):
+        logits = batch[0]["original"] @ self.encode_classes(self.class_names).T
+        return nn.functional.cross_entropy(logits, batch[1])
 
 
 @pytest.fixture
@@ -157,6 +198,29 @@ def test_validating_between_epochs_sees_each_and_changes_nothing(method, vit, tm
     assert torch.equal(predicted(watched, data), predicted(module(method), data))
 
 
+def test_a_loss_of_ones_own_leaves_no_stale_classes_after_a_checkpoint(data):
+    one = FewShotModule(OwnLoss())
+    trainer(ModelCheckpoint(".", "last"), max_epochs=4).fit(one, datamodule=data)
+    queries, _ = data.sampler.labelled("test")
+    direct, saved = one(queries), FewShotModule.load_from_checkpoint("last.ckpt")(queries)
+    torch.testing.assert_close(direct.softmax(1), predicted(one, data))
+    torch.testing.assert_close(saved, direct)
+
+
+@pytest.mark.parametrize("way", ["memory", "layer", "unfreezing", "hook"])
+def test_no_episode_can_change_the_model_that_the_next_one_gets(way, data):
+    expected = predicted(FewShotModule(Norms()), data)
+    with pytest.raises(LiraError, match="every episode shares"):
+        Norms(way=way).fit(data.task())
+    assert torch.equal(predicted(FewShotModule(Norms()), data), expected)
+
+
+def test_train_follows_a_users_own_schedule(lira, shapes, vit):
+    lira(f"train --data shapes --methods {__name__}.Norms --shots 1 --seeds 1 --backbone", vit)
+    (checkpoint,) = Path("runs/train").rglob("last.ckpt")
+    assert len(FewShotModule.load_from_checkpoint(checkpoint).history) == 3
+
+
 @both
 def test_mixed_precision(method, data):
     exact, mixed = module(method), module(method)
@@ -172,17 +236,25 @@ TWO_PROCESSES = """
 import sys, torch
 from lightning.pytorch import Trainer
 from lira_pl import FewShotDataModule, FewShotModule
-data = FewShotDataModule("shapes", backbone=sys.argv[1], shots=3)
-module = FewShotModule("clip-lora", {"dropout": 0, "batch_size": 4})
-trainer = Trainer(accelerator="cpu", devices=2, strategy="ddp_fork", max_epochs=3, logger=False)
-trainer.fit(module, datamodule=data)
-torch.save([module.history, torch.cat(trainer.predict(module, datamodule=data))], "two.pt")
+if __name__ == "__main__":
+    data = FewShotDataModule("shapes", backbone=sys.argv[1], shots=3)
+    module = FewShotModule("clip-lora", {"dropout": 0, "batch_size": 4}, whole_epoch_steps=True)
+    options = {"accelerator": "cpu", "logger": False, "enable_checkpointing": False}
+    if sys.argv[2] == "ddp_spawn":  # What an earlier training leaves must be pickled too.
+        Trainer(max_epochs=1, **options).fit(module, datamodule=data)
+    trainer = Trainer(devices=2, strategy=sys.argv[2], max_epochs=3, **options)
+    trainer.fit(module, datamodule=data)
+    if sys.argv[2] == "ddp_spawn":  # Each call's workers take many seconds to start.
+        trainer = Trainer(**options)
+    torch.save([module.history, torch.cat(trainer.predict(module, datamodule=data))], "two.pt")
 """
 
 
-def test_two_processes_share_each_batch_and_reach_the_result_of_one(data, vit):
+@pytest.mark.parametrize("strategy", ["ddp_fork", "ddp_spawn"])
+def test_two_processes_share_each_batch_and_reach_the_result_of_one(strategy, data, vit):
     """The batches have 4, 4 and 1 images, so a process is also left without any."""
-    run(sys.executable, "-c", TWO_PROCESSES, vit)
+    Path("two.py").write_text(TWO_PROCESSES)
+    run(sys.executable, "two.py", vit, strategy)
     history, probabilities = torch.load("two.pt")
     one = FewShotModule("clip-lora", {"dropout": 0, "batch_size": 4})
     trainer(max_epochs=3).fit(one, datamodule=data)
@@ -310,3 +382,20 @@ def test_a_long_training_says_how_long_once(data, monkeypatch, caplog):
     monkeypatch.setattr(trainable, "perf_counter", lambda: next(ticks))
     create_adapter("coop", epochs=23).fit(data.task())
     assert caplog.messages == ["Coop has 20 steps to go, which will take about 10 minutes."]
+
+
+def test_the_forecast_counts_every_image_that_the_tower_will_see(lira, vit, monkeypatch):
+    """The clock ticks a minute an image. The last batch is short, and the folds are smaller."""
+    write_shapes(Path("shapes"), val=5)
+    seen, image = [], Towers.image
+
+    def counting(towers, pixels, inserts):
+        seen.append(len(pixels))
+        return image(towers, pixels, inserts)
+
+    monkeypatch.setattr(Towers, "image", counting)
+    monkeypatch.setattr("lira_pl.experiments.forecast.clock", lambda: 60 * sum(seen))
+    flags = "--methods clip-lora:epochs=2,batch_size=4 --shots 3 --seeds 1 --objective nll"
+    printed = lira(f"eval --data shapes {flags} --coverage 0.5 --backbone", vit)
+    trained, validated, tested = 2 * (9 + 3 * 6), 15, 9
+    assert f"will take about {trained + validated + tested} minutes" in printed

@@ -7,11 +7,13 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from lira_pl.errors import LiraError
+from lira_pl.experiments.jobs import Job, shared_out
 from lira_pl.modules.processes import cluster_layout
 from tests.helpers import LIRA, rows, run, without_times, write_bank, write_shapes
 
@@ -63,6 +65,16 @@ def test_two_processes_share_out_a_sweep_under_shift(lira):
     run(*LIRA, *command.split(), "two", "--devices", "2", "--accelerator", "cpu")
     assert_same_results("two", "one")
     assert {"val_CohenKappa", "set80_size"} < {*rows("two/results.csv")[3]}
+
+
+def test_each_process_gets_its_share_of_the_slow_episodes():
+    jobs = [
+        Job(method, {}, [SimpleNamespace(config_hash=method)], False, shots, seed)
+        for seed in (1, 2)
+        for method in ("quick", "slow")
+        for shots in (1, 16)
+    ]
+    assert shared_out(jobs, 2) == [jobs[:4], jobs[4:]]
 
 
 def test_slurm_is_joined_only_under_srun(monkeypatch):
@@ -142,8 +154,8 @@ def test_two_runs_share_a_cache_and_a_folder_at_once(lira, command):
     ("command", "sign_of_work"),
     [
         (
-            "eval --methods lp:epochs=100 lp:epochs=100000000 --shots 1 --seeds 1 2",
-            "runs/eval/episodes/*/*seed2.json",  # Rank 0 then waits for rank 1.
+            "eval --methods lp:epochs=100 lp:epochs=100000000 --shots 1 --seeds 1",
+            "runs/eval/episodes/*/*seed1.json",  # Rank 0 then waits for rank 1.
         ),
         ("train-encoder --batch-size 6 --size 4 --epochs 100000", "adapter-training/*/last.ckpt"),
     ],
