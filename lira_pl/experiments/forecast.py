@@ -52,7 +52,7 @@ class TimeForecast:
         scoring = ScoringOptions(**job.options)
         if scoring.calibrator == "temperature" or scoring.coverage:
             folds = [smaller for smaller, _ in task.folds(FOLDS)]
-            epoch += len(folds) * _epoch_seconds(job.recipe.build(), folds[0]) if folds else 0.0
+            epoch += len(folds) * _epoch_seconds(adapter, folds[0]) if folds else 0.0
         scored = [one for split in job.splits for one in self.sampler.query_sets[split]]
         images = sum(len(queries.rows) for queries in scored)
         return epoch * adapter.epochs_for(task) + images * _query_seconds(adapter, task)

@@ -193,14 +193,14 @@ class EpisodeGrid:
 
     def _run_jobs(self, sampler: EpisodeSampler, shares: Sequence[Sequence[Job]]) -> None:
         """`shares` has the jobs of each process."""
-        if jobs := shares[self.fabric.global_rank]:
-            sampler.setup(_splits(jobs))
-        if self.fabric.is_global_zero:
+        if self.fabric.is_global_zero:  # First, since its trial step shows an unfit backbone.
             forecast = TimeForecast(sampler, self.device)
             for rank, share in enumerate(shares):
                 for job in share:
                     forecast.add(job, rank)
             forecast.announce()
+        if jobs := shares[self.fabric.global_rank]:
+            sampler.setup(_splits(jobs))
         quiet, collected = not self.fabric.is_global_zero, clock()
         for job in tqdm(jobs, "Episodes", delay=2, mininterval=1, disable=quiet):
             self._run_job(sampler, job)

@@ -399,3 +399,9 @@ def test_the_forecast_counts_every_image_that_the_tower_will_see(lira, vit, monk
     printed = lira(f"eval --data shapes {flags} --coverage 0.5 --backbone", vit)
     trained, validated, tested = 2 * (9 + 3 * 6), 15, 9
     assert f"will take about {trained + validated + tested} minutes" in printed
+
+
+def test_an_unfit_backbone_is_refused_before_the_test_images_are_encoded(lira, shapes, resnet):
+    command = "eval --data shapes --methods clip-lora --shots 1 --seeds 1 --cache cache --backbone"
+    assert "plain vision transformer" in lira(command, resnet, status=1)
+    assert sum(len(np.load(shard)["keys"]) for shard in Path("cache/images").rglob("*.npz")) == 3
