@@ -1,5 +1,6 @@
 """Searching the pile, and answers to the hits, which must not flatter the estimate or an audit."""
 
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -85,3 +86,12 @@ def test_an_audit_does_not_take_answers_in_bulk_to_be_right(start, truth, bulk_c
         right = sum(row.predicted == truth[Path(row.path)] for row in labeller.results())
         assert labeller.status().certificate.at_least <= right / len(truth)
     assert labeller.status().reached
+
+
+def test_counts_do_not_trust_answers_in_bulk_before_those_have_been_tested(start, truth):
+    labeller = start()
+    answer(labeller, truth, 60)
+    true = Counter(truth.values())
+    labeller.label(dict.fromkeys(labeller.search(RED, true["red"] + 20), "red"))
+    assert labeller.status().accuracy is not None
+    assert all(row.low <= true[row.label] <= row.high for row in labeller.counts())

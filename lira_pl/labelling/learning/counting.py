@@ -56,16 +56,19 @@ class SortedRows(NamedTuple):
     ) -> "SortedRows":
         """The tensors have a row for each image of the pile, or of a sample with more `beyond`.
 
-        A label that is not marked as `answered` was given in bulk, and counts as a guess.
+        A label that is not marked as `answered` was given in bulk. Such labels count as guesses,
+        but only once those that test them have been answered a second time.
         """
         pile, classes = slice(len(outcomes)), seen.probabilities.shape[1] - 1
         # Nothing is in "none of these" until a person has said so.
         kinds = classes + int((outcomes == classes).any() or (seen.labels == classes).any())
-        vouched = ~(answered | seen.set_aside[pile]) & (not seen.trials_needed)
+        taught = seen.labels[pile] >= 0
+        in_bulk = taught & ~answered
+        untested = in_bulk & torch.isin(in_bulk.nonzero()[:, 0], seen.suspects).any()
+        vouched = ~(answered | seen.set_aside[pile] | untested) & (not seen.trials_needed)
         errors = seen.probabilities[pile, :kinds].scatter(1, outcomes[:, None], 0)
         errors *= _carelessness(seen, len(outcomes), beyond)
         errors *= _surprise(seen, answered, outcomes, kinds)
-        taught = seen.labels[pile] >= 0
         least = _pull(taught, outcomes)[outcomes].where(~taught, _WRONG_HITS)
         errors = _shared_among_others(errors.sum(1).maximum(least).clamp(max=1), errors, outcomes)
         searched = torch.isin(torch.arange(kinds), torch.tensor(seen.search.classes))
