@@ -213,7 +213,7 @@ class Study:
 
     def uneven(self) -> None:
         cases = [("lira-plus", c) for c in ["cut to one", *UNEVEN]] + [("zero-shot", "even")]
-        table = self.table("uneven", [*BANKS, OFFICIAL[0]], cases, (4, MOST_IMAGES))
+        table = self.table("uneven", BANKS, cases, (4, MOST_IMAGES))
         accuracy = table.pivot_table("accuracy", ["bank", "shots"], "change")
         gains = accuracy[UNEVEN].sub(accuracy[["cut to one", "even"]].max(axis=1), axis=0)
         show(table, "method", "change")
