@@ -33,6 +33,15 @@ def _private_environment(tmp_path_factory):
         torch.set_num_threads(1)
 
 
+@pytest.fixture
+def _two_threads():
+    """As users have. Some of torch's kernels take another path then."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(threads)
+
+
 @pytest.fixture(autouse=True)
 def _scratch_directory(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -13,6 +13,7 @@ from tests.labelling.test_promise import known, run
 from tests.labelling.test_search import asked
 
 
+@pytest.mark.usefixtures("_two_threads")
 def test_the_first_round_shows_the_variety_and_the_loop_sorts_the_pile(start, truth):
     labeller = start(classes=None, target_accuracy=0.9)
     assert {truth[path] for path in answer(labeller, truth, 5)} == {*COLOURS}

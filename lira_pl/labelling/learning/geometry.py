@@ -38,6 +38,8 @@ class Geometry:
 
     def around(self, values: Tensor) -> Tensor:
         """For each image, the weighted mean of its neighbours' rows."""
+        if not values.numel():  # As with no class yet. On several threads, torch fails on that.
+            return values
         return F.embedding_bag(
             self._neighbours, values.contiguous(), per_sample_weights=self._weights, mode="sum"
         )
