@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 
 import open_clip
 import pytest
@@ -28,6 +29,8 @@ def _private_environment(tmp_path_factory):
         "NETRC",
     ):
         os.environ[name] = str(home / name.lower())
+    # A shell's background job ignores Ctrl-C, and the tests that press it would wait for ever.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     if "PYTEST_XDIST_WORKER" in os.environ:
         os.environ["OMP_NUM_THREADS"] = "1"
         torch.set_num_threads(1)
