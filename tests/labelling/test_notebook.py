@@ -179,7 +179,6 @@ def test_a_proxy_that_was_not_named_is_told_of_the_option(start, page, proxy, ca
         site, link = proxy(), urlsplit(shown(labeller, capsys))
         site.port, through = link.port, f"http://hub.test:{site.server_port}{link.path}"
         assert "--public-url" in page.goto(through).text()
-        page.add_init_script("onunhandledrejection = (event) => event.preventDefault()")
         site.rewritten = {"Host": link.netloc}  # Now the page loads, and only Origin tells.
         page.goto(through)
         expect(page.locator("#lost")).to_contain_text("--public-url")

@@ -296,6 +296,10 @@ window.addEventListener("beforeunload", (event) => {
   if (view.cards.some((card) => card.sent != null)) event.preventDefault(); // It is still being saved.
 });
 
-window.addEventListener("unhandledrejection", ({ reason }) => report(reason));
+window.addEventListener("unhandledrejection", (event) => {
+  // The server may stop during any request. That is no fault of the page, for the console to log.
+  if (event.reason instanceof Disconnection) event.preventDefault();
+  report(event.reason);
+});
 
 start();
